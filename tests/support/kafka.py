@@ -1,0 +1,62 @@
+"""Fixtures for a real Apache Kafka: one broker for the session, and fresh topics for each test.
+
+Set STATELOG_TEST_KAFKA=host:port to use a broker that already runs.
+"""
+
+import os
+import uuid
+from concurrent.futures import wait
+from types import SimpleNamespace
+
+import pytest
+
+from statelog_infra.local_kafka import LocalKafka
+from statelog_infra.topics import admin_client, ensure_topics
+from statelog_schemas.topics import KafkaSettings
+from tests.support.programs import free_port, require
+
+PARTITIONS = 4
+NO_FSYNC = {"log.flush.interval.messages": 2**63 - 1}
+
+
+def require_kafka():
+    """Skip the test unless a local broker can be started."""
+    if "JAVA_HOME" not in os.environ:
+        require("java", install="Java 17 or later")
+    if "KAFKA_HOME" not in os.environ:
+        require("mvn", install="Maven")
+
+
+def delete_topics(settings):
+    """Delete every topic under the prefix, with those that Faust adds."""
+    admin = admin_client(settings)
+    names = [name for name in admin.list_topics(timeout=60).topics if name.startswith(settings.prefix)]
+    if names:
+        wait(admin.delete_topics(names).values())
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory):
+    """The shared broker. Use only its `.bootstrap`; a test that stops a broker starts its own."""
+    if bootstrap := os.environ.get("STATELOG_TEST_KAFKA"):
+        yield SimpleNamespace(bootstrap=bootstrap)
+        return
+    require_kafka()
+    with LocalKafka(tmp_path_factory.mktemp("kafka"), free_port(), properties=NO_FSYNC) as local:
+        yield local
+        local.kill()
+
+
+@pytest.fixture
+def kafka_without_topics(broker):
+    """KafkaSettings with a prefix of their own."""
+    settings = KafkaSettings(broker.bootstrap, prefix=f"test-{uuid.uuid4().hex[:12]}")
+    yield settings
+    delete_topics(settings)
+
+
+@pytest.fixture
+def kafka(kafka_without_topics):
+    """KafkaSettings with a prefix of their own, whose topics exist."""
+    ensure_topics(kafka_without_topics, partitions=PARTITIONS)
+    return kafka_without_topics
