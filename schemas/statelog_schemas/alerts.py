@@ -1,0 +1,78 @@
+"""Alerts. avro/alert.avsc documents each field."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Literal
+from urllib.parse import urlencode
+
+from statelog_schemas.framing import AvroFormat
+
+ALERT = AvroFormat("alert")
+
+Status = Literal["pending", "firing", "resolved"]
+STATUS_RANK: dict[Status, int] = {"pending": 0, "firing": 1, "resolved": 2}
+
+# The store raises this one too, for a second record that arrives after the workers have forgotten the first.
+DIVERGENCE_RULE = "Divergence"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Alert:
+    id: str
+    rule: str
+    kind: str
+    status: Status
+    agent_id: str
+    agent_type: str
+    version: int
+    summary: str
+    started_us: int
+    updated_us: int
+    path: str = ""
+    values: str = "{}"
+    intent: str = ""
+    cause: str = ""
+    related: list[str] = field(default_factory=list)
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    notify: bool = True
+
+    def link(self, console_url: str) -> str:
+        """The address of the moment at which the alert began."""
+        if not self.agent_id:
+            return f"{console_url.rstrip('/')}/#/?{urlencode({'type': self.agent_type, 'alert': self.id})}"
+        query = urlencode({"id": self.agent_id, "version": self.version, "alert": self.id})
+        return f"{console_url.rstrip('/')}/#/agent?{query}"
+
+
+def alert_id(rule: str, agent_id: str, version: int, detail: str = "") -> str:
+    parts = (rule, agent_id, str(version), detail)
+    return hashlib.sha256(b"\xff".join(map(str.encode, parts))).hexdigest()[:24]
+
+
+def divergence_alert(
+    agent_id: str, agent_type: str, version: int, time_us: int, notify: bool = True
+) -> Alert:
+    """The alert for two records that claim one version, the same whoever notices them."""
+    return Alert(
+        id=alert_id(DIVERGENCE_RULE, agent_id, version),
+        rule=DIVERGENCE_RULE,
+        kind="divergence",
+        status="firing",
+        agent_id=agent_id,
+        agent_type=agent_type,
+        version=version,
+        summary=f"Two different records claim version {version}. Both are kept; the first is the main line.",
+        started_us=time_us,
+        updated_us=time_us,
+        labels={"severity": "critical"},
+        notify=notify,
+    )
+
+
+def encode_alert(alert: Alert) -> bytes:
+    return ALERT.write(vars(alert))
+
+
+def decode_alert(message: bytes) -> Alert:
+    return Alert(**ALERT.read(message))

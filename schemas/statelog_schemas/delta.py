@@ -1,0 +1,137 @@
+"""The ops that turn one logged state into another, as few and as small as can be found cheaply."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+
+from statelog_schemas import tags
+from statelog_schemas.jsontext import Json, dumps, fingerprint, same
+from statelog_schemas.ops import Op
+from statelog_schemas.pointer import escape
+
+# A shorter string is replaced whole, so that a reader of the log sees both of its values.
+APPEND_LENGTH_MIN = 64
+# A list of scalars that needs more ops than this, and than half its length, is replaced whole.
+SCALAR_OPS_MAX = 16
+# Matching lists takes a step for each pair of equal items, which is quadratic where items repeat.
+EQUAL_PAIRS_MAX = 200_000
+
+Span = tuple[int, int, int, int]
+
+
+def diff_ops(before: Json, after: Json, path: str = "", *, portable: bool = False) -> list[Op]:
+    """Parts that the two states share cost nothing.
+
+    With `portable`, the ops fit RFC 6902: none edits a string or reaches into a tagged value.
+    """
+    differ = _Differ(portable)
+    differ.value(before, after, path)
+    return differ.ops
+
+
+class _Differ:
+    def __init__(self, portable: bool) -> None:
+        self.portable = portable
+        self.ops: list[Op] = []
+
+    def value(self, before: Json, after: Json, path: str) -> None:
+        if same(before, after):
+            return
+        kind = type(before) if type(before) is type(after) else None
+        if kind is dict and self._can_enter(before, after):
+            self._dict(before, after, path)
+        elif kind is list:
+            self._list(before, after, path)
+        elif kind is str and not self.portable and (edit := _text_edit(before, after, path)):
+            self.ops.append(edit)
+        else:
+            self.ops.append(Op("replace", path, dumps(before), dumps(after)))
+
+    def _can_enter(self, before: Json, after: Json) -> bool:
+        tag = tags.tag_of(before)
+        if tag != tags.tag_of(after):
+            return False
+        return tag is None or not (self.portable or tag in tags.SCALAR_TAGS)
+
+    def _dict(self, before: dict[str, Json], after: dict[str, Json], path: str) -> None:
+        for key, old in before.items():
+            if key not in after:
+                self.ops.append(Op("remove", f"{path}/{escape(key)}", dumps(old), ""))
+            elif old is not after[key]:
+                self.value(old, after[key], f"{path}/{escape(key)}")
+        for key, new in after.items():
+            if key not in before:
+                self.ops.append(Op("add", f"{path}/{escape(key)}", "", dumps(new)))
+
+    def _list(self, before: list[Json], after: list[Json], path: str) -> None:
+        start = len(self.ops)
+        for old_start, old_end, new_start, new_end in changed_spans(before, after):
+            self._span(before[old_start:old_end], after[new_start:new_end], path, new_start)
+        scattered = len(self.ops) - start > max(SCALAR_OPS_MAX, max(len(before), len(after)) // 2)
+        if scattered and not any(type(item) in (dict, list) for item in (*before, *after)):
+            self.ops[start:] = [Op("replace", path, dumps(before), dumps(after))]
+
+    def _span(self, old: list[Json], new: list[Json], path: str, position: int) -> None:
+        """Turn the items `old`, which now begin at `position`, into `new`."""
+        paired = min(len(old), len(new))
+        if len(old) != len(new) and paired and _likeness(old[-1], new[-1]) > _likeness(old[0], new[0]):
+            self._span(old[:-paired], new[:-paired], path, position)
+            position += len(new) - paired
+            old, new = old[-paired:], new[-paired:]
+        for offset in range(paired):
+            self.value(old[offset], new[offset], f"{path}/{position + offset}")
+        for offset in reversed(range(paired, len(old))):
+            self.ops.append(Op("remove", f"{path}/{position + offset}", dumps(old[offset]), ""))
+        for offset in range(paired, len(new)):
+            self.ops.append(Op("add", f"{path}/{position + offset}", "", dumps(new[offset])))
+
+
+def _text_edit(before: str, after: str, path: str) -> Op | None:
+    if len(before) >= APPEND_LENGTH_MIN and after.startswith(before):
+        return Op("append", path, "", dumps(after[len(before) :]))
+    if len(after) >= APPEND_LENGTH_MIN and before.startswith(after):
+        return Op("trim", path, dumps(before[len(after) :]), "")
+    return None
+
+
+def _likeness(old: Json, new: Json) -> int:
+    if type(old) is not dict or type(new) is not dict:
+        return 0
+    return sum(key in new and new[key] == item for key, item in old.items())
+
+
+def changed_spans(before: Sequence[Json], after: Sequence[Json]) -> Iterator[Span]:
+    """The stretches in which two lists differ, as (start, end) in `before` and then in `after`."""
+    start, old_end, new_end = 0, len(before), len(after)
+    for old, new in zip(before, after, strict=False):
+        if old is not new and not same(old, new):
+            break
+        start += 1
+    while start < old_end and start < new_end and same(before[old_end - 1], after[new_end - 1]):
+        old_end -= 1
+        new_end -= 1
+    if start in (old_end, new_end) or old_end == new_end == start + 1:
+        yield start, old_end, start, new_end
+        return
+    old_items = [fingerprint(item) for item in before[start:old_end]]
+    new_items = [fingerprint(item) for item in after[start:new_end]]
+    for a, b, c, d in _match(old_items, new_items):
+        yield start + a, start + b, start + c, start + d
+
+
+def _match(old: list[bytes], new: list[bytes]) -> list[Span]:
+    if dropped := _slide(old, new):
+        return [(0, dropped, 0, 0), (len(old), len(old), len(old) - dropped, len(new))]
+    counts = Counter(old)
+    if sum(counts[item] for item in new) > EQUAL_PAIRS_MAX + len(new):
+        return [(0, len(old), 0, len(new))]
+    codes = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+    return [(a, b, c, d) for code, a, b, c, d in codes if code != "equal"]
+
+
+def _slide(old: list[bytes], new: list[bytes]) -> int:
+    """How many items a sliding window dropped from its front, or 0 if that is not what happened."""
+    for dropped in range(1, min(len(old) // 2, SCALAR_OPS_MAX) + 1):
+        if old[dropped] == new[0] and old[dropped:] == new[: len(old) - dropped]:
+            return dropped
+    return 0
