@@ -71,3 +71,11 @@ class Unavailable(StatelogError):
 
 class SetupError(StatelogError):
     """Something on this machine needs the operator: a missing program, a taken port, a wrong topic."""
+
+
+# The errors that an HTTP response can name. Another package's subclass goes by its base here.
+BY_CODE: dict[str, type[StatelogError]] = {
+    name: kind
+    for name, kind in globals().items()
+    if isinstance(kind, type) and issubclass(kind, StatelogError)
+}

@@ -1,0 +1,95 @@
+"""Requests to a statelog server. The server's errors are raised again here, as the same classes."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+import orjson
+
+from statelog_schemas import errors
+
+DEFAULT_URL = "http://127.0.0.1:8470"
+CONNECT_TIMEOUT_SECONDS = 5.0
+
+_BY_STATUS: dict[int, type[errors.StatelogError]] = {
+    401: errors.NotAllowed,
+    403: errors.NotAllowed,
+    413: errors.LimitExceeded,
+}
+
+
+class Http:
+    """Safe to share between threads. After a fork, make a new one."""
+
+    def __init__(self, url: str, token: str | None = None, timeout_seconds: float = 60.0) -> None:
+        import urllib3  # Slow to import, and a journal-only log never needs it.
+
+        if urlsplit(url).scheme not in ("http", "https"):
+            raise errors.InvalidInput(f"{url!r} is not a server's address. Write it like {DEFAULT_URL}.")
+        if token and not (token.isascii() and token.isprintable()):
+            raise errors.InvalidInput("A token may hold only printable ASCII characters.")
+        self.url = url.rstrip("/")
+        self.timeout_seconds = timeout_seconds
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._pool = urllib3.PoolManager(retries=False, maxsize=8)
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Mapping[str, Any] | None = None,
+        body: bytes | None = None,
+        json: Any = None,
+        timeout: float | None = None,
+    ) -> bytes:
+        """Return the response's body. Parameters that are None are left out."""
+        import urllib3
+
+        headers = dict(self._headers)
+        if json is not None:
+            body, headers["Content-Type"] = orjson.dumps(json), "application/json"
+        elif body is not None:
+            headers["Content-Type"] = "application/octet-stream"
+        seconds = self.timeout_seconds if timeout is None else timeout
+        try:
+            response = self._pool.request(
+                method,
+                self.url + path + _query(params or {}),
+                body=body,
+                headers=headers,
+                timeout=urllib3.Timeout(connect=min(seconds, CONNECT_TIMEOUT_SECONDS), read=seconds),
+            )
+        except urllib3.exceptions.HTTPError as error:
+            raise errors.Unavailable(
+                f"The statelog server at {self.url} did not answer ({error.__cause__ or error}). "
+                "Start it with `statelog serve`, or give its address."
+            ) from None
+        if response.status >= 300:
+            raise _error(response.status, response.data, self.url)
+        return response.data
+
+    def json(self, path: str, **params: Any) -> Any:
+        return orjson.loads(self.request("GET", path, params=params))
+
+    def close(self) -> None:
+        self._pool.clear()
+
+
+def _query(params: Mapping[str, Any]) -> str:
+    given = {name: value for name, value in params.items() if value is not None}
+    try:
+        return f"?{urlencode(given, doseq=True)}" if given else ""
+    except UnicodeEncodeError:
+        raise errors.InvalidInput("Ids, paths and names must be valid Unicode.") from None
+
+
+def _error(status: int, body: bytes, url: str) -> errors.StatelogError:
+    try:
+        facts = dict(orjson.loads(body)["error"])
+        code, message = facts.pop("code"), facts.pop("message")
+    except (ValueError, TypeError, KeyError):
+        # Not our server's answer: a proxy's, or another program's. It says nothing about the request.
+        return _BY_STATUS.get(status, errors.Unavailable)(f"{url} answered with HTTP status {status}.")
+    kind = errors.BY_CODE.get(code, errors.Unavailable if status >= 500 else errors.StatelogError)
+    return kind(message, **facts)

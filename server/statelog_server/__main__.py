@@ -1,0 +1,3 @@
+from statelog_server.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The HTTP API. Each module with a `router` is one group of routes."""

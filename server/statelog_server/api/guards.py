@@ -1,0 +1,72 @@
+"""Checks that come before any route: which site is asking, and how large the body is."""
+
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from statelog_schemas.errors import LimitExceeded, NotAllowed, StatelogError
+from statelog_schemas.limits import MESSAGE_BYTES_MAX, MIB
+from statelog_server.api.errors import error_response
+from statelog_server.settings import Settings, is_loopback
+
+# Routes that take records or states. Every other body is a query or a short document.
+LARGE_BODY_PATHS = ("/v1/records", "/v1/mutations")
+SMALL_BODY_BYTES_MAX = 4 * MIB
+
+_RESPONSE_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+}
+
+
+class Guards:
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        self.app = app
+        self.has_tokens = bool(settings.tokens)
+        self.public = urlsplit(settings.console_url)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self.app(scope, receive, send)
+            return
+        limit = MESSAGE_BYTES_MAX if scope["path"] in LARGE_BODY_PATHS else SMALL_BODY_BYTES_MAX
+        too_large = f"The request's body is over the limit of {limit:,} bytes."
+        headers = Headers(scope=scope)
+        refusal = self._site_refusal(scope["path"], headers)
+        if refusal is None and int(headers.get("content-length", 0)) > limit:
+            refusal = LimitExceeded(too_large)
+        received = 0
+
+        async def receive_within_limit() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received > limit:
+                raise HTTPException(413, too_large)
+            return message
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_RESPONSE_HEADERS)
+            await send(message)
+
+        app = self.app if refusal is None else error_response(refusal)
+        await app(scope, receive_within_limit, send_with_headers)
+
+    def _site_refusal(self, path: str, headers: Headers) -> StatelogError | None:
+        host = headers.get("host", "")
+        name = host.rpartition("]")[0][1:] if host.startswith("[") else host.partition(":")[0]
+        # A page can point its own domain at 127.0.0.1. Without tokens, only the Host gives that away.
+        if not (self.has_tokens or is_loopback(name) or name == self.public.hostname):
+            return NotAllowed("This server answers only to its own address. Name another with --public-url.")
+        origin = headers.get("origin")
+        foreign = origin is not None and origin.partition("://")[2] not in (host, self.public.netloc)
+        # A link from another site may open the console, but nothing from there may call the API.
+        if foreign or (path.startswith("/v1/") and headers.get("sec-fetch-site", "").endswith("-site")):
+            return NotAllowed("Pages of other sites may not use this server.")
+        return None

@@ -1,0 +1,106 @@
+"""Options and output that commands share. Nothing here needs the `server` extra."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Table
+from rich.text import Text
+
+from statelog.http import DEFAULT_URL
+from statelog_schemas.errors import InvalidInput, SetupError
+from statelog_schemas.topics import DEFAULT_PREFIX, KafkaSettings
+
+__all__ = ["DEFAULT_PREFIX", "DEFAULT_URL"]
+
+UrlOption = Annotated[str, typer.Option("--url", help="The statelog server.")]
+TokenOption = Annotated[str | None, typer.Option("--token", help="A token, if the server asks for one.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+KafkaOption = Annotated[str | None, typer.Option("--kafka", metavar="HOST:PORT", help="Kafka's brokers.")]
+KafkaPrefixOption = Annotated[
+    str, typer.Option("--kafka-prefix", help="The start of the names of our topics and consumer groups.")
+]
+KafkaConfigOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--kafka-option", metavar="NAME=VALUE", help="A librdkafka setting, as for TLS or SASL. Repeatable."
+    ),
+]
+
+# Control characters, and those that reorder or hide text, could forge what a terminal shows.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def pairs(items: Iterable[str] | None, option: str) -> dict[str, str]:
+    """The values of a repeated NAME=VALUE option."""
+    parts = [item.partition("=") for item in items or ()]
+    if not all(name and equals for name, equals, _ in parts):
+        raise InvalidInput(f"Each {option} is written NAME=VALUE.")
+    return {name: value for name, _, value in parts}
+
+
+def kafka_settings(bootstrap: str | None, prefix: str, options: Iterable[str] | None) -> KafkaSettings:
+    if not bootstrap:
+        raise InvalidInput("Say where Kafka is, with --kafka HOST:PORT.")
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", prefix):
+        raise InvalidInput("A Kafka prefix may hold only letters, digits, dots, dashes and underscores.")
+    return KafkaSettings(bootstrap, prefix, pairs(options, "--kafka-option"))
+
+
+@contextmanager
+def server_extra() -> Iterator[None]:
+    """Put this around imports that need the `server` extra."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise SetupError(
+            f"This command needs the server extra ({error.name} is missing). "
+            'Install it from a checkout of statelog with: pip install ".[server]"'
+        ) from None
+
+
+def safe(text: object) -> str:
+    """One line that a terminal shows as it is."""
+    return _UNSAFE.sub(lambda match: json.dumps(match[0])[1:-1].replace("\x7f", r"\u007f"), str(text))
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A console that takes no text for markup, and cuts no lines when its output is piped."""
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else 100_000
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+def print_json(value: Any, *, indent: int | None = 2) -> None:
+    text = json.dumps(value, indent=indent, ensure_ascii=False, default=str)
+    print("\n".join(map(safe, text.split("\n"))), flush=True)
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Cells are shown as text, None as empty. A rich Text is trusted, so build it from safe()."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for column in columns:
+        table.add_column(Text(safe(column)), overflow="fold")
+    for row in rows:
+        table.add_row(*(c if isinstance(c, Text) else Text("" if c is None else safe(c)) for c in row))
+    console().print(table)
+
+
+def progress() -> Progress:
+    """A progress bar on standard error, shown only on a terminal."""
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        console=console(stderr=True),
+        transient=True,
+        disable=not sys.stderr.isatty(),
+    )

@@ -1,0 +1,71 @@
+"""How a server was asked to run."""
+
+import ipaddress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from statelog_schemas.errors import SetupError
+from statelog_schemas.topics import KafkaSettings
+from statelog_sinks.notify import Receivers
+
+Scope = Literal["write", "read", "admin"]
+
+LOCAL_KAFKA = "local"
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoreSettings:
+    """A ClickHouse server, or the embedded engine if there is no URL."""
+
+    url: str | None = field(default=None, repr=False)
+    reader_url: str | None = field(default=None, repr=False)
+    database: str = "statelog"
+    replicated: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    data: Path
+    host: str
+    port: int
+    public_url: str | None
+    tokens: list[tuple[Scope, str]] = field(repr=False)
+    rules: Path | None
+    receivers: Receivers = field(repr=False)
+    store: StoreSettings
+    # None is embedded mode. A bootstrap of LOCAL_KAFKA asks for a broker on kafka_port.
+    kafka: KafkaSettings | None
+    kafka_port: int
+    partitions: int | None
+    replication: int | None
+    worker: bool
+    sink: bool
+    seal_every_us: int
+    retention_us: int | None
+    log_format: str
+
+    def __post_init__(self) -> None:
+        if not is_loopback(self.host) and not self.tokens:
+            raise SetupError(
+                f"Other machines can reach {self.host}, so the server needs tokens: "
+                "give --write-token, --read-token or --admin-token."
+            )
+        if any(not token.strip() for _, token in self.tokens):
+            raise SetupError("A token may not be empty.")
+        if self.kafka and not self.sink and not self.store.url:
+            raise SetupError(
+                "Only this process can write to embedded ClickHouse: --no-sink needs --clickhouse."
+            )
+
+    @property
+    def console_url(self) -> str:
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return self.public_url or f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
