@@ -1,0 +1,305 @@
+"""Verification, seals, exports and erasure, as a client sees them.
+
+The server checks the rows that it stores. The signature, the Merkle tree, and whether every agent
+in the tree is accounted for are checked here, without taking its word.
+"""
+
+import io
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from statelog.http import Http
+from statelog_schemas import exports, merkle
+from statelog_schemas.audit import Problem, Verification
+from statelog_schemas.errors import InvalidInput, LimitExceeded, Unavailable
+from statelog_schemas.exports import ExportVerification
+from statelog_schemas.notes import BadProof, PublicKey, from_base64
+from statelog_schemas.receipts import RECEIPT_BYTES_MAX, Receipt
+from statelog_schemas.seals import SEAL_BYTES_MAX, Leaf, LeafKind, Seal, fold_leaf, split_leaves, subject_of
+
+SLOW_CALL_SECONDS = 3600.0
+LEAVES_PAGE = 50_000
+
+File = str | os.PathLike[str]
+# Called with the name of a step, how much of it is done, and how much there is.
+Progress = Callable[[str, int, int], object]
+
+
+@dataclass(frozen=True)
+class Erasure:
+    agents: list[str]
+    records: int
+    alerts: int
+    remains: list[str]
+    # The signed receipt, which is the text of a file to keep. None after a dry run.
+    receipt: str | None
+
+
+@dataclass(frozen=True)
+class Expiry:
+    agents: int
+    records: int
+    # Agents that were left whole because they do not verify.
+    skipped: list[str]
+
+
+def load_key(key: PublicKey | File) -> PublicKey:
+    """A public key, from its text or from a file that holds it."""
+    if isinstance(key, PublicKey):
+        return key
+    if isinstance(key, str) and key.count("+") >= 2 and not os.path.exists(key):
+        return PublicKey.parse(key)
+    return PublicKey.parse(_read_text(key, SEAL_BYTES_MAX, "public key"))
+
+
+def verify_export(
+    path: File, key: PublicKey | File, *, seal: Seal | File | None = None
+) -> ExportVerification:
+    """Check an export with no server. `seal` is one that you kept, which the export's must extend."""
+    key = load_key(key)
+    earlier = None if seal is None else Seal.open(_seal_text(seal), key)
+    with open(path, "rb") as file:
+        return exports.check_export(file.read, key, earlier)
+
+
+def verify_receipt(receipt: File, key: PublicKey | File) -> Receipt:
+    """Check an erasure receipt, given as text or as a file, with no server. Raises BadProof."""
+    return Receipt.open(_note_text(receipt, RECEIPT_BYTES_MAX, "receipt"), load_key(key))
+
+
+class IntegrityMethods:
+    _http: Http
+
+    def verify(
+        self,
+        agent_id: str | None = None,
+        *,
+        seal: Seal | File | None = None,
+        key: PublicKey | File | None = None,
+        progress: Progress | None = None,
+    ) -> Verification:
+        """Check one agent, or the whole log, and return what was found.
+
+        The log is always held against the server's latest seal. Give a `seal` that you kept, and
+        the `key`, to also catch someone who controls the server. Raises BadProof if that key did
+        not sign that seal.
+        """
+        return _Verifier(self._http, agent_id, seal, key, progress or (lambda *_: None)).run()
+
+    def seal(self) -> Seal:
+        """Seal all that has been delivered. Keep the result's `text` where the server cannot reach it."""
+        return Seal.parse(_slow(self._http, "POST", "/v1/seal")["seal"])
+
+    def latest_seal(self) -> Seal:
+        return Seal.parse(self._http.json("/v1/seal")["seal"])
+
+    def public_key(self) -> PublicKey:
+        return PublicKey.parse(self._http.json("/v1/seal")["public_key"])
+
+    def seal_extends(self, earlier: Seal | File, later: Seal | File, *, key: PublicKey | File) -> bool:
+        """Whether the server can prove that the later seal holds all that the earlier one did."""
+        key = load_key(key)
+        first, second = (Seal.open(_seal_text(seal), key) for seal in (earlier, later))
+        proof = []
+        if 0 < first.size < second.size:
+            proof = self._http.json("/v1/seal/consistency", earlier=first.size, later=second.size)["proof"]
+        return second.extends(first, [from_base64(node) for node in proof])
+
+    def export(self, agent_id: str, path: File, *, seal: Seal | File | None = None) -> ExportVerification:
+        """Write an agent's records and proofs to a file, and return what checking that file gives.
+
+        With the `seal` that an auditor holds, the file also proves that its own seal extends that one.
+        """
+        earlier = None if seal is None else Seal.parse(_seal_text(seal))
+        params = {"agent": agent_id, "earlier": earlier and earlier.size}
+        data = self._http.request("GET", "/v1/export", params=params, timeout=SLOW_CALL_SECONDS)
+        result = exports.check_export(io.BytesIO(data).read, self.public_key(), earlier)
+        result.key_given = False
+        Path(path).write_bytes(data)
+        return result
+
+    def erase(
+        self,
+        agents: str | Iterable[str] = (),
+        *,
+        tags: Mapping[str, str] | None = None,
+        dry_run: bool = False,
+    ) -> Erasure:
+        """Remove for good the agents named, and those that have all of the tags.
+
+        It returns once their bytes are off the store's disk. Their ids can never be used again.
+        """
+        named = [agents] if isinstance(agents, str) else list(agents)
+        try:
+            body = {"agents": named, "tags": dict(tags or {}), "dry_run": dry_run}
+            return Erasure(**_slow(self._http, "POST", "/v1/erase", json=body))
+        except orjson.JSONEncodeError:
+            raise InvalidInput("Ids and tags must be valid Unicode strings.") from None
+
+    def expire(self, before: str | datetime, *, dry_run: bool = False) -> Expiry:
+        """Remove the records that no state from `before` on needs. It takes a time such as "90d ago"."""
+        body = {"before": before if isinstance(before, str) else before.isoformat(), "dry_run": dry_run}
+        return Expiry(**_slow(self._http, "POST", "/v1/expire", json=body))
+
+
+@dataclass(slots=True)
+class _Claim:
+    """The server's word that it held an agent against these leaves, of the first `size` in the tree."""
+
+    agent_id: str
+    size: int
+    digest: bytes
+    found: bytes = b""
+
+
+@dataclass
+class _Tally:
+    """What the leaves say, once they are known to be those of the seal."""
+
+    tree: merkle.Frontier = field(default_factory=merkle.Frontier)
+    unaccounted: dict[bytes, int] = field(default_factory=dict)
+    erased: set[bytes] = field(default_factory=set)
+
+
+class _Verifier:
+    """Rows come first and leaves last, so whatever is sealed, cut or erased meanwhile is accounted for."""
+
+    def __init__(
+        self,
+        http: Http,
+        agent_id: str | None,
+        seal: Seal | File | None,
+        key: PublicKey | File | None,
+        progress: Progress,
+    ) -> None:
+        self._http, self._agent_id, self._progress = http, agent_id, progress
+        self._key = PublicKey.parse(http.json("/v1/seal")["public_key"]) if key is None else load_key(key)
+        self._kept = None if seal is None else Seal.open(_seal_text(seal), self._key)
+        self._claims: dict[bytes, _Claim] = {}
+        self._result = Verification(key_given=key is not None)
+
+    def run(self) -> Verification:
+        result = self._result
+        try:
+            result.seal_size = self._latest().size
+            self._check_rows()
+            # With nothing of the caller's own to check them against, one agent's leaves would prove no more.
+            if self._agent_id is None or self._kept or result.key_given:
+                self._check_tree(result.seal_size, self._latest())
+        except BadProof as error:
+            result.problems.append(Problem("seal", str(error)))
+        return result
+
+    def _latest(self) -> Seal:
+        try:
+            return Seal.open(self._http.json("/v1/seal")["seal"], self._key)
+        except BadProof as error:
+            raise BadProof(f"The server's seal is not valid. {error}") from None
+
+    def _check_rows(self) -> None:
+        result = self._result
+        for page in self._pages():
+            if page["seal_size"] < result.seal_size:
+                raise BadProof("The server checked its rows against less than its whole tree.")
+            for agent_id, salt, digest in page["claims"]:
+                claim = _Claim(agent_id, page["seal_size"], from_base64(digest))
+                self._claims[subject_of(agent_id, from_base64(salt))] = claim
+            for name, count in page["counts"].items():
+                setattr(result, name, getattr(result, name) + count)
+            result.problems += (Problem(**problem) for problem in page["problems"])
+        self._progress("Derived tables", 0, 1)
+        broken = {problem.agent_id for problem in result.problems}
+        derived = _slow(self._http, "GET", "/v1/verify/derived", params={"agent": self._agent_id})
+        # A changed record also differs from the rows that were derived from it. That is no second problem.
+        result.problems += (Problem(**item) for item in derived["problems"] if item["agent_id"] not in broken)
+        self._progress("Derived tables", 1, 1)
+
+    def _pages(self) -> Iterator[Any]:
+        after, total = None, 0
+        while True:
+            page = _slow(self._http, "GET", "/v1/verify", params={"agent": self._agent_id, "after": after})
+            yield page
+            total = max(total, page["agents_total"] or 0, self._result.agents)
+            self._progress("Agents", self._result.agents, total)
+            if (after := page["next"]) is None:
+                return
+
+    def _check_tree(self, size_at_start: int, latest: Seal) -> None:
+        kept, result = self._kept, self._result
+        if kept and kept.size > size_at_start:
+            raise BadProof(
+                f"Your seal has {kept.size:,} leaves and the server's tree only {size_at_start:,}: "
+                "the log was cut back or replaced."
+            )
+        tally = _Tally()
+        if kept:
+            self._read_leaves(tally, kept.size, size_at_start, latest.size)
+            if tally.tree.root() != kept.root:
+                raise BadProof("The server's tree does not extend your seal: it was rewritten.")
+        self._read_leaves(tally, latest.size, size_at_start, latest.size)
+        if tally.tree.root() != latest.root:
+            raise BadProof("The server's leaves do not add up to its own seal.")
+
+        for claim in self._claims.values():
+            if claim.found != claim.digest:
+                message = f"The server did not hold agent {claim.agent_id!r} against its sealed leaves."
+                result.problems.append(Problem("seal", message, claim.agent_id))
+        if self._agent_id is None:
+            result.erased_agents = len(tally.erased)
+            for subject, version in tally.unaccounted.items():
+                message = f"A sealed agent (subject {subject.hex()[:16]}, up to version {version}) is gone."
+                result.problems.append(Problem("removed", f"{message} No erasure accounts for it."))
+
+    def _read_leaves(self, tally: _Tally, end: int, size_at_start: int, total: int) -> None:
+        tree = tally.tree
+        while tree.size < end:
+            count = min(LEAVES_PAGE, end - tree.size)
+            page = self._http.request("GET", "/v1/seal/leaves", params={"start": tree.size, "count": count})
+            if not (leaves := list(split_leaves(page))) or len(leaves) > count:
+                raise BadProof(f"The server cannot show leaf {tree.size:,} of its tree.")
+            for data in leaves:
+                leaf = Leaf.decode(data)
+                claim = self._claims.get(leaf.subject)
+                if claim and tree.size < claim.size:
+                    claim.found = fold_leaf(claim.found, data)
+                if leaf.kind is LeafKind.ERASURE:
+                    tally.erased.add(leaf.subject)
+                    tally.unaccounted.pop(leaf.subject, None)
+                elif not claim and tree.size < size_at_start and leaf.subject not in tally.erased:
+                    tally.unaccounted[leaf.subject] = max(
+                        leaf.version, tally.unaccounted.get(leaf.subject, 0)
+                    )
+                tree.append(merkle.leaf_hash(data))
+            self._progress("Leaves", tree.size, total)
+
+
+def _slow(http: Http, method: str, path: str, **request: Any) -> Any:
+    try:
+        return orjson.loads(http.request(method, path, timeout=SLOW_CALL_SECONDS, **request))
+    except orjson.JSONDecodeError:
+        raise Unavailable(f"{http.url} did not answer as a statelog server does.") from None
+
+
+def _seal_text(seal: Seal | File) -> str:
+    return seal.text if isinstance(seal, Seal) else _note_text(seal, SEAL_BYTES_MAX, "seal")
+
+
+def _note_text(note: File, bytes_max: int, what: str) -> str:
+    return note if isinstance(note, str) and "\n" in note else _read_text(note, bytes_max, what)
+
+
+def _read_text(path: File, bytes_max: int, what: str) -> str:
+    with open(path, "rb") as file:
+        data = file.read(bytes_max + 1)
+    if len(data) > bytes_max:
+        raise LimitExceeded(f"{os.fspath(path)} is no {what}: one has at most {bytes_max:,} bytes.")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise BadProof(f"{os.fspath(path)} is no {what}: it is not UTF-8 text.") from None
