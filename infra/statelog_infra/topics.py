@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType, TopicMetadata
+from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType, TopicMetadata  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from statelog_schemas.errors import InvalidInput, SetupError, Unavailable
@@ -34,7 +34,7 @@ def admin_client(settings: KafkaSettings) -> AdminClient:
     """An admin client that keeps connection errors off stderr; its calls report them."""
     config = {"reconnect.backoff.max.ms": 500, "log_level": 0, **settings.client_config()}
     try:
-        return AdminClient(config, logger=log)
+        return AdminClient({**config}, logger=log)
     except KafkaException as error:
         raise InvalidInput(f"A Kafka option is wrong: {error.args[0].str()}") from None
 
