@@ -78,20 +78,37 @@ def group_lag(settings: KafkaSettings, group: str, topic: Topic | str) -> int:
 
     `group` is the name given to `KafkaSettings.consumer_config`, or the whole group id with its prefix.
     """
+    with _connected(settings) as admin:
+        return next(_lags(admin, settings, group, topic))
+
+
+def wait_for_group(settings: KafkaSettings, group: str, topic: Topic, timeout_seconds: float) -> None:
+    """Return once the group has committed all that the topic held at the call, or raise Unavailable."""
+    deadline = time.monotonic() + timeout_seconds
+    with _connected(settings) as admin:
+        lags = _lags(admin, settings, group, topic)
+        while lag := next(lags):
+            if time.monotonic() > deadline:
+                raise Unavailable(f"The {group} group is {lag:,} messages behind on {topic.name}. Try again.")
+            time.sleep(0.05)
+
+
+def _lags(admin: AdminClient, settings: KafkaSettings, group: str, topic: Topic | str) -> Iterator[int]:
+    """The group's lag behind where the topic ends now, measured anew for each item."""
     name = topic if isinstance(topic, str) else topic.name
     group_id = group if group.startswith(f"{settings.prefix}.") else f"{settings.prefix}.{group}"
-    with _connected(settings) as admin:
-        found = admin.list_topics(timeout=REQUEST_TIMEOUT_SECONDS).topics.get(name)
-        if found is None:
-            raise SetupError(_missing(name))
-        partitions = [TopicPartition(name, number) for number in found.partitions]
+    found = admin.list_topics(timeout=REQUEST_TIMEOUT_SECONDS).topics.get(name)
+    if found is None:
+        raise SetupError(_missing(name))
+    partitions = [TopicPartition(name, number) for number in found.partitions]
+    first = _offsets(admin, partitions, OffsetSpec.earliest())
+    end = _offsets(admin, partitions, OffsetSpec.latest())
+    while True:
         request = ConsumerGroupTopicPartitions(group_id, partitions)
         answers = admin.list_consumer_group_offsets([request], request_timeout=REQUEST_TIMEOUT_SECONDS)
         committed = answers[group_id].result().topic_partitions
-        first = _offsets(admin, partitions, OffsetSpec.earliest())
-        end = _offsets(admin, partitions, OffsetSpec.latest())
-    # A partition without a commit has a negative offset, and retention may have passed an old commit.
-    return sum(max(0, end[each.partition] - max(each.offset, first[each.partition])) for each in committed)
+        # A partition without a commit has a negative offset, and retention may have passed an old commit.
+        yield sum(max(0, end[each.partition] - max(each.offset, first[each.partition])) for each in committed)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Times and durations as people type them. A time without a zone is UTC."""
 
 import re
+import time
 from datetime import UTC, datetime, timedelta
 
 from statelog_schemas.errors import InvalidInput
@@ -22,6 +23,10 @@ _UNITS = {
 _TERM = r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?([a-z]+) ?"
 _SLASHED_DATE = re.compile(r"^([0-9]{4})/([0-9]{2})/")
 _SPACED_ZONE = re.compile(r" ?(UTC|GMT|Z)$| (?=[+-][0-9:]+$)")
+
+
+def now_us() -> int:
+    return time.time_ns() // 1000
 
 
 def to_us(moment: datetime) -> int:
