@@ -1,0 +1,259 @@
+"""Reading records and states from the store.
+
+A state is always replayed from an anchor with every hash checked, so a read gives the exact state or
+an error that names the version at fault.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from statelog_schemas import chain
+from statelog_schemas.chain import Head
+from statelog_schemas.errors import BrokenChain, UnknownAgent, UnknownVersion
+from statelog_schemas.limits import MIB
+from statelog_schemas.record import Record, record_hash
+from statelog_schemas.times import format_us
+from statelog_sinks.rows import ENTRY_SQL, Entry, entry_of
+from statelog_sinks.store import Store
+
+VERSION_MAX = 2**63 - 1
+PAGE_RECORDS = 10_000
+PAGE_BYTES = 16 * MIB
+
+# These queries go to the table rather than to a view with FINAL, which takes twice as long to plan.
+# Repeats are dropped here instead.
+NOT_OFF_LINE = """(agent_id, version, reinterpretAsUInt64(hash)) NOT IN (
+    SELECT agent_id, entry.1, entry.2 FROM divergences FINAL ARRAY JOIN off_line AS entry WHERE {agents})"""
+_OWN = f"agent_id = %(agent)s AND {NOT_OFF_LINE.format(agents='agent_id = %(agent)s')}"
+MAIN = f"{_OWN} AND _wrong_hash = ''"
+_BEST_FIRST = "_wrong_hash, _rank DESC"
+_BYTES = "length(anchor_state) + length(cause_input) + arraySum(length, ops.old) + arraySum(length, ops.new)"
+
+
+class Span(NamedTuple):
+    """The first and last versions of an agent's main line. A retention cut moves the first."""
+
+    first: int
+    last: int
+
+
+class Reader:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.engine = store.engine
+
+    def latest(self, agent_id: str) -> int:
+        """The latest version on the main line."""
+        # `heads` still knows a last record that somebody has deleted, so reading it fails as it should.
+        found = self.engine.rows(
+            """SELECT max(version), (SELECT count() FROM divergences WHERE agent_id = %(agent)s)
+            FROM heads WHERE agent_id = %(agent)s GROUP BY agent_id""",
+            {"agent": agent_id},
+        )
+        if found and not found[0][1]:
+            return int(found[0][0])
+        return self._edge(agent_id, "DESC")
+
+    def span(self, agent_id: str) -> Span:
+        return Span(self._edge(agent_id, "ASC"), self.latest(agent_id))
+
+    def first_version(self, agent_id: str, where: str, **parameters: Any) -> int | None:
+        """The lowest version on the main line whose row fits an SQL condition."""
+        return self._extreme("min", agent_id, where, parameters)
+
+    def last_version(self, agent_id: str, where: str, **parameters: Any) -> int | None:
+        return self._extreme("max", agent_id, where, parameters)
+
+    def version_at(self, agent_id: str, time_us: int) -> int:
+        """The latest version at or before a time."""
+        [[before, after]] = self.engine.rows(
+            f"""WITH toUnixTimestamp64Micro(time) <= %(time)s AS past
+            SELECT maxIfOrNull(version, past), minIfOrNull(version, NOT past) FROM records WHERE {MAIN}""",
+            {"agent": agent_id, "time": time_us},
+        )
+        if before is None:
+            first = self.record(agent_id, self._edge(agent_id, "ASC"))
+            if first.anchor is None:
+                raise _gap(agent_id, first.version - 1)
+            raise UnknownVersion(
+                f"The time asked for is before the first stored record of agent {agent_id!r}, "
+                f"which is version {first.version} at {format_us(first.time_us)}.",
+                agent_id=agent_id,
+            )
+        # The answer rests on the time of the next record too, so that one must be there and be true.
+        if after is not None or self.latest(agent_id) > before:
+            self.record(agent_id, before + 1)
+        return int(before)
+
+    def record(self, agent_id: str, version: int) -> Record:
+        """One record of the main line, checked against its hash."""
+        found = self._between(agent_id, version, version)
+        if not found:
+            raise self._absent(agent_id, version)
+        return _checked(found[0])
+
+    def replay_records(self, agent_id: str, version: int) -> list[Record]:
+        """The nearest anchored record and those after it, up to a version. chain.replay() checks them."""
+        anchor = f"""ifNull((SELECT version FROM records WHERE {MAIN} AND version <= %(last)s AND has_anchor
+            ORDER BY agent_id DESC, version DESC LIMIT 1), 0)"""
+        records = self._select(agent_id, f"version >= {anchor} AND version <= %(last)s", last=version)
+        if not records or records[-1].version != version:
+            raise self._absent(agent_id, version)
+        if records[0].anchor is None and records[0].version > 0:
+            raise _gap(agent_id, _checked(records[0]).version - 1)
+        return records
+
+    def head(self, agent_id: str, version: int | None = None) -> Head:
+        """The agent after a version, or after its latest. `.state` is in logged form."""
+        version = self.latest(agent_id) if version is None else version
+        return chain.replay(self.replay_records(agent_id, version))
+
+    def page(self, agent_id: str, first: int, last: int, limit: int = PAGE_RECORDS) -> list[Record]:
+        """Stored records of the main line from `first` on, unchecked, as many as make a fair response."""
+        sizes = self.engine.rows(
+            f"""SELECT version, {_BYTES} FROM records WHERE {_OWN} AND version BETWEEN %(first)s AND %(last)s
+            ORDER BY agent_id, version LIMIT %(limit)s""",
+            {"agent": agent_id, "first": first, "last": last, "limit": limit},
+        )
+        return self._between(agent_id, first, _page_end(sizes)[0]) if sizes else []
+
+    def records(self, agent_id: str, first: int = 0, last: int = VERSION_MAX) -> Iterator[Record]:
+        """Stream an agent's main line as it is stored: unchecked, and with any gaps.
+
+        Where only a copy with a wrong hash is stored, that copy stands in, so that a check names it.
+        """
+        while first <= last and (page := self.page(agent_id, first, last)):
+            yield from page
+            first = page[-1].version + 1
+
+    def walk(self, agent_id: str, first: int, last: int) -> Iterator[tuple[Record, Head]]:
+        """Each record from `first` to `last` with the head after it, all checked."""
+        opening = self.replay_records(agent_id, first)
+        head = chain.replay(opening)
+        yield opening[-1], head
+        for record in self.records(agent_id, first + 1, last):
+            head = chain.advance(head, record)
+            yield record, head
+        if head.version < last:
+            raise self._absent(agent_id, head.version + 1)
+
+    def entries(
+        self,
+        agents: Sequence[str] | None = None,
+        *,
+        since_us: int | None = None,
+        until_us: int | None = None,
+        agent_type: str | None = None,
+        by_time: bool = False,
+        branches: bool = False,
+    ) -> Iterator[Entry]:
+        """Stream the stored records of some agents or of all, unchecked, each once.
+
+        The order is by agent and version, or by time first. Both times are inclusive. With `branches`,
+        records off the main line and copies with a wrong hash come too, in log order within a version.
+        """
+        if agents is not None and not agents:
+            return
+        chosen = "1" if agents is None else "agent_id IN %(agents)s"
+        conditions = {
+            chosen: True,
+            f"_wrong_hash = '' AND {NOT_OFF_LINE.format(agents=chosen)}": not branches,
+            "time >= fromUnixTimestamp64Micro(toInt64(%(since)s))": since_us is not None,
+            "time <= fromUnixTimestamp64Micro(toInt64(%(until)s))": until_us is not None,
+            "agent_type = %(type)s": agent_type is not None,
+        }
+        where = " AND ".join(condition for condition, wanted in conditions.items() if wanted)
+        given = {"agents": list(agents or ()), "since": since_us, "until": until_us, "type": agent_type}
+        key = "time, agent_id, version" if by_time else "agent_id, version"
+        rest = "1"
+        while sizes := self.engine.rows(
+            f"""SELECT toUnixTimestamp64Micro(time), agent_id, version, {_BYTES} FROM records
+            WHERE {where} AND {rest} ORDER BY {key} LIMIT {PAGE_RECORDS * (5 if by_time else 1)}""",
+            given,
+        ):
+            end = _page_end(sizes)
+            given.update(end_time=end[0], end_agent=end[1], end_version=end[2])
+            rows = self.engine.rows(
+                f"""SELECT {ENTRY_SQL} FROM records WHERE {where} AND {rest} AND NOT {_after("end", by_time)}
+                ORDER BY {key}, _rank DESC LIMIT 1 BY agent_id, version, hash, _wrong_hash""",
+                given,
+            )
+            yield from map(entry_of, rows)
+            given.update(start_time=end[0], start_agent=end[1], start_version=end[2])
+            rest = _after("start", by_time)
+
+    def _between(self, agent_id: str, first: int, last: int) -> list[Record]:
+        return self._select(agent_id, "version BETWEEN %(first)s AND %(last)s", first=first, last=last)
+
+    def _select(self, agent_id: str, where: str, **parameters: Any) -> list[Record]:
+        rows = self.engine.rows(
+            f"SELECT {ENTRY_SQL} FROM records WHERE {_OWN} AND {where} ORDER BY version, {_BEST_FIRST}",
+            {"agent": agent_id, **parameters},
+        )
+        records = (entry_of(row).record for row in rows)
+        return [next(copies) for _, copies in groupby(records, lambda record: record.version)]
+
+    def _extreme(self, function: str, agent_id: str, where: str, parameters: dict[str, Any]) -> int | None:
+        found: int | None = self.engine.rows(
+            f"SELECT {function}OrNull(version) FROM records WHERE {MAIN} AND ({where})",
+            {"agent": agent_id, **parameters},
+        )[0][0]
+        return found
+
+    def _edge(self, agent_id: str, direction: str) -> int:
+        for where in (MAIN, _OWN):
+            order = f"ORDER BY agent_id {direction}, version {direction} LIMIT 1"
+            if found := self.engine.rows(f"SELECT version FROM records WHERE {where} {order}", {"agent": agent_id}):
+                return int(found[0][0])
+        if found := self.engine.rows("SELECT version FROM heads WHERE agent_id = %(a)s", {"a": agent_id}):
+            raise _gap(agent_id, found[0][0])
+        raise UnknownAgent(f"No record of agent {agent_id!r} is stored.", agent_id=agent_id)
+
+    def _absent(self, agent_id: str, version: int) -> Exception:
+        first, last = self.span(agent_id)
+        facts = {"agent_id": agent_id, "version": version}
+        if version > last:
+            return UnknownVersion(
+                f"Version {version} of agent {agent_id!r} is not stored yet. Its latest is {last}.", **facts
+            )
+        if version < first and self._between(agent_id, first, first)[0].anchor is not None:
+            return UnknownVersion(
+                f"Version {version} of agent {agent_id!r} has expired or has not arrived. "
+                f"Its stored history begins at version {first}.",
+                **facts,
+            )
+        return _gap(agent_id, version)
+
+
+def _after(name: str, by_time: bool) -> str:
+    """Spelled out, because the primary key is not used for a comparison of tuples."""
+    agent, time = f"%({name}_agent)s", f"fromUnixTimestamp64Micro(toInt64(%({name}_time)s))"
+    later = f"(agent_id > {agent} OR (agent_id = {agent} AND version > %({name}_version)s))"
+    return f"(time > {time} OR (time = {time} AND {later}))" if by_time else later
+
+
+def _page_end(rows: list[list[Any]]) -> list[Any]:
+    """The row at which a page is full. Each row ends with its size in bytes."""
+    total = 0
+    for row in rows:
+        total += row[-1]
+        if total >= PAGE_BYTES:
+            return row
+    return rows[-1]
+
+
+def _checked(record: Record) -> Record:
+    if record_hash(record) != record.hash:
+        raise BrokenChain(
+            f"Version {record.version} of agent {record.agent_id!r} does not match its hash.",
+            agent_id=record.agent_id,
+            version=record.version,
+            problem="hash",
+        )
+    return record
+
+
+def _gap(agent_id: str, version: int) -> BrokenChain:
+    message = f"Version {version} of agent {agent_id!r} is missing."
+    return BrokenChain(message, agent_id=agent_id, version=version, problem="gap")

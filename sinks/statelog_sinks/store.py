@@ -1,0 +1,159 @@
+"""The log in ClickHouse: opening it, and writing records and alerts."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Self
+
+from statelog_schemas.alerts import Alert
+from statelog_schemas.record import record_hash
+from statelog_sinks.derived import DERIVED
+from statelog_sinks.divergences import Divergences
+from statelog_sinks.engine import SETTINGS, Engine, ServerEngine, Settings
+from statelog_sinks.migrate import create_database, migrate
+from statelog_sinks.rows import ENTRY_SQL, INSERT_COLUMNS, Entry, entry_of, row_of
+
+__all__ = ["ALERT_COLUMNS", "Entry", "Store"]
+
+ALERT_COLUMNS = [field.name for field in fields(Alert)]
+# More records than one request can hold.
+_LAST_BATCH_RECORDS = 700_000
+_LAST_BATCH_SECONDS = 30
+
+
+class Store:
+    """Thread-safe. `engine` runs any SQL in the store's database, with the writer's rights."""
+
+    def __init__(self, location: Path | str, database: str, reader_url: str | None, engine: Engine) -> None:
+        self.location = location
+        self.database = database
+        self.engine = engine
+        # Held through each insert. Whoever deletes rows takes it to keep this process from writing.
+        self.write_lock = threading.RLock()
+        self._reader_url = reader_url
+        self._divergences = Divergences(engine)
+        self._readers: list[Engine] = []
+
+    @classmethod
+    def open(
+        cls,
+        location: Path | str,
+        *,
+        database: str = "statelog",
+        reader_url: str | None = None,
+        replicated: bool = False,
+    ) -> Self:
+        """Open a chDB folder or a ClickHouse URL, and bring its tables up to date.
+
+        `reader_url` is the same server with a user who may only SELECT, for the SQL that clients send.
+        """
+        if "://" not in str(location):
+            location = Path(location)
+        statement = create_database(database, replicated)
+        server = _connect(location, None, SETTINGS)
+        try:
+            # A user with rights on one database alone cannot create it, even if it exists.
+            if not server.rows(f"EXISTS DATABASE `{database}`")[0][0]:
+                server.command(statement)
+            engine = _connect(location, database, SETTINGS)
+        finally:
+            server.close()
+        try:
+            migrate(engine, replicated)
+        except BaseException:
+            engine.close()
+            raise
+        return cls(location, database, reader_url, engine)
+
+    def open_reader(self, settings: Settings) -> Engine:
+        """Another engine, as the SELECT-only user if there is one. It closes with the store."""
+        reader = _connect(self._reader_url or self.location, self.database, settings)
+        self._readers.append(reader)
+        return reader
+
+    def close(self) -> None:
+        for engine in (*self._readers, self.engine):
+            engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def insert(self, entries: Sequence[Entry]) -> list[Alert]:
+        """Store records durably, and return alerts for the divergences that they make or resolve.
+
+        The alerts are not stored. After an error or a crash, insert the same entries again.
+        """
+        with self.write_lock:
+            self._divergences.note_positions(entries)
+            rows, sound = [], []
+            for entry in entries:
+                if entry.record.kind == "erase":
+                    continue
+                actual = record_hash(entry.record)
+                if actual == entry.record.hash:
+                    rows.append(row_of(entry))
+                    sound.append(entry)
+                else:
+                    rows.append(row_of(entry, actual.hex()))
+            try:
+                self.engine.insert("records", INSERT_COLUMNS, rows)
+                return self._divergences.update(sound) if sound else []
+            except BaseException:
+                self._divergences.forget()
+                raise
+
+    def insert_alerts(self, alerts: Sequence[Alert]) -> None:
+        with self.write_lock:
+            rows = [[getattr(alert, name) for name in ALERT_COLUMNS] for alert in alerts]
+            self.engine.insert("alert_log", ALERT_COLUMNS, rows)
+
+    def last_position(self) -> int:
+        """The highest stored position of embedded mode, or -1.
+
+        It can fall, when a repeat collapses into its first copy or an agent is erased.
+        """
+        return int(self.engine.rows("SELECT max(if(_partition = -1, _position + 1, 0)) - 1 FROM records")[0][0])
+
+    def read_after(self, position: int, limit: int) -> list[Entry]:
+        """The next entries of embedded mode, in order. A repeat may be among them, or may have collapsed."""
+        after = "FROM records WHERE _partition = -1 AND _position > %(position)s"
+        bounds = {"position": position, "limit": limit}
+        # Finding the last position first keeps the wide columns of all later rows from being read.
+        bounds["last"] = self.engine.rows(
+            f"SELECT max(_position) FROM (SELECT _position {after} ORDER BY _position LIMIT %(limit)s)", bounds
+        )[0][0]
+        found = self.engine.rows(f"SELECT {ENTRY_SQL} {after} AND _position <= %(last)s ORDER BY _position", bounds)
+        return [entry_of(row) for row in found]
+
+    def repair(self, *, full: bool = False) -> None:
+        """Finish an insert that a crash cut off between `records` and the tables derived from it.
+
+        In Kafka mode the redelivery does that. With `full`, refill them from the whole log.
+        """
+        with self.write_lock:
+            where = "1" if full else self._last_batch()
+            for table in DERIVED:
+                self.engine.command(table.refill(where))
+            starts = self.engine.rows(f"SELECT agent_id, min(version) FROM records WHERE {where} GROUP BY agent_id")
+            self._divergences.forget()
+            self.insert_alerts(self._divergences.check({agent: start for agent, start in starts})[1])
+
+    def _last_batch(self) -> str:
+        recent = f"_partition = -1 AND _position > {self.last_position() - _LAST_BATCH_RECORDS}"
+        [[arrival_us]] = self.engine.rows(
+            f"SELECT toUnixTimestamp64Micro(argMax(_arrival, _position)) FROM records WHERE {recent}"
+        )
+        return f"{recent} AND toUnixTimestamp64Micro(_arrival) >= {arrival_us - _LAST_BATCH_SECONDS * 1_000_000}"
+
+
+def _connect(location: Path | str, database: str | None, settings: Settings) -> Engine:
+    if isinstance(location, str):
+        return ServerEngine(location, database, settings)
+    # Loading chDB takes time and memory that a sink on a ClickHouse server has no use for.
+    from statelog_sinks.embedded import EmbeddedEngine
+
+    return EmbeddedEngine(location, database, settings)

@@ -1,0 +1,67 @@
+"""A `store` fixture that runs each test on chDB and on a real ClickHouse HTTP endpoint.
+
+Import `store`, `chdb_store`, `chdb_folder` and `clickhouse_server` where they are not plugins already.
+"""
+
+import itertools
+import uuid
+
+import pytest
+
+from statelog_sinks.store import Entry, Store
+from tests.support.chains import START_US
+
+_positions = itertools.count()
+
+
+def entries(*groups, partition=-1):
+    """Entries for chains or lists of records, at positions after all that were handed out before."""
+    records = [record for group in groups for record in getattr(group, "records", group)]
+    return [Entry(record, partition, next(_positions), START_US) for record in records]
+
+
+def put(store, *groups, partition=-1):
+    """Insert chains or lists of records as one batch, and return its alerts."""
+    return store.insert(entries(*groups, partition=partition))
+
+
+def tamper(store, statement, parameters=None):
+    """Run an ALTER TABLE ... UPDATE or DELETE, and wait for it."""
+    store.engine.command(f"{statement} SETTINGS mutations_sync = 2", parameters)
+
+
+def reopened(store):
+    """A second Store on the same database, as another process would have."""
+    return Store.open(store.location, database=store.database)
+
+
+def _temporary(location, **options):
+    with Store.open(location, database=f"test_{uuid.uuid4().hex[:12]}", **options) as store:
+        yield store
+        store.engine.command(f"DROP DATABASE {store.database} SYNC")
+
+
+@pytest.fixture(scope="session")
+def chdb_folder(tmp_path_factory):
+    """A process can hold only one chDB folder, so every test in it must use this one."""
+    from statelog_sinks.embedded import EmbeddedEngine
+
+    folder = tmp_path_factory.mktemp("chdb")
+    running = EmbeddedEngine(folder, None)
+    yield folder
+    running.close()
+
+
+@pytest.fixture
+def chdb_store(chdb_folder):
+    """For tests to which the kind of engine makes no difference."""
+    yield from _temporary(chdb_folder)
+
+
+@pytest.fixture(params=["chdb", "http"])
+def store(request):
+    if request.param == "chdb":
+        yield from _temporary(request.getfixturevalue("chdb_folder"))
+    else:
+        server = request.getfixturevalue("clickhouse_server")
+        yield from _temporary(server.url, reader_url=server.reader_url)
