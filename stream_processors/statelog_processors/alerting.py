@@ -1,0 +1,209 @@
+"""The life of an alert: pending, firing, resolved.
+
+Each deadline is kept on two clocks. The agent's own makes a backlog give the same alerts as live
+traffic. The arrival clock ends or fires an alert when the agent sends nothing more.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from statelog_schemas import jsontext
+from statelog_schemas.alerts import Alert, Status, alert_id
+from statelog_schemas.jsontext import Json
+from statelog_schemas.pointer import MISSING
+from statelog_schemas.record import Record
+
+SECOND_US = 1_000_000
+NEVER = 2**63 - 1
+# How long an alert on a single event stays open, so that receivers see it firing.
+LINGER_US = 300 * SECOND_US
+OPEN_ALERTS_MAX = 100
+SHOWN_CHARACTERS_MAX = 500
+
+
+@dataclass(slots=True)
+class Identity:
+    """What a rule puts on its alerts. `key` changes with the settings that decide when it fires."""
+
+    name: str
+    kind: str
+    key: str
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    for_us: int = 0
+    keep_firing_us: int = 0
+
+
+@dataclass(slots=True)
+class OpenAlert:
+    alert: Alert
+    rule_key: str
+    detail: str
+    fire_time_us: int = NEVER
+    fire_arrival_us: int = NEVER
+    end_time_us: int = NEVER
+    end_arrival_us: int = NEVER
+
+
+OpenAlerts = dict[tuple[str, str], OpenAlert]
+
+
+def restore_alerts(saved: list[dict[str, Any]]) -> OpenAlerts:
+    restored = (OpenAlert(**each | {"alert": Alert(**each["alert"])}) for each in saved)
+    return {(each.rule_key, each.detail): each for each in restored}
+
+
+def next_deadline(alerts: OpenAlerts) -> int:
+    return min((min(each.fire_arrival_us, each.end_arrival_us) for each in alerts.values()), default=NEVER)
+
+
+def shorten(text: str, limit: int = SHOWN_CHARACTERS_MAX) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def spell(value: Json) -> str:
+    """A value as it reads in a sentence."""
+    return "nothing" if value is MISSING else shorten(jsontext.dumps(value), 80)
+
+
+def _shown(value: Json) -> Json:
+    text = jsontext.dumps(value)
+    return value if len(text) <= SHOWN_CHARACTERS_MAX else shorten(text)
+
+
+def origin(record: Record) -> dict[str, Any]:
+    """The fields of an alert that come from the record at which it began."""
+    cause = ""
+    if record.cause is not None:
+        cause = jsontext.dumps({name: shorten(text) for name, text in record.cause._asdict().items()})
+    return {
+        "agent_id": record.agent_id,
+        "agent_type": record.agent_type,
+        "version": record.version,
+        "intent": shorten(record.intent),
+        "cause": cause,
+    }
+
+
+class Alerter:
+    """Opens and closes the alerts of one agent or group at a time. Its owner sets the attributes."""
+
+    __slots__ = ("alerts", "notify", "now_us", "outbox", "rule", "time_us")
+
+    def __init__(self) -> None:
+        self.outbox: list[Alert] = []
+        self.alerts: OpenAlerts = {}
+        self.rule = Identity("", "", "")
+        # The time of the record at hand, or 0 on a timer.
+        self.time_us = 0
+        self.now_us = 0
+        self.notify = True
+
+    def subject(self) -> dict[str, Any]:
+        """The fields of a new alert that say what it is about."""
+        raise NotImplementedError
+
+    def is_open(self, detail: str = "") -> bool:
+        return (self.rule.key, detail) in self.alerts
+
+    def violate(
+        self,
+        summary: str,
+        values: dict[str, Json],
+        *,
+        detail: str = "",
+        lasts_us: int | None = None,
+        **fields: Any,
+    ) -> None:
+        """Open the rule's alert for `detail`, or keep it open: until clear(), or for `lasts_us` more.
+
+        `fields` are those of an Alert, such as `path` or `related`.
+        """
+        rule = self.rule
+        found = self.alerts.get((rule.key, detail))
+        if found is not None and self.notify and not found.alert.notify:
+            self.resolve(found)  # An import began it, and live records go on with it.
+            found = None
+        if found is None:
+            found = self._open(summary, values, detail, self.subject() | fields)
+        if lasts_us is None:
+            found.end_time_us = found.end_arrival_us = NEVER
+        else:
+            self.end_after(found, lasts_us + rule.keep_firing_us)
+
+    def clear(self, detail: str = "") -> None:
+        """The condition no longer holds."""
+        if self.alerts and (found := self.alerts.get((self.rule.key, detail))):
+            if not self.rule.keep_firing_us or found.alert.status == "pending":
+                self.resolve(found)
+            elif found.end_arrival_us > self.now_us + self.rule.keep_firing_us:
+                self.end_after(found, self.rule.keep_firing_us)
+
+    def ease(self, detail: str = "") -> None:
+        """The condition does not hold just now: a pending alert ends, and a firing one runs out."""
+        if self.alerts and (found := self.alerts.get((self.rule.key, detail))) and self._waits(found):
+            self.resolve(found)
+
+    def end_after(self, found: OpenAlert, duration_us: int) -> None:
+        found.end_time_us = self.time_us + duration_us if self.time_us else NEVER
+        found.end_arrival_us = self.now_us + duration_us
+
+    def adopt(self, alert: Alert, detail: str) -> OpenAlert:
+        """Send an alert, and follow it from now on."""
+        if len(self.alerts) >= OPEN_ALERTS_MAX:
+            self.resolve(min(self.alerts.values(), key=lambda each: each.end_arrival_us))
+        opened = self.alerts[self.rule.key, detail] = OpenAlert(alert, self.rule.key, detail)
+        self.outbox.append(alert)
+        return opened
+
+    def resolve(self, found: OpenAlert) -> None:
+        del self.alerts[found.rule_key, found.detail]
+        # Nobody was told of an alert that never fired.
+        self._move(found, "resolved", found.alert.notify and not self._waits(found))
+
+    def review(self) -> None:
+        """Fire and resolve the alerts whose time has come."""
+        for each in list(self.alerts.values()):
+            if self._waits(each) and (
+                each.fire_time_us <= min(self.time_us, each.end_time_us)
+                or each.fire_arrival_us <= min(self.now_us, each.end_arrival_us)
+            ):
+                each.fire_time_us = each.fire_arrival_us = NEVER
+                self._move(each, "firing", each.alert.notify)
+            if self.time_us >= each.end_time_us or self.now_us >= each.end_arrival_us:
+                self.resolve(each)
+
+    @staticmethod
+    def _waits(found: OpenAlert) -> bool:
+        return found.alert.status == "pending"
+
+    def _open(self, summary: str, values: dict[str, Json], detail: str, fields: dict[str, Any]) -> OpenAlert:
+        rule = self.rule
+        started_us = fields.pop("started_us", self.time_us or self.now_us)
+        occasion = fields.pop("occasion", detail)
+        alert = Alert(
+            id=fields.pop("id", None) or alert_id(rule.key, fields["agent_id"], fields["version"], occasion),
+            rule=rule.name,
+            kind=rule.kind,
+            status="pending" if rule.for_us else "firing",
+            summary=shorten(summary),
+            values=jsontext.dumps(
+                {name: _shown(each) for name, each in values.items() if each is not MISSING}
+            ),
+            started_us=started_us,
+            updated_us=started_us,
+            labels=rule.labels,
+            annotations=rule.annotations,
+            notify=self.notify,
+            **fields,
+        )
+        opened = self.adopt(alert, detail)
+        if rule.for_us:
+            opened.fire_time_us = self.time_us + rule.for_us if self.time_us else NEVER
+            opened.fire_arrival_us = self.now_us + rule.for_us
+        return opened
+
+    def _move(self, found: OpenAlert, status: Status, notify: bool) -> None:
+        updated_us = max(found.alert.updated_us, self.time_us or self.now_us)
+        found.alert = replace(found.alert, status=status, updated_us=updated_us, notify=notify)
+        self.outbox.append(found.alert)

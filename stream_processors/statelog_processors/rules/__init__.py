@@ -1,0 +1,1 @@
+"""Rule kinds and rules files. `loader.KINDS` lists the kinds."""

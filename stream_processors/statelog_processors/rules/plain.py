@@ -1,0 +1,45 @@
+"""The parts of a state that a rule reads, in the types that expressions know."""
+
+from collections import deque
+from collections.abc import Iterable
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from typing import Any
+
+from statelog_schemas import jsontext, tags, values
+from statelog_schemas.jsontext import Json
+from statelog_schemas.pointer import Tokens
+
+
+def prune(state: Json, patterns: Iterable[Tokens]) -> Json:
+    """The state without the keys that no pattern reaches."""
+    wanted = list(patterns)
+    if type(state) is not dict or any(not each or each[0] == "*" for each in wanted) or tags.tag_of(state):
+        return state
+    keys = dict.fromkeys(each[0] for each in wanted if each[0] in state)
+    return {key: prune(state[key], (each[1:] for each in wanted if each[0] == key)) for key in keys}
+
+
+def plain(logged: Json, *, times: bool = True) -> Any:
+    """Tuples and sets become lists, and decimals floats. Datetimes stay, if `times`; other types become text."""
+    if type(logged) not in (dict, list) or tags.PREFIX not in jsontext.dumps(logged):
+        return logged
+    return _plain(values.decode(logged), times)
+
+
+def _plain(value: Any, times: bool) -> Any:
+    if value is None or type(value) in (str, bool, int, float):
+        return value
+    if isinstance(value, dict):
+        return {str(key): _plain(item, times) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        return [_plain(item, times) for item in sorted(value, key=repr)]
+    if isinstance(value, list | tuple | deque):
+        return [_plain(item, times) for item in value]
+    if isinstance(value, Decimal):
+        return float(value)
+    if isinstance(value, datetime) and times:
+        return value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
+    if isinstance(value, tags.Opaque):
+        return _plain(value.value, times)
+    return value.isoformat() if isinstance(value, date | time) else str(value)

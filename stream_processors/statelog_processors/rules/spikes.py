@@ -1,0 +1,244 @@
+"""The spike rule: an agent against its own past, a young agent against its type, and a type as a whole."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from statelog_processors.alerting import NEVER, SECOND_US, origin
+from statelog_processors.rules.base import Fact, GroupRule, GroupStep, Rule, Step
+from statelog_processors.rules.source import Source
+from statelog_processors.rules.timing import seconds
+from statelog_processors.spike import SpikeDetector
+
+# Until an agent has this many buckets behind it, it is compared with others.
+YOUNG_BUCKETS = 30
+# A young agent's burst is looked at from this many records on, so that a short run is never one.
+BURST_RECORDS_MIN = 100
+# An alert ends after this many buckets without a busy one.
+CALM_BUCKETS = 10
+# A record from further in the future is left out of its type's counts.
+AHEAD_US_MAX = 60 * SECOND_US
+
+
+class _WithDetector:
+    Memory: Any
+
+    def save(self, memory: Any) -> Any:
+        return replace(memory, detector=memory.detector.dump())
+
+    def restore(self, saved: Any) -> Any:
+        if saved is None:
+            return self.Memory()
+        return self.Memory(**saved | {"detector": SpikeDetector.load(saved["detector"])})
+
+
+class Spike(_WithDetector, Rule):
+    kind = "spike"
+
+    @dataclass(slots=True)
+    class Memory:
+        detector: SpikeDetector = field(default_factory=SpikeDetector)
+        bucket: int = -1
+        count: int = 0
+        # The count above which the open bucket is a spike, once it has been asked for.
+        limit: float | None = None
+        # The records and buckets of the present run of busy buckets, before the open one.
+        burst: int = 0
+        burst_buckets: int = 0
+        burst_peak: int = 0
+        reported: bool = False
+
+    def __init__(self, settings: Source) -> None:
+        fields = settings.fields(optional=["bucket", "at_least"])
+        self.bucket_us = fields["bucket"].duration_us() if "bucket" in fields else SECOND_US
+        self.at_least = fields["at_least"].count(1) if "at_least" in fields else 15
+        self.group_rule = TypeSpike(self.bucket_us, self.at_least)
+
+    def on_record(self, step: Step, memory: Memory) -> None:
+        record = step.record
+        if record.time_unknown:
+            return
+        bucket = record.time_us // self.bucket_us
+        if bucket > memory.bucket:
+            self._close(step, memory, bucket)
+        count = memory.count = memory.count + 1
+        burst = self._judge(step, memory) if count >= self.at_least else None
+        if not record.imported and record.time_us <= step.now_us + AHEAD_US_MAX:
+            fact = (bucket, count, record.version == 0, burst)
+            step.tell(record.agent_type, fact, names_agent=burst is not None)
+
+    def _close(self, step: Step, memory: Memory, bucket: int) -> None:
+        empty = bucket - memory.bucket - 1
+        if memory.bucket >= 0:
+            memory.detector.observe(memory.count)
+            if empty:
+                memory.detector.observe_empty(empty)
+        if memory.count >= self.at_least and not empty:
+            memory.burst += memory.count
+            memory.burst_buckets += 1
+            memory.burst_peak = max(memory.burst_peak, memory.count)
+        else:
+            memory.burst = memory.burst_buckets = memory.burst_peak = 0
+            memory.reported = False
+            if step.alerts:
+                step.ease()
+        memory.bucket, memory.count = bucket, 0
+        # The detector takes a lasting burst for the new normal. Its alert keeps the limit that it broke.
+        if not (step.alerts and step.is_open()):
+            memory.limit = None
+
+    def _judge(self, step: Step, memory: Memory) -> dict[str, Any] | None:
+        """Judge a busy bucket against the agent's past, or describe the burst for its type to judge."""
+        count = memory.count
+        if memory.reported or memory.detector.buckets < YOUNG_BUCKETS:
+            if memory.burst + count < BURST_RECORDS_MIN:
+                return None
+            if memory.reported and count != self.at_least and count & (count - 1):
+                return None
+            memory.reported = True
+            peak, buckets = max(count, memory.burst_peak), memory.burst_buckets + 1
+            return {"peak": peak, "buckets": buckets, "time_us": step.time_us, "origin": origin(step.record)}
+        if memory.limit is None:
+            memory.limit = min(memory.detector.threshold, NEVER)
+        if count > memory.limit:
+            step.violate(
+                f"{count:,} records in {seconds(self.bucket_us)} is far above this agent's own past.",
+                {"count": count, "threshold": round(memory.limit, 1), "against": "its past"},
+                lasts_us=CALM_BUCKETS * self.bucket_us,
+            )
+        return None
+
+
+class TypeSpike(_WithDetector, GroupRule):
+    # How long a bucket stays open for records that are still on their way.
+    SETTLE_US = 2 * SECOND_US
+    OPEN_BUCKETS_MAX = 3600
+    BURSTS_MAX = 100
+    PEERS_MIN = 4
+    PEER_BUCKETS_MIN = 20
+    PEER_FACTOR = 5
+    SURGE_AGENTS_MIN = 3
+    SURGE_FACTOR = 3
+
+    @dataclass(slots=True)
+    class Memory:
+        detector: SpikeDetector = field(default_factory=SpikeDetector)
+        # By bucket number, as text: [records, agents, the busiest agent's records, latest arrival].
+        open: dict[str, list[int]] = field(default_factory=dict)
+        closed: int = -1
+        closed_at_us: int = 0
+        # How many buckets with any records were closed, and their mean.
+        busy: int = 0
+        usual: float = 0.0
+        limit: float | None = None
+        agents: int = 0
+        # At index k: how often one agent wrote at least 2**k records in a bucket.
+        reached: list[int] = field(default_factory=lambda: [0] * 40)
+        # Bursts of young agents that wait for the rest of the type to be heard from.
+        bursts: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def __init__(self, bucket_us: int, at_least: int) -> None:
+        self.bucket_us, self.at_least = bucket_us, at_least
+
+    def on_facts(self, step: GroupStep, memory: Memory, facts: list[Fact]) -> None:
+        for _, arrival_us, (bucket, count, is_first, burst) in facts:
+            memory.agents += is_first
+            if not count & (count - 1):
+                memory.reached[count.bit_length() - 1] += 1
+            if burst is not None:
+                self._note_burst(step, memory, burst, arrival_us)
+            if bucket <= memory.closed:
+                if arrival_us < memory.closed_at_us - self.SETTLE_US:
+                    # Another worker is behind, so the closed buckets were short of its records.
+                    # Judged by them, its catching up would look like a surge.
+                    memory.busy = 0
+            elif (counts := memory.open.get(str(bucket))) is None:
+                memory.open[str(bucket)] = [1, int(count == 1), count, arrival_us]
+            else:
+                counts[0] += 1
+                counts[1] += count == 1
+                counts[2] = max(counts[2], count)
+                counts[3] = max(counts[3], arrival_us)
+        if memory.reached[0] > 1_000_000:
+            memory.reached = [times // 2 for times in memory.reached]
+        if len(memory.open) > self.OPEN_BUCKETS_MAX:
+            for bucket in sorted(map(int, memory.open))[: -self.OPEN_BUCKETS_MAX // 2]:
+                self._close(step, memory, bucket)
+
+    def due_us(self, memory: Memory) -> int:
+        bursts_us = min((burst["due_us"] for burst in memory.bursts.values()), default=NEVER)
+        return min(bursts_us, self._settled_us(memory, min(map(int, memory.open))) if memory.open else NEVER)
+
+    def on_timer(self, step: GroupStep, memory: Memory) -> None:
+        for agent_id, burst in list(memory.bursts.items()):
+            if burst["due_us"] <= step.now_us:
+                self._judge_burst(step, memory, memory.bursts.pop(agent_id))
+        for bucket in sorted(map(int, memory.open)):
+            if self._settled_us(memory, bucket) > step.now_us:
+                break
+            self._close(step, memory, bucket)
+
+    def forget(self, memory: Memory, agent_id: str) -> None:
+        memory.bursts.pop(agent_id, None)
+
+    def _settled_us(self, memory: Memory, bucket: int) -> int:
+        return max((bucket + 1) * self.bucket_us, memory.open[str(bucket)][3]) + self.SETTLE_US
+
+    def _note_burst(self, step: GroupStep, memory: Memory, burst: dict[str, Any], arrival_us: int) -> None:
+        agent_id = burst["origin"]["agent_id"]
+        if (first := memory.bursts.pop(agent_id, None)) is not None:
+            burst |= {"origin": first["origin"], "time_us": first["time_us"]}
+        if not self._judge_burst(step, memory, burst) and len(memory.bursts) < self.BURSTS_MAX:
+            memory.bursts[agent_id] = burst | {"due_us": arrival_us + self.SETTLE_US}
+
+    def _judge_burst(self, step: GroupStep, memory: Memory, burst: dict[str, Any]) -> bool:
+        agent_id = burst["origin"]["agent_id"]
+        # The burst's own buckets are among those counted, and must not vouch for it.
+        others = [times - burst["buckets"] for times in memory.reached]
+        usual = next((2**k for k, times in enumerate(others) if times <= others[0] / 20), NEVER)
+        known = memory.agents > self.PEERS_MIN and others[0] >= self.PEER_BUCKETS_MIN
+        if not step.is_open(agent_id) and not (known and burst["peak"] >= self.PEER_FACTOR * usual):
+            return False
+        step.violate(
+            f"{burst['peak']:,} records in {seconds(self.bucket_us)}, "
+            f"where agents of its type seldom reach {usual:,}.",
+            {"count": burst["peak"], "usual": usual, "against": "its type"},
+            detail=agent_id,
+            lasts_us=CALM_BUCKETS * self.bucket_us,
+            started_us=burst["time_us"],
+            **burst["origin"],
+        )
+        return True
+
+    def _close(self, step: GroupStep, memory: Memory, bucket: int) -> None:
+        total, agents, busiest, _ = memory.open.pop(str(bucket))
+        if memory.busy:
+            memory.detector.observe_empty(bucket - memory.closed - 1)
+        else:
+            memory.detector = SpikeDetector()
+        if memory.limit is None or not step.is_open():
+            memory.limit = min(max(memory.detector.threshold, self.SURGE_FACTOR * memory.usual), NEVER)
+        if (
+            memory.busy >= YOUNG_BUCKETS
+            and total > max(memory.limit, self.at_least)
+            and agents >= self.SURGE_AGENTS_MIN
+            and busiest <= total / 2
+        ):
+            step.violate(
+                f"Agents of this type wrote {total:,} records in {seconds(self.bucket_us)}; "
+                f"{memory.usual:,.0f} are usual, and no single agent stands out.",
+                {
+                    "count": total,
+                    "agents": agents,
+                    "usual": round(memory.usual, 1),
+                    "against": "the type's past",
+                },
+                lasts_us=CALM_BUCKETS * self.bucket_us + self.SETTLE_US,
+                started_us=bucket * self.bucket_us,
+                occasion=f"{step.group}@{bucket}",
+            )
+        else:
+            step.ease()
+        memory.detector.observe(total)
+        memory.busy += 1
+        memory.usual += (total - memory.usual) / min(memory.busy, 200)
+        memory.closed, memory.closed_at_us = bucket, step.now_us

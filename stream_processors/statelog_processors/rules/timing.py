@@ -1,0 +1,142 @@
+"""Rules on when records come: too fast, not at all, or by a wrong clock. And the crash."""
+
+from dataclasses import dataclass, field
+
+from statelog_processors.alerting import NEVER, SECOND_US
+from statelog_processors.rules.base import Rule, Step, touches
+from statelog_processors.rules.source import Source
+from statelog_schemas import pointer
+
+HOUR_US = 3600 * SECOND_US
+
+
+def seconds(duration_us: float) -> str:
+    return f"{duration_us / SECOND_US:,.3f}".rstrip("0").rstrip(".") + " s"
+
+
+class Rate(Rule):
+    kind = "rate"
+    # A higher limit keeps the time of only every n-th record, and so may fire up to n records late.
+    TIMES_MAX = 256
+
+    @dataclass(slots=True)
+    class Memory:
+        times: list[int] = field(default_factory=list)
+        count: int = 0
+
+    def __init__(self, settings: Source) -> None:
+        fields = settings.fields("above", "per", optional=["path"])
+        self.above = fields["above"].count()
+        self.per_us = fields["per"].duration_us()
+        self.path = fields["path"].path() if "path" in fields else None
+        self.stride = max(1, -(-self.above // self.TIMES_MAX))
+        self.span = -(-self.above // self.stride)
+
+    def on_record(self, step: Step, memory: Memory) -> None:
+        record = step.record
+        if record.time_unknown or (self.path is not None and not touches(record, [self.path])):
+            return
+        memory.count += 1
+        if (memory.count - 1) % self.stride:
+            return
+        times = memory.times
+        times.append(record.time_us)
+        while len(times) > self.span + 1 or times[0] <= record.time_us - self.per_us:
+            del times[0]
+        if len(times) <= self.span:
+            step.ease()
+            return
+        path = pointer.join(self.path or ())
+        step.violate(
+            f"More than {self.above:,} {f'changes of {path}' if path else 'records'} in {seconds(self.per_us)}.",
+            {"above": self.above, "per_seconds": self.per_us / SECOND_US},
+            path=path,
+            lasts_us=self.per_us,
+        )
+
+
+class Stall(Rule):
+    kind = "stall"
+    timed = True
+    # After an outage of ours, agents get this long to ship what they wrote during it.
+    RECONNECT_US = 30 * SECOND_US
+
+    def __init__(self, settings: Source) -> None:
+        after = settings.fields("after")["after"] if settings.is_mapping else settings
+        self.after_us = after.duration_us()
+
+    def on_record(self, step: Step, memory: None) -> None:
+        step.clear()
+
+    def due_us(self, step: Step, memory: None) -> int:
+        entry = step.entry
+        found = entry.alerts.get((self.identity.key, ""))
+        if entry.ended or entry.imported or entry.line.head.version < 0:
+            return NEVER
+        if found is not None and found.end_arrival_us == NEVER:
+            return NEVER
+        heard_us = entry.arrival_us if entry.line.top > entry.line.head.version else entry.moved_us
+        return max(heard_us + self.after_us, step.listening_since_us + min(self.after_us, self.RECONNECT_US))
+
+    def on_timer(self, step: Step, memory: None) -> None:
+        if self.due_us(step, memory) <= step.now_us:
+            step.violate(
+                f"The agent has not ended, and has logged nothing for {seconds(self.after_us)}.",
+                {"after_seconds": self.after_us / SECOND_US},
+            )
+
+
+class Crash(Rule):
+    kind = "crash"
+
+    def on_record(self, step: Step, memory: None) -> None:
+        record = step.record
+        if record.kind == "crash":
+            error = record.cause.error if record.cause else ""
+            step.clear()
+            summary = (
+                f"The agent crashed: {error.strip().splitlines()[-1]}"
+                if error.strip()
+                else "The agent crashed."
+            )
+            step.violate(summary, {"error": error}, lasts_us=HOUR_US)
+        elif step.alerts and record.kind != "end":
+            step.clear()
+
+
+class ClockSkew(Rule):
+    """A clock that is ahead shows at once. One that is behind looks like a backlog, but does not shrink."""
+
+    kind = "clock_skew"
+    STEADY_US = 60 * SECOND_US
+    STEADY_RECORDS = 5
+    JITTER_US = 5 * SECOND_US
+
+    @dataclass(slots=True)
+    class Memory:
+        lag_us: int = 0
+        since_us: int = 0
+        records: int = 0
+
+    def __init__(self, settings: Source) -> None:
+        fields = settings.fields(optional=["above"])
+        self.above_us = fields["above"].duration_us() if fields else 60 * SECOND_US
+
+    def on_record(self, step: Step, memory: Memory) -> None:
+        record = step.record
+        lag_us = step.now_us - record.time_us
+        if -self.above_us <= lag_us <= self.above_us or record.imported or record.time_unknown:
+            memory.records = 0
+            if step.alerts:
+                step.clear()
+            return
+        if lag_us > 0:
+            if not memory.records or abs(lag_us - memory.lag_us) > self.JITTER_US:
+                memory.lag_us, memory.since_us, memory.records = lag_us, step.now_us, 0
+            memory.records += 1
+            if memory.records < self.STEADY_RECORDS or step.now_us - memory.since_us < self.STEADY_US:
+                return
+        step.violate(
+            f"The agent's clock is {abs(lag_us) // SECOND_US:,} s {'behind' if lag_us > 0 else 'ahead'}.",
+            {"ahead_seconds": round(-lag_us / SECOND_US)},
+        )

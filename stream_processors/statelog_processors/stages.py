@@ -1,0 +1,28 @@
+"""Both stages in one process, with nothing between them."""
+
+from statelog_processors.alerting import NEVER
+from statelog_processors.engine import Engine
+from statelog_processors.groups import GroupStage
+from statelog_processors.rules.base import RuleSet
+from statelog_processors.stage import Table
+from statelog_schemas.alerts import Alert
+
+
+class Stages:
+    def __init__(self, rules: RuleSet, table: Table) -> None:
+        self.engine = Engine(rules, table)
+        self.groups = GroupStage(rules, table)
+        self.both = self.engine, self.groups
+
+    def hand_over(self) -> None:
+        for summary in self.engine.take_summaries():
+            self.groups.process(summary, NEVER, summary.facts[-1][1] if summary.facts else 0)
+
+    def tick(self, now_us: int) -> None:
+        self.hand_over()
+        for stage in self.both:
+            stage.tick(now_us)
+
+    def take_alerts(self) -> list[Alert]:
+        self.hand_over()
+        return self.engine.take_alerts() + self.groups.take_alerts()

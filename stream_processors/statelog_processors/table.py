@@ -1,0 +1,105 @@
+"""The SQLite file that holds the entries which are not in memory."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from statelog_processors.alerting import NEVER
+from statelog_processors.stage import Row
+from statelog_schemas.errors import SetupError
+
+_SCHEMA = """
+PRAGMA journal_mode = WAL;
+-- A power cut may undo the last saves, position and all. The log then brings them back.
+PRAGMA synchronous = NORMAL;
+PRAGMA secure_delete = ON;
+CREATE TABLE IF NOT EXISTS entries (
+    part INTEGER, space INTEGER, key TEXT, revision INTEGER, due_us INTEGER, rules INTEGER, value BLOB,
+    PRIMARY KEY (part, space, key)
+);
+CREATE TABLE IF NOT EXISTS progress (id INTEGER PRIMARY KEY CHECK (id = 0), position INTEGER);
+"""
+_PUT = """
+INSERT INTO entries (part, space, key, value, revision, due_us, rules) VALUES (?, ?, ?, ?, ?, ?, ?)
+ON CONFLICT DO UPDATE SET
+    value = excluded.value, revision = excluded.revision, due_us = excluded.due_us, rules = excluded.rules
+"""
+_KEY = "part = ? AND space = ? AND key = ?"
+
+
+class TableFile:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with self._explained():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # One thread uses it at a time, though not always the one that opened it.
+            self.db = sqlite3.connect(path, check_same_thread=False)
+            self.db.executescript(_SCHEMA)
+
+    def partition(self, number: int) -> "PartitionTable":
+        return PartitionTable(self.db, number)
+
+    @property
+    def position(self) -> int:
+        return int(next(self.db.execute("SELECT position FROM progress"), (-1,))[0])
+
+    def write(self, partition: int, rows: Iterable[Row], position: int | None = None) -> None:
+        """All in one transaction."""
+        with self._explained(), self.db:
+            for row in rows:
+                if row.value is None:
+                    self.db.execute(f"DELETE FROM entries WHERE {_KEY}", (partition, row.space, row.key))
+                else:
+                    self.db.execute(_PUT, (partition, *row))
+            if position is not None:
+                self.db.execute("INSERT OR REPLACE INTO progress VALUES (0, ?)", (position,))
+
+    def drop_partition(self, partition: int) -> None:
+        with self._explained(), self.db:
+            self.db.execute("DELETE FROM entries WHERE part = ?", (partition,))
+        self.scrub()
+
+    def scrub(self) -> None:
+        """Empty the write-ahead log, which holds earlier copies of deleted rows."""
+        with self._explained():
+            self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def close(self) -> None:
+        self.db.close()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.DatabaseError, OSError) as error:
+            raise SetupError(
+                f"Cannot write {self._path} ({error}): free some space, or if the file is damaged, "
+                "delete it and it will be rebuilt from the log."
+            ) from error
+
+
+class PartitionTable(NamedTuple):
+    db: sqlite3.Connection
+    number: int
+
+    def get(self, space: int, key: str) -> bytes | None:
+        row = self.row(space, key)
+        return row.value if row else None
+
+    def row(self, space: int, key: str) -> Row | None:
+        query = f"SELECT value, revision, due_us, rules FROM entries WHERE {_KEY}"
+        found = self.db.execute(query, (self.number, space, key)).fetchone()
+        return Row(space, key, *found) if found else None
+
+    def revision(self, space: int, key: str) -> int:
+        query = f"SELECT revision FROM entries WHERE {_KEY}"
+        return int((self.db.execute(query, (self.number, space, key)).fetchone() or (-1,))[0])
+
+    def timers(self, space: int, rules: int) -> Iterable[tuple[str, int]]:
+        query = """
+            SELECT key, CASE WHEN rules IN (0, :rules) THEN due_us ELSE 0 END AS due FROM entries
+            WHERE part = :part AND space = :space AND due < :never
+        """
+        return self.db.execute(query, {"part": self.number, "space": space, "rules": rules, "never": NEVER})
