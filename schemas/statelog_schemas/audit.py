@@ -91,6 +91,10 @@ class AgentAudit:
         self._run_text = 0
 
         counted = self._counted(records)
+        if any(leaf.kind is LeafKind.ERASURE for leaf in leaves):
+            if sum(1 for _ in counted):
+                self._problem("erased", f"Agent {agent_id!r} was erased, but has records.", None)
+            return
         try:
             for _, group in groupby(counted, key=lambda logged: logged.record.version):
                 self._take(list(group))
@@ -102,8 +106,6 @@ class AgentAudit:
         else:
             self._check_forks()
             self._check_leaves()
-        if any(leaf.kind is LeafKind.ERASURE for leaf in leaves) and self.records:
-            self._problem("erased", f"Agent {agent_id!r} was erased, but has records.", None)
 
     def _counted(self, records: Iterable[Logged]) -> Iterator[Logged]:
         for logged in records:

@@ -36,6 +36,8 @@ class Erasure:
     agents: list[str]
     records: int
     alerts: int
+    # Other agents that began as copies of these. They are not erased.
+    forks: list[str]
     remains: list[str]
     # The signed receipt, which is the text of a file to keep. None after a dry run.
     receipt: str | None

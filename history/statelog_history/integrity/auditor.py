@@ -1,0 +1,131 @@
+"""The one object through which a server seals, verifies, exports, erases and expires."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from statelog_history.integrity.derived import check_derived
+from statelog_history.integrity.keys import Keys
+from statelog_history.integrity.removal import Forget, Removals
+from statelog_history.integrity.scan import UNSOUND_SQL, among, stored_records
+from statelog_history.integrity.sealing import changes_since, head_leaves
+from statelog_history.integrity.selection import Erasure, Expiry
+from statelog_history.integrity.tree import TREE_FILE, Tree
+from statelog_history.integrity.verify import Page, Verifier
+from statelog_schemas.audit import Problem
+from statelog_schemas.errors import BrokenChain, Unavailable, UnknownAgent
+from statelog_schemas.exports import Header, write_export
+from statelog_schemas.notes import PublicKey
+from statelog_schemas.seals import Leaf, LeafKind, Seal
+from statelog_schemas.times import now_us
+from statelog_sinks.store import Store
+
+
+class Auditor:
+    """Thread-safe. One auditor, with its two folders, belongs to one log."""
+
+    def __init__(self, store: Store, keys: Path, seals: Path) -> None:
+        self._store = store
+        # New keys beside an old tree would disown every agent in it.
+        self._keys = Keys.load(keys, create=not (seals / TREE_FILE).exists())
+        self.tree = Tree(seals, self._keys.signer)
+        self._growing = threading.Lock()
+        # Held through a removal, during which the rows and the leaves disagree, and through each check.
+        self._steady = threading.Lock()
+        self._verifier = Verifier(store.engine, self._keys, self.tree)
+        self._removals = Removals(store, self._keys, self.tree, self._growing, seals / "receipts")
+        self._forget: Forget | None = None
+        self._sweep_due = False
+
+    @property
+    def public_key(self) -> PublicKey:
+        return self._keys.signer.public
+
+    def seal(self) -> Seal:
+        """Add the heads that are new, and sign the tree. This also retries a removal that failed."""
+        seal = self._seal_new_heads()
+        if self._steady.acquire(blocking=False):
+            try:
+                if self._removals.finish(self._forget) and self._sweep_due:
+                    self._removals.sweep()
+                    self._sweep_due = False
+            finally:
+                self._steady.release()
+        return seal
+
+    def verify(self, agent_id: str | None = None, after: str | None = None) -> Page:
+        """Check one agent, or a page of them. Agents that are gone show only against the leaves."""
+        with self._steady:
+            return self._verifier.page(after) if agent_id is None else self._verifier.agent(agent_id)
+
+    def verify_derived(self, agent_id: str | None = None) -> list[Problem]:
+        with self._steady:
+            return check_derived(self._store, agent_id)
+
+    def export(self, agent_id: str, earlier_size: int = 0) -> Iterator[bytes]:
+        """Seal, and then give the bytes of the agent's export."""
+        engine, seal = self._store.engine, self._seal_new_heads()
+        for (version,) in engine.rows(
+            f"SELECT version FROM records WHERE {among([agent_id])} AND {UNSOUND_SQL} ORDER BY version LIMIT 1"
+        ):
+            message = f"Version {version} of agent {agent_id!r} does not match its hash."
+            raise BrokenChain(message, agent_id=agent_id, version=version, problem="hash")
+        with self.tree.reading() as tree:
+            proven = tree.proven_leaves(self._keys.subject(agent_id), seal.size)
+            consistency = tree.consistency_proof(earlier_size, seal.size) if earlier_size else []
+        leaves = [Leaf.decode(each.leaf) for each in proven]
+        if not leaves or any(leaf.kind is LeafKind.ERASURE for leaf in leaves):
+            why = "was erased" if leaves else "has no stored record"
+            raise UnknownAgent(f"Agent {agent_id!r} {why}.", agent_id=agent_id)
+        sealed = f"{among([agent_id])} AND version <= {max(leaf.version for leaf in leaves)}"
+        header = Header(agent_id, self._keys.salt(agent_id), seal.text, earlier_size, consistency)
+        return write_export(header, proven, stored_records(engine, sealed))
+
+    def erase(
+        self,
+        agents: Sequence[str],
+        tags: Mapping[str, str],
+        forget: Forget,
+        *,
+        dry_run: bool = False,
+        elsewhere: Sequence[str] = (),
+    ) -> Erasure:
+        """`elsewhere` are sentences for the receipt, on copies that the caller knows of."""
+        plan = self._removals.plan_erasure(agents, tags, elsewhere)
+        if dry_run:
+            return plan
+        with self._steady:
+            self._forget = forget
+            try:
+                return self._removals.erase(plan, forget)
+            except Unavailable as outage:
+                raise Unavailable(
+                    f"The erasure is not complete: {outage} Erase the same ids again."
+                ) from None
+
+    def expire(self, older_than_us: int, *, dry_run: bool = False) -> Expiry:
+        """Cut each agent at its last anchor up to this moment, so every state from then on still replays."""
+        if not dry_run:
+            self._seal_new_heads()
+        with self._steady:
+            if not dry_run and not self._removals.finish(self._forget):
+                raise Unavailable("An erasure has to finish first.")
+            return self._removals.expire(older_than_us, self._verifier, dry_run=dry_run)
+
+    def finish_erasures(self, forget: Forget) -> None:
+        """Complete an erasure or a cut that a crash interrupted. Call it at start-up."""
+        with self._steady:
+            self._forget = forget
+            self._removals.finish(forget)
+
+    def _seal_new_heads(self) -> Seal:
+        engine, tombstones = self._store.engine, self._removals.tombstones
+        with self._growing:
+            changes, marks = changes_since(engine, self.tree.note("marks") or {})
+            if not changes:
+                return self.tree.seal
+            if tombstones.refresh() and any(c.lowest < tombstones.first_kept(c.agent_id) for c in changes):
+                self._sweep_due = True
+            with self.tree.reading() as tree:
+                leaves = list(head_leaves(engine, self._keys, tree, changes, now_us()))
+            return self.tree.append(leaves, {"marks": marks})

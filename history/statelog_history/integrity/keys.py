@@ -1,0 +1,46 @@
+"""The server's secrets: the key that signs seals, and the key that hashes agent ids."""
+
+import hmac
+import json
+import secrets
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from statelog_history.integrity.files import write_text
+from statelog_schemas.errors import SetupError
+from statelog_schemas.notes import Signer, from_base64, to_base64
+from statelog_schemas.seals import subject_of
+
+SECRET_FILE = "secret.json"
+
+
+@dataclass(frozen=True)
+class Keys:
+    signer: Signer
+    id_key: bytes = field(repr=False)
+
+    @classmethod
+    def load(cls, folder: Path, *, create: bool) -> "Keys":
+        path = folder / SECRET_FILE
+        if create and not path.exists():
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            fresh = {
+                "name": f"statelog/{secrets.token_hex(8)}",
+                "ed25519_seed": to_base64(secrets.token_bytes(32)),
+                "id_key": to_base64(secrets.token_bytes(32)),
+            }
+            write_text(path, json.dumps(fresh, indent=2) + "\n", mode=0o600)
+        try:
+            stored = json.loads(path.read_bytes())
+            signer = Signer(stored["name"], from_base64(stored["ed25519_seed"]))
+            return cls(signer, from_base64(stored["id_key"]))
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise SetupError(
+                f"The log's keys in {path} cannot be read ({type(error).__name__}). Restore the file from a backup."
+            ) from None
+
+    def salt(self, agent_id: str) -> bytes:
+        return hmac.digest(self.id_key, agent_id.encode(), "sha256")
+
+    def subject(self, agent_id: str) -> bytes:
+        return subject_of(agent_id, self.salt(agent_id))

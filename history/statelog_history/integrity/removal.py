@@ -1,0 +1,149 @@
+"""Erasure and retention: the order of their durable steps.
+
+1. The leaves are sealed, in one transaction with a note of the work to do. From here on the removal
+   will happen: after a crash, the note is found and the steps below are run again.
+2. The tombstones are stored, and sinks drop whatever is redelivered.
+3. The pipeline forgets erased agents. Their ids are kept nowhere else, so this precedes step 4.
+4. The rows are deleted, and after an erasure their files too.
+5. The receipt is written, and the note is cleared.
+"""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from statelog_history.integrity import selection
+from statelog_history.integrity.files import write_text
+from statelog_history.integrity.keys import Keys
+from statelog_history.integrity.purge import clear_query_logs, purge, refuse_parts_set_aside
+from statelog_history.integrity.scan import among
+from statelog_history.integrity.selection import Cut, Erasure, Expiry
+from statelog_history.integrity.tree import Tree
+from statelog_history.integrity.verify import Verifier
+from statelog_schemas.errors import InvalidInput, LimitExceeded, UnknownAgent
+from statelog_schemas.receipts import ERASURE_AGENTS_MAX, Receipt
+from statelog_schemas.seals import Leaf, LeafKind
+from statelog_schemas.times import now_us
+from statelog_sinks.store import Store
+from statelog_sinks.tombstones import ERASED, Tombstones, digest, digest_sql
+
+# Takes the erased ids, each with its subject in hexadecimal.
+Forget = Callable[[Mapping[str, str]], None]
+
+AGENTS_PER_CHECK = 1_000
+_PENDING = "pending"
+
+
+class Removals:
+    """The caller runs one method at a time. `growing` is held by whoever adds leaves."""
+
+    def __init__(self, store: Store, keys: Keys, tree: Tree, growing: threading.Lock, receipts: Path) -> None:
+        self._store, self._keys, self._tree = store, keys, tree
+        self._growing, self._receipts = growing, receipts
+        self.tombstones = Tombstones(store)
+
+    def plan_erasure(
+        self, agents: Sequence[str], tags: Mapping[str, str], elsewhere: Sequence[str]
+    ) -> Erasure:
+        if not agents and not tags:
+            raise InvalidInput("Say which agents to erase, by id or by tag.")
+        engine = self._store.engine
+        chosen = set(agents) | (selection.tagged_agents(engine, tags) if tags else set())
+        if len(chosen) > ERASURE_AGENTS_MAX:
+            raise LimitExceeded(f"One erasure takes at most {ERASURE_AGENTS_MAX:,} agents. Add another tag.")
+        absent = set(agents) - selection.stored_agents(engine, among(agents)) if agents else set()
+        with self._tree.reading() as tree:
+            # One that is only sealed may be erased, and an erased one again, for a receipt that got lost.
+            if unknown := sorted(a for a in absent if not tree.latest_leaf(self._keys.subject(a))):
+                raise UnknownAgent(f"No record of agent {unknown[0]!r} is stored.", agent_id=unknown[0])
+        refuse_parts_set_aside(engine)
+        return selection.plan_erasure(self._store, sorted(chosen), elsewhere)
+
+    def erase(self, plan: Erasure, forget: Forget) -> Erasure:
+        self.finish(forget)
+        time_us = now_us()
+        leaves = [Leaf(LeafKind.ERASURE, self._keys.subject(agent), time_us=time_us) for agent in plan.agents]
+        facts = {"time_us": time_us, "records": plan.records, "remains": plan.remains}
+        receipt = self._finish_erasure(self._begin(leaves, dict.fromkeys(plan.agents, ERASED), facts), forget)
+        receipt = replace(receipt, salts={agent: self._keys.salt(agent) for agent in plan.agents})
+        return replace(plan, remains=receipt.remains, receipt=receipt.sign(self._keys.signer))
+
+    def expire(self, older_than_us: int, verifier: Verifier, *, dry_run: bool) -> Expiry:
+        planned = selection.plan_cuts(self._store.engine, older_than_us)
+        cuts: list[Cut] = []
+        skipped = []
+        for start in range(0, len(planned), AGENTS_PER_CHECK):
+            some = planned[start : start + AGENTS_PER_CHECK]
+            # A cut must not destroy the evidence of tampering.
+            sound = verifier.sound([cut.agent_id for cut in some])
+            cuts += [cut for cut in some if cut.agent_id in sound]
+            skipped += [cut.agent_id for cut in some if cut.agent_id not in sound]
+        if cuts and not dry_run:
+            time_us = now_us()
+            leaves = [
+                Leaf(LeafKind.CUT, self._keys.subject(agent_id), version, bytes.fromhex(hashed), time_us)
+                for agent_id, _, version, hashed in cuts
+            ]
+            self._finish_cut(self._begin(leaves, {cut.agent_id: cut.version for cut in cuts}, None))
+        return Expiry(len(cuts), sum(cut.version - cut.lowest for cut in cuts), skipped)
+
+    def finish(self, forget: Forget | None) -> bool:
+        """Complete a removal that was interrupted. False if that needs `forget`, and there is none."""
+        if pending := self._tree.note(_PENDING):
+            if not pending["erasure"]:
+                self._finish_cut(pending)
+            elif forget is None:
+                return False
+            else:
+                self._finish_erasure(pending, forget)
+        return True
+
+    def sweep(self) -> None:
+        """Remove rows that slipped past the tombstones."""
+        purge(self._store, self.tombstones.key, scrub=True)
+
+    def _begin(self, leaves: list[Leaf], first_kept: Mapping[str, int], erasure: Any) -> Any:
+        self.tombstones.refresh()
+        key = self.tombstones.key
+        with self._growing:
+            pending = {
+                "start": self._tree.seal.size,
+                "key": key.hex(),
+                "first_kept": {digest(key, agent).hex(): version for agent, version in first_kept.items()},
+                "erasure": erasure,
+            }
+            self._tree.append(leaves, {_PENDING: pending})
+        return pending
+
+    def _finish_cut(self, pending: Any) -> None:
+        key = bytes.fromhex(pending["key"])
+        self.tombstones.add(key, pending["first_kept"])
+        purge(self._store, key, scrub=False)
+        self._tree.append([], {_PENDING: None})
+
+    def _finish_erasure(self, pending: Any, forget: Forget) -> Receipt:
+        key, start, count = bytes.fromhex(pending["key"]), pending["start"], len(pending["first_kept"])
+        self.tombstones.add(key, pending["first_kept"])
+        erased = f"{digest_sql(key)} IN (SELECT digest FROM tombstones WHERE first_kept = {ERASED})"
+        if agents := selection.stored_agents(self._store.engine, erased):
+            forget({agent: self._keys.subject(agent).hex() for agent in sorted(agents)})
+        purge(self._store, key, scrub=True)
+
+        facts = pending["erasure"]
+        if not clear_query_logs(self._store):
+            refused = (
+                "ClickHouse did not let us clear system.query_log, which may quote ids until it expires."
+            )
+            facts = facts | {"remains": [*facts["remains"], refused]}
+        with self._tree.reading() as tree:
+            subjects = [Leaf.decode(leaf).subject for leaf in tree.leaves(start, count)]
+            frontier = tree.frontier(start).hashes
+        receipt = Receipt(
+            **facts, seal=self._tree.seal_at(start + count).text, frontier=frontier, subjects=subjects
+        )
+        self._receipts.mkdir(exist_ok=True)
+        write_text(self._receipts / f"{start:012}.receipt", receipt.sign(self._keys.signer))
+        self._tree.append([], {_PENDING: None})
+        return receipt
