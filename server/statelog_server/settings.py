@@ -3,11 +3,14 @@
 import ipaddress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from statelog_schemas.errors import SetupError
 from statelog_schemas.topics import KafkaSettings
-from statelog_sinks.notify import Receivers
+
+if TYPE_CHECKING:
+    from statelog_sinks.notify import Receivers
+    from statelog_sinks.store import Store
 
 Scope = Literal["write", "read", "admin"]
 
@@ -23,6 +26,14 @@ class StoreSettings:
     database: str = "statelog"
     replicated: bool = False
 
+    def open(self, data: Path) -> "Store":
+        from statelog_sinks.store import Store  # A worker has no use for the database's libraries.
+
+        location = self.url or data / "clickhouse"
+        return Store.open(
+            location, database=self.database, reader_url=self.reader_url, replicated=self.replicated
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -32,7 +43,7 @@ class Settings:
     public_url: str | None
     tokens: list[tuple[Scope, str]] = field(repr=False)
     rules: Path | None
-    receivers: Receivers = field(repr=False)
+    receivers: "Receivers" = field(repr=False)
     store: StoreSettings
     # None is embedded mode. A bootstrap of LOCAL_KAFKA asks for a broker on kafka_port.
     kafka: KafkaSettings | None

@@ -1,0 +1,171 @@
+"""The commands that keep running: serve, process and sink."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from statelog_schemas.times import parse_duration
+from statelog_server.cli.common import (
+    DEFAULT_PREFIX,
+    KafkaConfigOption,
+    KafkaOption,
+    KafkaPrefixOption,
+    kafka_settings,
+    server_extra,
+)
+from statelog_server.logs import configure_logging
+
+app = typer.Typer()
+
+DEFAULT_DATA = Path("var/statelog")
+DEFAULT_PORT = 8470
+LOOPBACK = "127.0.0.1"
+
+
+class LogFormat(StrEnum):
+    text = "text"
+    json = "json"
+
+
+DataOption = Annotated[Path, Option("--data", help="The folder for this process's data.")]
+RulesOption = Annotated[Path | None, Option("--rules", help="A rules file. It is reloaded when it changes.")]
+LogFormatOption = Annotated[LogFormat, Option("--log-format", help="How log lines are written.")]
+ClickHouseOption = Annotated[
+    str | None,
+    Option("--clickhouse", metavar="URL", help="A ClickHouse server: http://user:password@host:8123."),
+]
+DatabaseOption = Annotated[str, Option("--database", help="The ClickHouse database.")]
+ReplicatedOption = Annotated[bool, Option("--replicated", help="Create replicated ClickHouse tables.")]
+PartitionsOption = Annotated[int | None, Option("--partitions", min=1, help="Partitions of new topics.")]
+ReplicationOption = Annotated[int | None, Option("--replication", min=1, help="Replicas of new topics.")]
+MetricsPortOption = Annotated[
+    int | None, Option("--metrics-port", min=1, max=65535, help="Serve /metrics, /healthz and /livez here.")
+]
+MetricsHostOption = Annotated[str, Option("--metrics-host", help="The address for --metrics-port.")]
+
+
+@app.command()
+def serve(
+    data: DataOption = DEFAULT_DATA,
+    host: Annotated[
+        str, Option(help="The address to listen on. Beyond loopback it needs tokens.")
+    ] = LOOPBACK,
+    port: Annotated[
+        int, Option(min=1, max=65535, help="The port of the API and the console.")
+    ] = DEFAULT_PORT,
+    public_url: Annotated[
+        str | None, Option(help="Where people reach the console, for links in alerts.")
+    ] = None,
+    rules: RulesOption = None,
+    kafka: Annotated[
+        str | None, Option(metavar="HOST:PORT|local", help="Go through Kafka. `local` starts a broker here.")
+    ] = None,
+    kafka_port: Annotated[int, Option(min=1, max=65535, help="The port of the local broker.")] = 9092,
+    kafka_prefix: KafkaPrefixOption = DEFAULT_PREFIX,
+    kafka_option: KafkaConfigOption = None,
+    partitions: PartitionsOption = None,
+    replication: ReplicationOption = None,
+    worker: Annotated[bool, Option(help="With Kafka: run and supervise one Faust worker.")] = True,
+    sink: Annotated[bool, Option(help="With Kafka: run one sink.")] = True,
+    clickhouse: ClickHouseOption = None,
+    clickhouse_reader: Annotated[
+        str | None, Option(metavar="URL", help="The same server as a SELECT-only user, for clients' SQL.")
+    ] = None,
+    database: DatabaseOption = "statelog",
+    replicated: ReplicatedOption = False,
+    write_token: Annotated[list[str] | None, Option(help="A token for agents. Repeatable.")] = None,
+    read_token: Annotated[list[str] | None, Option(help="A token for readers. Repeatable.")] = None,
+    admin_token: Annotated[list[str] | None, Option(help="A token that may do anything. Repeatable.")] = None,
+    alertmanager: Annotated[
+        list[str] | None, Option(metavar="URL", help="Send alerts there. Repeatable.")
+    ] = None,
+    webhook: Annotated[list[str] | None, Option(metavar="URL", help="Post alerts there. Repeatable.")] = None,
+    webhook_secret: Annotated[str | None, Option(help="The key that signs webhooks.")] = None,
+    slack: Annotated[list[str] | None, Option(metavar="URL", help="A Slack webhook. Repeatable.")] = None,
+    seal_every: Annotated[str, Option(help="How often to seal the log. 0s seals on demand only.")] = "10m",
+    retention: Annotated[str | None, Option(help="Drop records older than this, such as 90d.")] = None,
+    log_format: LogFormatOption = LogFormat.text,
+) -> None:
+    """Run the API, the console and the pipeline."""
+    configure_logging("server", log_format)
+    with server_extra():
+        from statelog_processors.rules.loader import RulesFile
+        from statelog_server import serving
+        from statelog_server.settings import Scope, Settings, StoreSettings
+        from statelog_sinks.notify import Receivers
+    if rules:
+        RulesFile(rules)  # A mistake in it should stop the start, not just the worker.
+    tokens: dict[Scope, list[str] | None] = {"write": write_token, "read": read_token, "admin": admin_token}
+    settings = Settings(
+        data=data.resolve(),
+        host=host,
+        port=port,
+        public_url=public_url,
+        tokens=[(scope, token) for scope, given in tokens.items() for token in given or ()],
+        rules=rules,
+        receivers=Receivers(alertmanager or [], webhook or [], webhook_secret, slack or []),
+        store=StoreSettings(
+            url=clickhouse, reader_url=clickhouse_reader, database=database, replicated=replicated
+        ),
+        kafka=kafka_settings(kafka, kafka_prefix, kafka_option) if kafka else None,
+        kafka_port=kafka_port,
+        partitions=partitions,
+        replication=replication,
+        worker=worker,
+        sink=sink,
+        seal_every_us=parse_duration(seal_every),
+        retention_us=parse_duration(retention) if retention else None,
+        log_format=log_format,
+    )
+    raise typer.Exit(serving.serve(settings))
+
+
+@app.command()
+def process(
+    kafka: KafkaOption = None,
+    kafka_prefix: KafkaPrefixOption = DEFAULT_PREFIX,
+    kafka_option: KafkaConfigOption = None,
+    partitions: PartitionsOption = None,
+    replication: ReplicationOption = None,
+    rules: RulesOption = None,
+    data: DataOption = DEFAULT_DATA,
+    metrics_port: MetricsPortOption = None,
+    metrics_host: MetricsHostOption = LOOPBACK,
+    log_format: LogFormatOption = LogFormat.text,
+    supervisor_fd: Annotated[int | None, Option(hidden=True)] = None,
+) -> None:
+    """Run a Faust worker: the snapshot table and the rules. Run as many as there are partitions."""
+    configure_logging("worker", log_format)
+    with server_extra():
+        from statelog_server.standalone import Service, run_process
+    settings = kafka_settings(kafka, kafka_prefix, kafka_option)
+    service = Service(settings, partitions, replication, data.resolve(), metrics_host, metrics_port)
+    raise typer.Exit(run_process(service, rules, supervisor_fd))
+
+
+@app.command()
+def sink(
+    kafka: KafkaOption = None,
+    kafka_prefix: KafkaPrefixOption = DEFAULT_PREFIX,
+    kafka_option: KafkaConfigOption = None,
+    partitions: PartitionsOption = None,
+    replication: ReplicationOption = None,
+    clickhouse: ClickHouseOption = None,
+    database: DatabaseOption = "statelog",
+    replicated: ReplicatedOption = False,
+    data: DataOption = DEFAULT_DATA,
+    metrics_port: MetricsPortOption = None,
+    metrics_host: MetricsHostOption = LOOPBACK,
+    log_format: LogFormatOption = LogFormat.text,
+) -> None:
+    """Copy records and alerts from Kafka into ClickHouse. Without --clickhouse, into the data folder."""
+    configure_logging("sink", log_format)
+    with server_extra():
+        from statelog_server.settings import StoreSettings
+        from statelog_server.standalone import Service, run_sink
+    settings = kafka_settings(kafka, kafka_prefix, kafka_option)
+    service = Service(settings, partitions, replication, data.resolve(), metrics_host, metrics_port)
+    run_sink(service, StoreSettings(url=clickhouse, database=database, replicated=replicated))

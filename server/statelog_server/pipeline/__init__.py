@@ -1,0 +1,33 @@
+"""The way from a received record to the store and to an alert, in each of the two modes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from statelog_schemas.record import Record
+from statelog_schemas.times import now_us
+
+# For each part of the pipeline ("worker", "sink"), its counters and gauges by name.
+Stats = dict[str, Mapping[str, float]]
+
+
+class Pipeline(Protocol):
+    def ingest(self, records: Sequence[Record], messages: Sequence[bytes]) -> None:
+        """Take records, with their bytes. They are durable on return; Unavailable means try again."""
+
+    def wait_stored(self, timeout_seconds: float) -> None:
+        """Return once all that was delivered before this call is in the store, or raise Unavailable."""
+
+    def forget(self, tombstones: Mapping[str, str]) -> None:
+        """Remove agents, given with their keyed hashes, from the snapshot table and the notifiers."""
+
+    def problems(self) -> list[str]:
+        """Why the pipeline is not ready. Empty when it is."""
+
+    def stats(self) -> Stats: ...
+
+
+def erase_records(tombstones: Mapping[str, str]) -> list[Record]:
+    return [
+        Record(agent_id=agent_id, kind="erase", time_us=now_us(), ext={"tombstone": keyed_hash})
+        for agent_id, keyed_hash in tombstones.items()
+    ]

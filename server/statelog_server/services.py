@@ -1,0 +1,68 @@
+"""Everything that a server runs, started in order and stopped in reverse."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from statelog_history.integrity import Auditor
+from statelog_schemas.times import now_us
+from statelog_server.background import Background
+from statelog_server.folders import owned_folder
+from statelog_server.pipeline import Pipeline
+from statelog_server.settings import Settings
+from statelog_sinks.notify import Dispatcher
+from statelog_sinks.store import Store
+
+RETENTION_SECONDS_MAX = 3600.0
+
+
+@dataclass(frozen=True)
+class Services:
+    settings: Settings
+    store: Store
+    pipeline: Pipeline
+    dispatcher: Dispatcher
+    auditor: Auditor
+
+    @property
+    def data(self) -> Path:
+        return self.settings.data
+
+
+@contextmanager
+def running_services(settings: Settings, failed: threading.Event) -> Iterator[Services]:
+    """`failed` is set if a part stops that the server cannot do without."""
+    data = settings.data
+    with ExitStack() as stack:
+        stack.enter_context(owned_folder(data))
+        store = stack.enter_context(closing(settings.store.open(data)))
+        store.repair()
+        dispatcher = Dispatcher(data / "notify", settings.receivers, settings.console_url)
+        dispatcher.start()
+        stack.callback(dispatcher.stop)
+        pipeline = _start_pipeline(stack, settings, store, dispatcher, failed)
+        auditor = Auditor(store, data / "keys", data / "seals")
+
+        chores = stack.enter_context(Background(failed))
+        chores.start("erasure", lambda: chores.persist(lambda: auditor.finish_erasures(pipeline.forget)))
+        if settings.seal_every_us:
+            chores.every(settings.seal_every_us / 1e6, "seal", auditor.seal)
+        if retention_us := settings.retention_us:
+            seconds = min(RETENTION_SECONDS_MAX, retention_us / 1e6)
+            chores.every(seconds, "retention", lambda: auditor.expire(now_us() - retention_us))
+        yield Services(settings, store, pipeline, dispatcher, auditor)
+
+
+def _start_pipeline(
+    stack: ExitStack, settings: Settings, store: Store, dispatcher: Dispatcher, failed: threading.Event
+) -> Pipeline:
+    # Each mode imports its own libraries alone.
+    if settings.kafka:
+        from statelog_server.pipeline.kafka import kafka_pipeline
+
+        return stack.enter_context(kafka_pipeline(settings, settings.kafka, store, dispatcher, failed))
+    from statelog_server.pipeline.embedded import embedded_pipeline
+
+    return stack.enter_context(embedded_pipeline(settings, store, dispatcher, failed))

@@ -1,0 +1,124 @@
+"""`statelog serve` as a real process, and the command line against it."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import urllib.request
+
+import psutil
+import pytest
+
+from statelog.http import Http
+from statelog_schemas.framing import join_batch
+from tests.support.programs import eventually, free_port
+
+STATELOG = [sys.executable, "-m", "statelog_server"]
+
+
+def environment(**extra):
+    return {name: value for name, value in os.environ.items() if not name.startswith("STATELOG_")} | extra
+
+
+def cli(*arguments, input=None, **variables):
+    """Run a command to its end. Keywords are environment variables."""
+    command = [*STATELOG, *map(str, arguments)]
+    return subprocess.run(
+        command, input=input, env=environment(**variables), capture_output=True, text=True, timeout=240
+    )
+
+
+class Service:
+    """A command that keeps running and answers /healthz on its port."""
+
+    def __init__(self, folder, port, arguments):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.arguments = [*map(str, arguments)]
+        self.port = port
+        self.url = f"http://127.0.0.1:{port}"
+        self.output = folder / f"{self.arguments[0]}-{port}.log"
+        self.process = None
+
+    def __enter__(self):
+        try:
+            return self.start()
+        except BaseException:
+            self.kill()
+            raise
+
+    def __exit__(self, *_):
+        self.kill(children=True)
+        print(self.output.read_text()[-5000:])
+
+    def start(self, wait=True):
+        with self.output.open("a") as output:
+            command = [*STATELOG, *self.arguments]
+            self.process = subprocess.Popen(command, stdout=output, stderr=output, env=environment())
+        if wait:
+            eventually(self.ready, timeout=180)
+        return self
+
+    def ready(self):
+        if self.process.poll() is not None:
+            raise RuntimeError(f"{self.arguments[0]} ended:\n{self.output.read_text()}")
+        with contextlib.suppress(OSError), urllib.request.urlopen(f"{self.url}/healthz", timeout=5):
+            return True
+        return False
+
+    def children(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def stop(self):
+        """Send SIGTERM and return the exit status."""
+        self.process.terminate()
+        return self.process.wait(120)
+
+    def kill(self, children=False):
+        if self.process and self.process.poll() is None:
+            for victim in [self.process, *(self.children() if children else ())]:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    victim.kill()
+            self.process.wait()
+
+
+class Server(Service):
+    """`with Server(tmp_path, "--rules", path, kafka=settings) as server:`"""
+
+    def __init__(self, folder, *options, kafka=None, token=None):
+        port = free_port()
+        self.data = folder / "data"
+        self.kafka = kafka
+        if kafka:
+            options = (*options, "--kafka", kafka.bootstrap, "--kafka-prefix", kafka.prefix)
+        super().__init__(folder, port, ["serve", "--data", self.data, "--port", port, *options])
+        self.http = Http(self.url, token)
+
+    def send(self, messages):
+        """Post records, and wait until they are in the store."""
+        self.http.request("POST", "/v1/records", body=join_batch(messages))
+        self.settle()
+
+    def settle(self):
+        """Wait until everything delivered so far is in the store."""
+        self.http.request("POST", "/v1/sync", params={"timeout_seconds": 120}, timeout=150)
+
+    def cli(self, *arguments, **keywords):
+        return cli(*arguments, STATELOG_URL=self.url, **keywords)
+
+
+@pytest.fixture
+def server(tmp_path):
+    with Server(tmp_path / "server") as running:
+        yield running
+
+
+@pytest.fixture(params=["embedded", pytest.param("kafka", marks=pytest.mark.kafka)])
+def mode(request):
+    """Keywords for Server, for each of the two modes."""
+    return {"kafka": request.getfixturevalue("kafka")} if request.param == "kafka" else {}
+
+
+@pytest.fixture
+def pipeline(tmp_path, mode):
+    with Server(tmp_path / "server", **mode) as running:
+        yield running
