@@ -1,7 +1,9 @@
 """Ways to name one moment in an agent's history."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from statelog_schemas.errors import InvalidInput
 
@@ -28,6 +30,22 @@ class Point:
             raise InvalidInput(f"Name one moment, not both {given[0]} and {given[1]}.")
         if self.version is not None and not 0 <= self.version < 2**63:
             raise InvalidInput(f"{self.version} is not a version. Versions count up from 0.")
+
+    @classmethod
+    def parse(cls, text: str) -> "Point":
+        """Read "7", "latest", a time, or a name and a value, as in "checkpoint:paid" or "before-cause:call_1"."""
+        name, _, value = text.partition(":")
+        if (name := name.replace("-", "_")) in (
+            "checkpoint",
+            "before_alert",
+            "before_cause",
+            "before_change",
+        ):
+            named: dict[str, Any] = {name: value}
+            return cls(**named)
+        if number := re.fullmatch(r"v?(-?[0-9]{1,30})", text.strip()):
+            return cls(version=int(number[1]))
+        return cls() if text.strip().lower() == "latest" else cls(at=text)
 
 
 LATEST = Point()

@@ -20,6 +20,7 @@ from statelog_sinks.store import Store
 VERSION_MAX = 2**63 - 1
 PAGE_RECORDS = 10_000
 PAGE_BYTES = 16 * MIB
+_AGENTS_PER_QUERY = 500
 
 # These queries go to the table rather than to a view with FINAL, which takes twice as long to plan.
 # Repeats are dropped here instead.
@@ -75,7 +76,7 @@ class Reader:
         if before is None:
             first = self.record(agent_id, self._edge(agent_id, "ASC"))
             if first.anchor is None:
-                raise _gap(agent_id, first.version - 1)
+                raise missing(agent_id, first.version - 1)
             raise UnknownVersion(
                 f"The time asked for is before the first stored record of agent {agent_id!r}, "
                 f"which is version {first.version} at {format_us(first.time_us)}.",
@@ -101,7 +102,7 @@ class Reader:
         if not records or records[-1].version != version:
             raise self._absent(agent_id, version)
         if records[0].anchor is None and records[0].version > 0:
-            raise _gap(agent_id, _checked(records[0]).version - 1)
+            raise missing(agent_id, _checked(records[0]).version - 1)
         return records
 
     def head(self, agent_id: str, version: int | None = None) -> Head:
@@ -109,14 +110,20 @@ class Reader:
         version = self.latest(agent_id) if version is None else version
         return chain.replay(self.replay_records(agent_id, version))
 
-    def page(self, agent_id: str, first: int, last: int, limit: int = PAGE_RECORDS) -> list[Record]:
-        """Stored records of the main line from `first` on, unchecked, as many as make a fair response."""
+    def page(
+        self, agent_id: str, first: int, last: int, limit: int = PAGE_RECORDS, *, from_end: bool = False
+    ) -> list[Record]:
+        """Stored records of the main line, unchecked and in order: as many as make a fair response.
+
+        They are the first ones of the range, or with `from_end` the last.
+        """
+        direction = "DESC" if from_end else "ASC"
         sizes = self.engine.rows(
             f"""SELECT version, {_BYTES} FROM records WHERE {_OWN} AND version BETWEEN %(first)s AND %(last)s
-            ORDER BY agent_id, version LIMIT %(limit)s""",
+            ORDER BY agent_id {direction}, version {direction} LIMIT 1 BY version LIMIT %(limit)s""",
             {"agent": agent_id, "first": first, "last": last, "limit": limit},
         )
-        return self._between(agent_id, first, _page_end(sizes)[0]) if sizes else []
+        return self._between(agent_id, *sorted((sizes[0][0], _page_end(sizes)[0]))) if sizes else []
 
     def records(self, agent_id: str, first: int = 0, last: int = VERSION_MAX) -> Iterator[Record]:
         """Stream an agent's main line as it is stored: unchecked, and with any gaps.
@@ -137,6 +144,25 @@ class Reader:
             yield record, head
         if head.version < last:
             raise self._absent(agent_id, head.version + 1)
+
+    def walk_many(self, agents: Sequence[str]) -> Iterator[tuple[str, Iterator[tuple[Record, Head]]]]:
+        """walk() over the whole history of many agents, in a few queries. Use each walk before the next."""
+        for start in range(0, len(agents), _AGENTS_PER_QUERY):
+            records = (entry.record for entry in self.entries(agents[start : start + _AGENTS_PER_QUERY]))
+            for agent_id, own in groupby(records, lambda record: record.agent_id):
+                yield agent_id, _folded(own)
+
+    def walk_back(self, later: Record) -> Iterator[Record]:
+        """The records before a checked one, newest first and checked, down to where the history begins."""
+        agent_id, limit = later.agent_id, 1000
+        while later.version > 0 and (page := self.page(agent_id, 0, later.version - 1, limit, from_end=True)):
+            for record in reversed(page):
+                if problem := link_problem(_checked(record), later):
+                    raise problem
+                yield (later := record)
+            limit = PAGE_RECORDS
+        if later.anchor is None:
+            raise missing(agent_id, later.version - 1)
 
     def entries(
         self,
@@ -204,10 +230,12 @@ class Reader:
     def _edge(self, agent_id: str, direction: str) -> int:
         for where in (MAIN, _OWN):
             order = f"ORDER BY agent_id {direction}, version {direction} LIMIT 1"
-            if found := self.engine.rows(f"SELECT version FROM records WHERE {where} {order}", {"agent": agent_id}):
+            if found := self.engine.rows(
+                f"SELECT version FROM records WHERE {where} {order}", {"agent": agent_id}
+            ):
                 return int(found[0][0])
         if found := self.engine.rows("SELECT version FROM heads WHERE agent_id = %(a)s", {"a": agent_id}):
-            raise _gap(agent_id, found[0][0])
+            raise missing(agent_id, found[0][0])
         raise UnknownAgent(f"No record of agent {agent_id!r} is stored.", agent_id=agent_id)
 
     def _absent(self, agent_id: str, version: int) -> Exception:
@@ -223,7 +251,14 @@ class Reader:
                 f"Its stored history begins at version {first}.",
                 **facts,
             )
-        return _gap(agent_id, version)
+        return missing(agent_id, version)
+
+
+def _folded(records: Iterator[Record]) -> Iterator[tuple[Record, Head]]:
+    head = None
+    for record in records:
+        head = chain.start(record) if head is None else chain.advance(head, record)
+        yield record, head
 
 
 def _after(name: str, by_time: bool) -> str:
@@ -243,17 +278,29 @@ def _page_end(rows: list[list[Any]]) -> list[Any]:
     return rows[-1]
 
 
+def hash_problem(record: Record) -> BrokenChain | None:
+    return None if record_hash(record) == record.hash else _broken(record, "hash", "does not match its hash")
+
+
+def link_problem(earlier: Record, record: Record) -> BrokenChain | None:
+    if earlier.version != record.version - 1:
+        return missing(record.agent_id, record.version - 1)
+    if earlier.hash != record.prev_hash:
+        return _broken(record, "link", "does not follow from the version before it")
+    return None
+
+
 def _checked(record: Record) -> Record:
-    if record_hash(record) != record.hash:
-        raise BrokenChain(
-            f"Version {record.version} of agent {record.agent_id!r} does not match its hash.",
-            agent_id=record.agent_id,
-            version=record.version,
-            problem="hash",
-        )
+    if problem := hash_problem(record):
+        raise problem
     return record
 
 
-def _gap(agent_id: str, version: int) -> BrokenChain:
+def _broken(record: Record, problem: str, what: str) -> BrokenChain:
+    message = f"Version {record.version} of agent {record.agent_id!r} {what}."
+    return BrokenChain(message, agent_id=record.agent_id, version=record.version, problem=problem)
+
+
+def missing(agent_id: str, version: int) -> BrokenChain:
     message = f"Version {version} of agent {agent_id!r} is missing."
     return BrokenChain(message, agent_id=agent_id, version=version, problem="gap")

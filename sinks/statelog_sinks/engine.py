@@ -19,6 +19,7 @@ Parameters = Mapping[str, Any]
 
 SETTINGS: Settings = {
     "session_timezone": "UTC",
+    "date_time_output_format": "iso",
     "output_format_json_quote_64bit_integers": 0,
     "output_format_json_named_tuples_as_objects": 0,
     "input_format_json_named_tuples_as_objects": 0,

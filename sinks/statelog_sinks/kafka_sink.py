@@ -86,7 +86,9 @@ class KafkaSink:
         producer = Producer(settings.producer_config(), logger=logger)
         try:
             consumer.subscribe(
-                [settings.mutations.name, settings.alerts.name], on_assign=self._assign, on_revoke=self._revoke
+                [settings.mutations.name, settings.alerts.name],
+                on_assign=self._assign,
+                on_revoke=self._revoke,
             )
             due = 0.0
             while not stop.is_set():
@@ -151,7 +153,9 @@ class KafkaSink:
             batch.size_bytes += len(value)
             try:
                 if topic == mutations:
-                    batch.entries.append(Entry(decode_record(value), partition, offset, message.timestamp()[1] * 1000))
+                    batch.entries.append(
+                        Entry(decode_record(value), partition, offset, message.timestamp()[1] * 1000)
+                    )
                 else:
                     batch.alerts.append(decode_alert(value))
             except UnreadableRecord:
@@ -198,7 +202,9 @@ class KafkaSink:
             self._store.insert_alerts(batch.alerts + divergences)
         if divergences:
             self._publish(producer, divergences)
-        offsets = [TopicPartition(topic, number, offset) for (topic, number), offset in batch.next_offsets.items()]
+        offsets = [
+            TopicPartition(topic, number, offset) for (topic, number), offset in batch.next_offsets.items()
+        ]
         try:
             consumer.commit(offsets=offsets, asynchronous=False)
         except KafkaException as error:

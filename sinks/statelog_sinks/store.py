@@ -13,6 +13,7 @@ from statelog_sinks.divergences import Divergences
 from statelog_sinks.engine import SETTINGS, Engine, ServerEngine, Settings
 from statelog_sinks.migrate import create_database, migrate
 from statelog_sinks.rows import ENTRY_SQL, INSERT_COLUMNS, Entry, entry_of, row_of
+from statelog_sinks.tombstones import Tombstones
 
 __all__ = ["ALERT_COLUMNS", "Entry", "Store"]
 
@@ -33,6 +34,7 @@ class Store:
         self.write_lock = threading.RLock()
         self._reader_url = reader_url
         self._divergences = Divergences(engine)
+        self._tombstones = Tombstones(self)
         self._readers: list[Engine] = []
 
     @classmethod
@@ -90,7 +92,7 @@ class Store:
         with self.write_lock:
             self._divergences.note_positions(entries)
             rows, sound = [], []
-            for entry in entries:
+            for entry in self._tombstones.filter_entries(entries):
                 if entry.record.kind == "erase":
                     continue
                 actual = record_hash(entry.record)
@@ -108,7 +110,10 @@ class Store:
 
     def insert_alerts(self, alerts: Sequence[Alert]) -> None:
         with self.write_lock:
-            rows = [[getattr(alert, name) for name in ALERT_COLUMNS] for alert in alerts]
+            rows = [
+                [getattr(alert, name) for name in ALERT_COLUMNS]
+                for alert in self._tombstones.filter_alerts(alerts)
+            ]
             self.engine.insert("alert_log", ALERT_COLUMNS, rows)
 
     def last_position(self) -> int:
@@ -116,7 +121,9 @@ class Store:
 
         It can fall, when a repeat collapses into its first copy or an agent is erased.
         """
-        return int(self.engine.rows("SELECT max(if(_partition = -1, _position + 1, 0)) - 1 FROM records")[0][0])
+        return int(
+            self.engine.rows("SELECT max(if(_partition = -1, _position + 1, 0)) - 1 FROM records")[0][0]
+        )
 
     def read_after(self, position: int, limit: int) -> list[Entry]:
         """The next entries of embedded mode, in order. A repeat may be among them, or may have collapsed."""
@@ -124,9 +131,12 @@ class Store:
         bounds = {"position": position, "limit": limit}
         # Finding the last position first keeps the wide columns of all later rows from being read.
         bounds["last"] = self.engine.rows(
-            f"SELECT max(_position) FROM (SELECT _position {after} ORDER BY _position LIMIT %(limit)s)", bounds
+            f"SELECT max(_position) FROM (SELECT _position {after} ORDER BY _position LIMIT %(limit)s)",
+            bounds,
         )[0][0]
-        found = self.engine.rows(f"SELECT {ENTRY_SQL} {after} AND _position <= %(last)s ORDER BY _position", bounds)
+        found = self.engine.rows(
+            f"SELECT {ENTRY_SQL} {after} AND _position <= %(last)s ORDER BY _position", bounds
+        )
         return [entry_of(row) for row in found]
 
     def repair(self, *, full: bool = False) -> None:
@@ -138,7 +148,9 @@ class Store:
             where = "1" if full else self._last_batch()
             for table in DERIVED:
                 self.engine.command(table.refill(where))
-            starts = self.engine.rows(f"SELECT agent_id, min(version) FROM records WHERE {where} GROUP BY agent_id")
+            starts = self.engine.rows(
+                f"SELECT agent_id, min(version) FROM records WHERE {where} GROUP BY agent_id"
+            )
             self._divergences.forget()
             self.insert_alerts(self._divergences.check({agent: start for agent, start in starts})[1])
 
@@ -147,7 +159,9 @@ class Store:
         [[arrival_us]] = self.engine.rows(
             f"SELECT toUnixTimestamp64Micro(argMax(_arrival, _position)) FROM records WHERE {recent}"
         )
-        return f"{recent} AND toUnixTimestamp64Micro(_arrival) >= {arrival_us - _LAST_BATCH_SECONDS * 1_000_000}"
+        return (
+            f"{recent} AND toUnixTimestamp64Micro(_arrival) >= {arrival_us - _LAST_BATCH_SECONDS * 1_000_000}"
+        )
 
 
 def _connect(location: Path | str, database: str | None, settings: Settings) -> Engine:

@@ -1,0 +1,183 @@
+"""What changed a value, and why."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain as concatenated
+from typing import Any, NamedTuple
+
+from statelog_history.describe import attribution
+from statelog_history.reader import Reader
+from statelog_schemas import chain, jsontext, pointer, tags
+from statelog_schemas.errors import BrokenChain, InvalidInput
+from statelog_schemas.jsontext import Json
+from statelog_schemas.ops import Op, apply_ops, invert
+from statelog_schemas.pointer import MISSING, Tokens
+from statelog_schemas.record import Record
+
+
+class Change(NamedTuple):
+    """`old` and `new` are logged values, or MISSING."""
+
+    record: Record
+    # Where the value lay after this record, and before it. The latter is None for a new list item.
+    path: str
+    earlier_path: str | None
+    old: Json
+    new: Json
+
+
+def changes(reader: Reader, agent_id: str, path: str, version: int) -> Iterator[Change]:
+    """The changes to the value that lies at `path` in a version, newest first.
+
+    An item of a list is followed as the list shifts, back to the record that added it.
+    """
+    tokens = pointer.parse(path)
+    recent = reader.replay_records(agent_id, version)
+    trail = _Trail(chain.replay(recent).state, tokens)
+    for record in concatenated(reversed(recent), reader.walk_back(recent[0])):
+        after, new = trail.tokens, trail.value
+        trail.step_back(record)
+        old = trail.value
+        if old is not new and not jsontext.same(old, new):
+            yield Change(
+                record, pointer.join(after), None if trail.ended else pointer.join(trail.tokens), old, new
+            )
+        if trail.ended:
+            return
+
+
+class _Trail:
+    """Follows one value backward. Of a state that is an object, only the value's top key is kept current."""
+
+    def __init__(self, state: Json, tokens: Tokens) -> None:
+        self.state = state
+        self.tokens = tokens
+        self.ended = False
+
+    @property
+    def value(self) -> Json:
+        return MISSING if self.ended else pointer.lookup(self.state, self.tokens)
+
+    def step_back(self, record: Record) -> None:
+        self.ended = record.version == 0
+        try:
+            for op in invert(record.ops):
+                if not self.ended:
+                    self._apply(op)
+        except InvalidInput as error:
+            raise BrokenChain(
+                f"Version {record.version} of agent {record.agent_id!r} cannot be undone. {error}",
+                agent_id=record.agent_id,
+                version=record.version,
+                problem="op",
+            ) from None
+
+    def _apply(self, op: Op) -> None:
+        target, tokens = pointer.parse(op.path), self.tokens
+        if not target and op.op == "replace":
+            self.state = jsontext.loads(op.new)
+            return
+        if target and tokens and target[0] != tokens[0] and type(self.state) is dict:
+            return
+        depth = len(target) - 1
+        if op.op in ("add", "remove") and 0 <= depth < len(tokens) and target[:depth] == tokens[:depth]:
+            self._shift(op, depth, pointer.index(target[depth]))
+        self.state = apply_ops(self.state, [op])
+
+    def _shift(self, op: Op, depth: int, edited: int | None) -> None:
+        tokens = self.tokens
+        items, place = pointer.lookup(self.state, tokens[:depth]), pointer.index(tokens[depth])
+        # A place past the end of the list holds no item to follow yet.
+        if type(items) is not list or place is None or edited is None or not edited <= place < len(items):
+            return
+        if op.op == "remove" and edited == place:
+            self.ended = True
+        else:
+            self.tokens = (*tokens[:depth], str(place + (1 if op.op == "add" else -1)), *tokens[depth + 1 :])
+
+
+@dataclass(slots=True)
+class _Mark:
+    """The last change at or below one value. Children appear only once one of them has changed."""
+
+    last: dict[str, Any] | None
+    children: Any = None
+
+
+def annotate(reader: Reader, agent_id: str, version: int, depth: int | None = None) -> list[dict[str, Any]]:
+    """Each field of the state at a version, down to a depth, with the last change to it.
+
+    `change` is None for a field that has not changed since a retention cut.
+    """
+    root, state = _Mark(None), MISSING
+    for record, head in reader.walk(agent_id, min(reader.span(agent_id).first, version), version):
+        last = attribution(record)
+        if record.version == 0:
+            root.last = last
+        else:
+            if state is MISSING:
+                state = apply_ops(head.state, invert(record.ops))
+            for op in record.ops:
+                _mark(root, state, op, last)
+                if op is not record.ops[-1]:
+                    state = apply_ops(state, [op])
+        state = head.state
+    return list(_fields(root, state, "", depth))
+
+
+def _open(mark: _Mark, value: Json) -> Any:
+    if mark.children is None:
+        marks = (_Mark(mark.last) for _ in value)
+        mark.children = dict(zip(value, marks, strict=True)) if type(value) is dict else list(marks)
+    return mark.children
+
+
+def _mark(mark: _Mark, value: Json, op: Op, last: dict[str, Any]) -> None:
+    """Note an op that is about to be applied to `value`."""
+    if op.op == "replace" and op.old == op.new:
+        return
+    tokens = pointer.parse(op.path)
+    for number, token in enumerate(tokens, 1):
+        children = _open(mark, value)
+        mark.last = last
+        key: Any = token if type(value) is dict else int(token)
+        if number == len(tokens) and op.op == "remove":
+            del children[key]
+            return
+        if number == len(tokens) and op.op == "add":
+            if type(value) is dict:
+                children[key] = _Mark(last)
+            else:
+                children.insert(key, _Mark(last))
+            return
+        mark, value = children[key], value[key]
+    _replace(mark, value, jsontext.loads(op.new) if op.op == "replace" else MISSING, last)
+
+
+def _replace(mark: _Mark, old: Json, new: Json, last: dict[str, Any]) -> None:
+    """Parts that a replacement leaves as they were keep their marks."""
+    if jsontext.same(old, new):
+        return
+    if type(old) in (dict, list) and type(new) in (dict, list):
+        earlier = {str(key): (_open(mark, old)[key], item) for key, item in _items(old)}
+        marks = {}
+        for key, item in _items(new):
+            marks[key], before = earlier.get(str(key)) or (_Mark(last), item)
+            _replace(marks[key], before, item, last)
+        mark.children = marks if type(new) is dict else list(marks.values())
+    else:
+        mark.children = None
+    mark.last = last
+
+
+def _items(container: Json) -> Any:
+    return container.items() if type(container) is dict else enumerate(container)
+
+
+def _fields(mark: _Mark, value: Json, path: str, depth: int | None) -> Iterator[dict[str, Any]]:
+    if depth == 0 or type(value) not in (dict, list) or not value or tags.tag_of(value) in tags.SCALAR_TAGS:
+        yield {"path": path, "value": value, "change": mark.last}
+        return
+    children = _open(mark, value)
+    for key, item in _items(value):
+        yield from _fields(children[key], item, f"{path}/{pointer.escape(str(key))}", depth and depth - 1)

@@ -1,0 +1,83 @@
+"""Views of the whole fleet over a range of time. Each is a view in the store, so SQL gives the same."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from statelog_history.browse import equal_to, time_sql
+from statelog_history.reader import Reader
+from statelog_schemas.errors import InvalidInput
+
+RATE_STEPS_MAX = 10_000
+RATE_ROWS_MAX = 200_000
+_STEPS_WANTED = 120
+_ROUND_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
+
+Rows = list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Both times are inclusive."""
+
+    since_us: int
+    until_us: int
+    agent_type: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.since_us > self.until_us:
+            raise InvalidInput("The range of time ends before it begins.")
+
+
+def rate(reader: Reader, scope: Scope, step_seconds: int | None = None) -> dict[str, Any]:
+    """Records in each step of time, by type. Steps without any are left out."""
+    seconds = (scope.until_us - scope.since_us) // 1_000_000
+    wanted = seconds // _STEPS_WANTED
+    step = step_seconds or next((step for step in _ROUND_STEPS if step >= wanted), wanted - wanted % 86400)
+    if seconds // step > RATE_STEPS_MAX:
+        raise InvalidInput(f"That makes more than {RATE_STEPS_MAX:,} steps. Choose a longer step.")
+    view = f"mutation_rate({_times(scope)}, step_seconds = {step:d})"
+    return {"step_seconds": step, "rows": _rows(reader, view, scope, "time, agent_type", RATE_ROWS_MAX)}
+
+
+def top_mutators(reader: Reader, scope: Scope, limit: int) -> Rows:
+    return _rows(reader, f"top_mutators({_times(scope)})", scope, "mutations DESC, agent_id", limit)
+
+
+def hot_paths(reader: Reader, scope: Scope, limit: int) -> Rows:
+    return _rows(reader, f"hot_paths({_times(scope)})", scope, "changes DESC, path, agent_type", limit)
+
+
+def delta_sizes(reader: Reader, scope: Scope, limit: int) -> Rows:
+    return _rows(reader, f"delta_sizes({_times(scope)})", scope, "bytes DESC, agent_type", limit)
+
+
+def quiet_agents(reader: Reader, scope: Scope, limit: int) -> Rows:
+    """Agents that have not ended and have been silent since the start of the range, latest first."""
+    return _rows(
+        reader, f"quiet_agents(since = {time_sql(scope.since_us)})", scope, "time DESC, agent_id", limit
+    )
+
+
+def changed_by(
+    reader: Reader, cause_id: str | None, trace_id: str | None, limit: int, offset: int = 0
+) -> Rows:
+    """Every op of one call or one trace, across agents, in order of time."""
+    if not (cause_id or trace_id):
+        raise InvalidInput("Name a cause id or a trace id.")
+    filters = {"cause_id": cause_id or None, "trace_id": trace_id or None}
+    return reader.engine.dicts(
+        f"""SELECT time, agent_id, version, intent, cause_name, op, path, old, new FROM changes
+        WHERE {equal_to(filters)} ORDER BY time, agent_id, version, op_index LIMIT {limit:d} OFFSET {offset:d}""",
+        filters,
+    )
+
+
+def _times(scope: Scope) -> str:
+    return f"since = {time_sql(scope.since_us)}, until = {time_sql(scope.until_us)}"
+
+
+def _rows(reader: Reader, view: str, scope: Scope, order: str, limit: int) -> Rows:
+    filters = {"agent_type": scope.agent_type}
+    return reader.engine.dicts(
+        f"SELECT * FROM {view} WHERE {equal_to(filters)} ORDER BY {order} LIMIT {limit:d}", filters
+    )

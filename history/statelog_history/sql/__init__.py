@@ -1,0 +1,1 @@
+"""SQL that clients send: the gate, its results, and the cookbook."""

@@ -1,0 +1,142 @@
+"""What History returns."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Any, NamedTuple
+
+from statelog.cause import Cause
+from statelog_schemas import jsontext, values
+from statelog_schemas.record import Ref
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attribution:
+    """When a record was written, by whom and why."""
+
+    version: int
+    time: datetime
+    kind: str
+    intent: str
+    cause: Cause | None
+    trace_id: str
+    span_id: str
+    writer: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change(Attribution):
+    """One change to a value. `op` is "add" or "remove" where `old` or `new` is None for lack of one."""
+
+    op: str
+    # Where the value lay then. An item of a list may have moved since.
+    path: str
+    old: Any
+    new: Any
+
+
+class Operation(NamedTuple):
+    op: str
+    path: str
+    old: Any
+    new: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogEntry(Attribution):
+    ops: list[Operation]
+    tags: dict[str, str]
+    parents: list[Ref]
+    hash: str
+
+
+@dataclass(frozen=True)
+class Field:
+    path: str
+    value: Any
+    # None if the field has not changed since older records expired.
+    change: Attribution | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredAlert:
+    id: str
+    rule: str
+    kind: str
+    status: str
+    agent_id: str
+    agent_type: str
+    version: int
+    summary: str
+    started: datetime
+    updated: datetime
+    path: str
+    values: Any
+    intent: str
+    cause: Any
+    related: list[str]
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    notify: bool
+
+
+def value_of(text: str | None) -> Any:
+    """The Python value in JSON text of the logged form."""
+    return values.decode(jsontext.loads(text)) if text else None
+
+
+def _attribution(found: dict[str, Any]) -> dict[str, Any]:
+    cause = found["cause"]
+    if cause is not None:
+        cause = Cause(
+            cause["kind"], cause["name"], cause["id"], value_of(cause["input"]), cause["error"] or None
+        )
+    same = {name: found[name] for name in ("version", "kind", "intent", "trace_id", "span_id", "writer")}
+    return {**same, "time": datetime.fromisoformat(found["time"]), "cause": cause}
+
+
+def change_of(found: dict[str, Any]) -> Change:
+    op = "add" if "old" not in found else "remove" if "new" not in found else "replace"
+    old, new = values.decode(found.get("old")), values.decode(found.get("new"))
+    return Change(**_attribution(found), op=op, path=found["path"], old=old, new=new)
+
+
+def entry_of(found: dict[str, Any]) -> LogEntry:
+    ops = [Operation(op["op"], op["path"], value_of(op["old"]), value_of(op["new"])) for op in found["ops"]]
+    parents = [Ref(**parent) for parent in found["parents"]]
+    return LogEntry(**_attribution(found), ops=ops, tags=found["tags"], parents=parents, hash=found["hash"])
+
+
+def field_of(found: dict[str, Any]) -> Field:
+    change = found["change"] and Attribution(**_attribution(found["change"]))
+    return Field(found["path"], values.decode(found["value"]), change)
+
+
+def alert_of(found: dict[str, Any]) -> StoredAlert:
+    known = {name: found[name] for name in StoredAlert.__dataclass_fields__}
+    known.update((name, datetime.fromisoformat(found[name])) for name in ("started", "updated"))
+    known.update((name, value_of(found[name])) for name in ("values", "cause"))
+    return StoredAlert(**known)
+
+
+def sql_rows(result: dict[str, Any]) -> list[dict[str, Any]]:
+    """Rows of ClickHouse's JSONCompact as dicts, with dates and times as Python's, and floats as floats."""
+    columns = [(column["name"], _reader_for(column["type"])) for column in result["meta"]]
+    return [
+        {
+            name: read(cell) if read and cell is not None else cell
+            for (name, read), cell in zip(columns, row, strict=True)
+        }
+        for row in result["data"]
+    ]
+
+
+def _reader_for(column_type: str) -> Callable[[Any], Any] | None:
+    found = re.match(r"(?:LowCardinality\(|Nullable\()*(DateTime|Date|Float)", column_type)
+    readers: dict[str, Callable[[Any], Any]] = {
+        "DateTime": datetime.fromisoformat,
+        "Date": date.fromisoformat,
+        "Float": float,
+    }
+    return readers[found[1]] if found else None

@@ -1,0 +1,342 @@
+"""Commands that look at the whole fleet."""
+
+import json
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from statelog_schemas import jsontext
+from statelog_schemas.errors import InvalidInput, NotFound
+from statelog_schemas.times import parse_duration
+from statelog_server.cli.common import (
+    DEFAULT_URL,
+    JsonOption,
+    TokenOption,
+    UrlOption,
+    print_json,
+    print_table,
+    safe,
+)
+from statelog_server.cli.reading import Full, connect, shortened
+
+app = typer.Typer()
+fleet = typer.Typer(help="Rates, hot spots and field values across all agents.", no_args_is_help=True)
+app.add_typer(fleet, name="fleet")
+
+SQL_BYTES_READ_MAX = 1024 * 1024
+
+_TIME = 'ISO 8601, or as in "10m ago".'
+Since = Annotated[str | None, Option("--since", metavar="TIME", help=f"From this time: {_TIME}")]
+Until = Annotated[str | None, Option("--until", metavar="TIME", help="Up to this time.")]
+Type = Annotated[str | None, Option("--type", help="Only agents of this type.")]
+Limit = Annotated[int, Option("--limit", "-n", min=1, help="At most so many.")]
+FieldPath = Annotated[str, Argument(help="A JSON Pointer, such as /status. A * matches any key.")]
+
+
+class Format(StrEnum):
+    table = "table"
+    json = "json"
+    csv = "csv"
+    parquet = "parquet"
+
+
+def _show(
+    rows: list[dict[str, Any]], as_json: bool, columns: list[str] | None = None, full: bool = True
+) -> None:
+    if as_json:
+        print_json(rows)
+    elif rows:
+        names = columns or list(rows[0])
+        print_table(names, ([shortened(_text(row[name]), full) for name in names] for row in rows))
+    else:
+        print("Nothing was found.")
+
+
+def _text(cell: Any) -> str | None:
+    return cell if cell is None or isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
+
+
+def _note(text: str) -> None:
+    typer.echo(safe(text), err=True)
+
+
+def _limited(rows: list[dict[str, Any]], limit: int) -> list[dict[str, Any]]:
+    if len(rows) > limit:
+        _note(f"There are more than these {limit:,}. Raise --limit to see them.")
+    return rows[:limit]
+
+
+@app.command()
+def sql(
+    query: Annotated[str, Argument(help="One SELECT, or - to read it from standard input.")],
+    output_format: Annotated[
+        Format | None, Option("--format", help="By default a table, or what the name of --output says.")
+    ] = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="Write to this file.")] = None,
+    url: UrlOption = DEFAULT_URL,
+    token: TokenOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Query the log. `statelog cookbook` has examples, and `statelog schema` the views."""
+    from statelog.history import History
+
+    chosen = output_format or (Format.json if as_json else _format_of(output))
+    if output and chosen is Format.table:
+        raise InvalidInput("Name the file .json, .csv or .parquet, or choose one of these with --format.")
+    if not output and chosen is Format.parquet and sys.stdout.isatty():
+        raise InvalidInput("Parquet is binary. Write it to a file with --output.")
+    history, query = History(url, token), _read_query() if query == "-" else query
+    if chosen in (Format.csv, Format.parquet):
+        content = history.sql_bytes(query, "csv" if chosen is Format.csv else "parquet")
+        if output:
+            output.write_bytes(content)
+        elif sys.stdout.isatty():
+            print("\n".join(map(safe, content.decode().removesuffix("\r\n").split("\r\n"))))
+        else:
+            sys.stdout.buffer.write(content)
+        return
+    result = json.loads(history.sql_bytes(query, "json"))
+    names = [column["name"] for column in result["meta"]]
+    if chosen is Format.table:
+        print_table(
+            names, (["NULL" if cell is None else _text(cell) for cell in row] for row in result["data"])
+        )
+        return
+    rows = [dict(zip(names, row, strict=True)) for row in result["data"]]
+    if output:
+        output.write_text(json.dumps(rows, ensure_ascii=False, indent=2) + "\n", encoding="utf-8")
+    else:
+        print_json(rows)
+
+
+def _format_of(output: Path | None) -> Format:
+    return Format.__members__.get(output.suffix.lower().lstrip(".") if output else "", Format.table)
+
+
+def _read_query() -> str:
+    content = sys.stdin.buffer.read(SQL_BYTES_READ_MAX + 1)
+    if len(content) > SQL_BYTES_READ_MAX:
+        raise InvalidInput("The input is too long to be one query.")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InvalidInput("The SQL is not UTF-8. Save the file in that encoding.") from None
+
+
+@app.command()
+def schema(url: UrlOption = DEFAULT_URL, token: TokenOption = None, as_json: JsonOption = False) -> None:
+    """List the views that SQL can read, with their columns."""
+    tables = connect(url, token).json("/v1/schema")["tables"]
+    if as_json:
+        print_json(tables)
+        return
+    for table in tables:
+        parameters = ", ".join(f"{parameter['name']} = ..." for parameter in table["parameters"])
+        print(safe(f"{table['name']}{parameters and f'({parameters})'}: {table['comment']}"))
+        print(safe(f"    {', '.join(column['name'] for column in table['columns'])}"), end="\n\n")
+
+
+@app.command()
+def cookbook(
+    name: Annotated[str | None, Argument(help="Print this query. Without it, list them all.")] = None,
+    url: UrlOption = DEFAULT_URL,
+    token: TokenOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show audit queries to start from. Run one with: statelog cookbook NAME | statelog sql -"""
+    recipes = connect(url, token).json("/v1/cookbook")["recipes"]
+    chosen = [recipe for recipe in recipes if name in (None, recipe["name"])]
+    if not chosen:
+        raise NotFound(f"There is no query named {name!r}. `statelog cookbook` lists them.")
+    if name is None or as_json:
+        _show(chosen, as_json, ["name", "question"])
+    else:
+        print("\n".join(map(safe, f"-- {chosen[0]['question']}\n{chosen[0]['sql']}".split("\n"))))
+
+
+@app.command()
+def agents(
+    search: Annotated[str, Argument(help="Looked for in ids, types and the values of tags.")] = "",
+    agent_type: Type = None,
+    tag: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="Only with this tag. Repeatable.")
+    ] = None,
+    limit: Limit = 100,
+    url: UrlOption = DEFAULT_URL,
+    token: TokenOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List agents, the latest to write first."""
+    from statelog.history.client import list_pages
+
+    found = list_pages(
+        connect(url, token), "agents", {"search": search, "type": agent_type, "tag": tag}, limit + 1
+    )
+    _show(
+        _limited(found, limit),
+        as_json,
+        ["agent_id", "agent_type", "version", "time", "kind", "intent", "tags"],
+    )
+
+
+@app.command()
+def alerts(
+    agent: Annotated[str | None, Argument(help="Only those on this agent.")] = None,
+    rule: Annotated[str | None, Option(help="Only those of this rule.")] = None,
+    status: Annotated[str | None, Option(help="Only those that are pending, firing or resolved.")] = None,
+    agent_type: Type = None,
+    since: Since = None,
+    until: Until = None,
+    limit: Limit = 1000,
+    url: UrlOption = DEFAULT_URL,
+    token: TokenOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List alerts, the latest to begin first."""
+    from statelog.history.client import list_pages
+
+    filters = {
+        "agent": agent,
+        "rule": rule,
+        "status": status,
+        "type": agent_type,
+        "since": since,
+        "until": until,
+    }
+    found = _limited(list_pages(connect(url, token), "alerts", filters, limit + 1), limit)
+    _show(found, as_json, ["started", "rule", "status", "agent_id", "version", "summary", "id"])
+
+
+@fleet.command()
+def rate(
+    since: Since = "1h ago",
+    until: Until = None,
+    step: Annotated[str | None, Option(metavar="DURATION", help="Such as 10s or 1m.")] = None,
+    agent_type: Type = None,
+    url: UrlOption = DEFAULT_URL,
+    token: TokenOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Count the records in each step of time, by agent type."""
+    seconds, rest = divmod(parse_duration(step), 1_000_000) if step else (None, 0)
+    if rest or seconds == 0:
+        raise InvalidInput("A step is a whole number of seconds.")
+    found = connect(url, token).json(
+        "/v1/fleet/rate", since=since, until=until, type=agent_type, step_seconds=seconds
+    )
+    _show(found["rows"], as_json)
+
+
+def _ranking(name: str, route: str, summary: str) -> None:
+    @fleet.command(name, help=summary)
+    def command(
+        since: Since = "1h ago",
+        until: Until = None,
+        agent_type: Type = None,
+        limit: Limit = 20,
+        url: UrlOption = DEFAULT_URL,
+        token: TokenOption = None,
+        as_json: JsonOption = False,
+    ) -> None:
+        found = connect(url, token).json(
+            f"/v1/fleet/{route}", since=since, until=until, type=agent_type, limit=limit
+        )
+        _show(found["rows"], as_json)
+
+
+_ranking("top", "top-mutators", "List the agents that wrote the most records.")
+_ranking("paths", "hot-paths", "List the paths that changed most often.")
+_ranking("sizes", "delta-sizes", "Show how large changes are, in bytes, by agent type.")
+
+
+@fleet.command()
+def quiet(
+    since: Annotated[str, Option(metavar="TIME", help=f"Silent since this time: {_TIME}")] = "10m ago",
+    agent_type: Type = None,
+    limit: Limit = 100,
+    url: UrlOption = DEFAULT_URL,
+    token: TokenOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the agents that have not ended and have gone silent."""
+    _show(
+        connect(url, token).json("/v1/fleet/quiet", since=since, type=agent_type, limit=limit)["rows"],
+        as_json,
+    )
+
+
+@fleet.command()
+def held(
+    path: FieldPath,
+    value: Annotated[str, Argument(help="JSON, or else a string: review, 0.9, true, '\"42\"'.")],
+    at: Annotated[str | None, Option(metavar="TIME", help="At this time, rather than at any.")] = None,
+    since: Since = None,
+    until: Until = None,
+    agent_type: Type = None,
+    limit: Limit = 1000,
+    url: UrlOption = DEFAULT_URL,
+    token: TokenOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List every agent whose field held a value at some time."""
+    try:
+        jsontext.loads(value)
+    except InvalidInput:
+        value = json.dumps(value)
+    scope = {"since": at or since, "until": at or until, "type": agent_type}
+    found = connect(url, token).json("/v1/fleet/held", path=path, value=value, limit=limit + 1, **scope)
+    _show(_limited(found["rows"], limit), as_json)
+    _note_skipped(found)
+
+
+@fleet.command()
+def durations(
+    path: FieldPath = "/status",
+    since: Since = None,
+    until: Until = None,
+    agent_type: Type = None,
+    url: UrlOption = DEFAULT_URL,
+    token: TokenOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the time spent in each status, and before each transition."""
+    found = connect(url, token).json(
+        "/v1/fleet/durations", path=path, since=since, until=until, type=agent_type
+    )
+    if as_json:
+        print_json(found)
+        return
+    _show(found["statuses"], False, full=False)
+    if found["transitions"]:
+        print()
+        _show(found["transitions"], False, full=False)
+    _note_skipped(found)
+
+
+@fleet.command()
+def changed(
+    cause: Annotated[
+        str | None, Option(metavar="ID", help="A cause's id, such as that of a tool call.")
+    ] = None,
+    trace: Annotated[str | None, Option(metavar="ID", help="An OpenTelemetry trace.")] = None,
+    full: Full = False,
+    url: UrlOption = DEFAULT_URL,
+    token: TokenOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List everything that one call or one trace changed, in any agent."""
+    from statelog.history.client import list_pages
+
+    found = list_pages(connect(url, token), "fleet/changed", {"cause": cause, "trace": trace}, key="rows")
+    _show(found, as_json, full=full)
+
+
+def _note_skipped(found: dict[str, Any]) -> None:
+    if skipped := found["skipped"]:
+        _note(
+            f"{len(skipped):,} agents are left out because their history is broken, such as {skipped[0]!r}."
+        )

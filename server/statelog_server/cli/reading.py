@@ -1,0 +1,244 @@
+"""Commands that read one agent's history."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from statelog.http import Http
+from statelog_schemas.errors import BrokenChain, NotFound
+from statelog_server.cli.common import (
+    DEFAULT_URL,
+    JsonOption,
+    TokenOption,
+    UrlOption,
+    print_json,
+    print_table,
+    safe,
+)
+
+app = typer.Typer()
+
+WAIT_SECONDS_MAX = 600.0
+CHARACTERS_SHOWN = 100
+OPS_SHOWN = 12
+
+Agent = Annotated[str, Argument(help="The agent's id.")]
+# STATELOG_VERSION often names the release to install, which must not choose a state.
+Version = Annotated[int | None, Option("--version", envvar="STATELOG_AT_VERSION", help="At this version.")]
+At = Annotated[str | None, Option("--at", metavar="TIME", help='At this time: ISO 8601, or as in "10m ago".')]
+Checkpoint = Annotated[str | None, Option("--checkpoint", metavar="NAME", help="At this checkpoint.")]
+BeforeAlert = Annotated[
+    str | None, Option("--before-alert", metavar="ID", help="Just before this alert began.")
+]
+BeforeCause = Annotated[str | None, Option("--before-cause", metavar="ID", help="Just before this call.")]
+BeforeChange = Annotated[
+    str | None, Option("--before-change", metavar="PATH", help="Just before this path first changed.")
+]
+First = Annotated[int | None, Option("--first", metavar="VERSION", help="From this version.")]
+Last = Annotated[int | None, Option("--last", metavar="VERSION", help="Up to this version.")]
+Full = Annotated[bool, Option("--full", help="Do not shorten long values.")]
+
+_POINT = "A version, a time, latest, checkpoint:NAME, before-alert:ID, before-cause:ID or before-change:PATH."
+
+
+def connect(url: str, token: str | None) -> Http:
+    return Http(url, token, WAIT_SECONDS_MAX)
+
+
+def shortened(text: str | None, full: bool = False) -> str | None:
+    if full or text is None or len(text) <= CHARACTERS_SHOWN:
+        return text
+    # The end is where a string or a list has grown.
+    return f"{text[: CHARACTERS_SHOWN // 2]} … {text[-CHARACTERS_SHOWN // 2 :]}"
+
+
+def short_time(time: str) -> str:
+    """To the millisecond."""
+    return f"{time[:23]}Z" if len(time) > 24 else time
+
+
+@app.command()
+def state(
+    agent: Agent,
+    path: Annotated[str, Argument(help="A JSON Pointer, such as /risk. Without it, the whole state.")] = "",
+    version: Version = None,
+    at: At = None,
+    checkpoint: Checkpoint = None,
+    before_alert: BeforeAlert = None,
+    before_cause: BeforeCause = None,
+    before_change: BeforeChange = None,
+    url: UrlOption = DEFAULT_URL,
+    token: TokenOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print what an agent held at some moment, by default its latest."""
+    before = {"before_alert": before_alert, "before_cause": before_cause, "before_change": before_change}
+    found = connect(url, token).json(
+        "/v1/state", agent=agent, path=path, version=version, at=at, checkpoint=checkpoint, **before
+    )
+    if not as_json:
+        typer.echo(safe(f"{agent} at version {found['version']}, {found['time']}"), err=True)
+    print_json(found["state"])
+
+
+@app.command()
+def diff(
+    agent: Agent,
+    start: Annotated[str, Argument(metavar="FROM", help=_POINT)],
+    end: Annotated[str, Argument(metavar="TO", help="The same.")] = "latest",
+    full: Full = False,
+    url: UrlOption = DEFAULT_URL,
+    token: TokenOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show what changed between two points. With --json, it is an RFC 6902 patch."""
+    found = connect(url, token).json("/v1/diff", agent=agent, **{"from": start}, to=end, old=not as_json)
+    if as_json:
+        print_json(found["patch"])
+    elif not found["patch"]:
+        print(f"Versions {found['from']} and {found['to']} hold the same state.")
+    else:
+        print_table(
+            ["op", "path", f"version {found['from']}", f"version {found['to']}"],
+            ([s["op"], s["path"], _cell(s, "old", full), _cell(s, "value", full)] for s in found["patch"]),
+        )
+
+
+@app.command()
+def log(
+    agent: Agent,
+    first: First = None,
+    last: Last = None,
+    limit: Annotated[int | None, Option("--limit", "-n", min=1, help="Only the latest so many.")] = None,
+    full: Full = False,
+    url: UrlOption = DEFAULT_URL,
+    token: TokenOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List an agent's records, oldest first. It fails after the list if one is damaged or missing."""
+    http = connect(url, token)
+    records: list[dict[str, Any]] = []
+    while True:
+        wanted = 5000 if limit is None else min(5000, limit - len(records))
+        page = http.json("/v1/log", agent=agent, first=first, last=last, limit=wanted)
+        records[:0], last = page["records"], page["next"]
+        if last is None or len(records) == limit:
+            break
+    if as_json:
+        print_json(records)
+    else:
+        for record in records:
+            _print_record(record, full)
+    if problem := next((record["problem"] for record in records if record["problem"]), None):
+        raise BrokenChain(problem.pop("message"), **problem)
+
+
+@app.command()
+def blame(
+    agent: Agent,
+    path: Annotated[str | None, Argument(help="A JSON Pointer, such as /risk.")] = None,
+    version: Version = None,
+    at: At = None,
+    checkpoint: Checkpoint = None,
+    before_alert: BeforeAlert = None,
+    before_cause: BeforeCause = None,
+    before_change: BeforeChange = None,
+    limit: Annotated[
+        int | None, Option("--limit", "-n", min=1, help="Only the latest so many changes.")
+    ] = None,
+    depth: Annotated[int | None, Option(min=0, help="Without a path: how far to open the state.")] = None,
+    full: Full = False,
+    url: UrlOption = DEFAULT_URL,
+    token: TokenOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show every change to a value. Without a path, show each field with the last change to it."""
+    from statelog.history.client import blame_pages
+
+    http = connect(url, token)
+    when = {"version": version, "at": at, "checkpoint": checkpoint, "before_alert": before_alert}
+    when |= {"before_cause": before_cause, "before_change": before_change}
+    why = ["version", "time", "intent", "cause", "trace"]
+    if path is None:
+        found = http.json("/v1/annotate", agent=agent, depth=depth, **when)["fields"]
+        columns = ["path", "value", *why]
+        rows = [[field["path"], _cell(field, "value", full), *_why(field["change"])] for field in found]
+    else:
+        if not (found := blame_pages(http, agent, {"path": path, **when}, limit)) and not as_json:
+            raise NotFound(f"No stored record of agent {agent!r} changed {path!r}.")
+        columns = ["path", "old", "new", *why]
+        rows = [[c["path"], _cell(c, "old", full), _cell(c, "new", full), *_why(c)] for c in found]
+    if as_json:
+        print_json(found)
+    else:
+        print_table(columns, rows)
+
+
+@app.command()
+def bisect(
+    agent: Agent,
+    expression: Annotated[str, Argument(help="CEL, as in an invariant rule: 'state.risk > 0.8'.")],
+    first: First = None,
+    last: Last = None,
+    full: Full = False,
+    url: UrlOption = DEFAULT_URL,
+    token: TokenOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Find the first version at which an expression holds. If there is none, the exit status is 1."""
+    found = connect(url, token).json("/v1/bisect", agent=agent, expression=expression, first=first, last=last)
+    if as_json:
+        print_json(found["record"])
+    elif found["record"]:
+        _print_record(found["record"], full)
+    if not found["record"]:
+        raise NotFound(f"The expression holds at no version of agent {agent!r}.")
+
+
+def _cell(holder: dict[str, Any], name: str, full: bool) -> str | None:
+    return shortened(json.dumps(holder[name], ensure_ascii=False), full) if name in holder else None
+
+
+def _cause(cause: dict[str, str] | None) -> str:
+    if cause is None:
+        return ""
+    name = " ".join(filter(None, (cause["name"] or cause["kind"], cause["id"] and f"({cause['id']})")))
+    return f"{name} failed: {shortened(cause['error'])}" if cause["error"] else name
+
+
+def _why(change: dict[str, Any] | None) -> list[Any]:
+    if change is None:
+        return ["expired", None, None, None, None]
+    intent = change["intent"] or change["kind"]
+    return [
+        change["version"],
+        short_time(change["time"]),
+        intent,
+        _cause(change["cause"]),
+        change["trace_id"],
+    ]
+
+
+def _print_record(record: dict[str, Any], full: bool) -> None:
+    kind = "" if record["kind"] == "mutate" else f"[{record['kind']}]"
+    cause = record["cause"] and f"<- {_cause(record['cause'])}"
+    trace = record["trace_id"] and f"trace {record['trace_id']}"
+    lines = [
+        "  ".join(
+            filter(
+                None,
+                (f"v{record['version']}", short_time(record["time"]), kind, record["intent"], cause, trace),
+            )
+        )
+    ]
+    if problem := record.get("problem"):
+        lines.append(f"  !! {problem['message']}")
+    ops = record["ops"] if full else record["ops"][:OPS_SHOWN]
+    for op in ops:
+        shown = " -> ".join(filter(None, (shortened(op["old"], full), shortened(op["new"], full))))
+        lines.append(f"    {op['op']} {op['path'] or '(the whole state)'}: {shown}")
+    if hidden := len(record["ops"]) - len(ops):
+        lines.append(f"    and {hidden:,} more; --full shows them")
+    print("\n".join(map(safe, lines)))
