@@ -23,6 +23,12 @@ class Stages:
         for stage in self.both:
             stage.tick(now_us)
 
+    def run_until(self, now_us: int) -> None:
+        """Run each timer at its own time, as if the clock had run."""
+        self.hand_over()
+        while (due_us := min(stage.next_timer_us() for stage in self.both)) <= now_us:
+            self.tick(due_us)
+
     def take_alerts(self) -> list[Alert]:
         self.hand_over()
         return self.engine.take_alerts() + self.groups.take_alerts()

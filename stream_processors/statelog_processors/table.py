@@ -93,6 +93,10 @@ class PartitionTable(NamedTuple):
         found = self.db.execute(query, (self.number, space, key)).fetchone()
         return Row(space, key, *found) if found else None
 
+    def keys(self, space: int) -> list[str]:
+        query = "SELECT key FROM entries WHERE part = ? AND space = ?"
+        return [key for (key,) in self.db.execute(query, (self.number, space))]
+
     def revision(self, space: int, key: str) -> int:
         query = f"SELECT revision FROM entries WHERE {_KEY}"
         return int((self.db.execute(query, (self.number, space, key)).fetchone() or (-1,))[0])

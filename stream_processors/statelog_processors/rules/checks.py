@@ -161,7 +161,7 @@ class Schema(Rule):
 
         if not settings.is_mapping:
             if settings.folder is None:
-                raise settings.mistake("rules sent to a server cannot name a file; write the schema in place")
+                raise settings.mistake("only a rules file can name another file; write the schema in place")
             path = settings.folder / settings.text()
             settings = parse(read_file(path), str(path), None)
         self.schema = schema = settings.json()
@@ -227,7 +227,7 @@ class Python(Rule):
 
 def _import(call: Source) -> Callable[..., object]:
     if call.folder is None:
-        raise call.mistake("rules sent to a server cannot name a Python module")
+        raise call.mistake("only a rules file can name a Python module")
     module, _, name = call.text().partition(":")
     if not name:
         raise call.mistake("expected module:function")

@@ -60,7 +60,7 @@ def load_rules(path: Path | None) -> RuleSet:
 
 
 def parse_rules(content: bytes, file: str = "rules", folder: Path | None = None) -> RuleSet:
-    """Without a `folder`, the rules may name no file and no Python module. Raises RulesError."""
+    """Without a `folder` the rules may name no file and no Python module, so pass none for a stranger's text."""
     fields = parse(content, file, folder).fields("rules", optional=["gap_grace"])
     standing = {rule.identity.name: rule for rule in map(_rule, parse(_STANDING_RULES, "", None).items())}
     rules: dict[str, Rule] = {}

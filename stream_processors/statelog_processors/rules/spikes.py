@@ -17,6 +17,7 @@ BURST_RECORDS_MIN = 100
 CALM_BUCKETS = 10
 # A record from further in the future is left out of its type's counts.
 AHEAD_US_MAX = 60 * SECOND_US
+TYPE_CHARACTERS_MAX = 500
 
 
 class _WithDetector:
@@ -64,7 +65,7 @@ class Spike(_WithDetector, Rule):
         burst = self._judge(step, memory) if count >= self.at_least else None
         if not record.imported and record.time_us <= step.now_us + AHEAD_US_MAX:
             fact = (bucket, count, record.version == 0, burst)
-            step.tell(record.agent_type, fact, names_agent=burst is not None)
+            step.tell(record.agent_type[:TYPE_CHARACTERS_MAX], fact, names_agent=burst is not None)
 
     def _close(self, step: Step, memory: Memory, bucket: int) -> None:
         empty = bucket - memory.bucket - 1
@@ -98,7 +99,7 @@ class Spike(_WithDetector, Rule):
             peak, buckets = max(count, memory.burst_peak), memory.burst_buckets + 1
             return {"peak": peak, "buckets": buckets, "time_us": step.time_us, "origin": origin(step.record)}
         if memory.limit is None:
-            memory.limit = min(memory.detector.threshold, NEVER)
+            memory.limit = min(memory.detector.burst_count, NEVER)
         if count > memory.limit:
             step.violate(
                 f"{count:,} records in {seconds(self.bucket_us)} is far above this agent's own past.",
@@ -216,7 +217,7 @@ class TypeSpike(_WithDetector, GroupRule):
         else:
             memory.detector = SpikeDetector()
         if memory.limit is None or not step.is_open():
-            memory.limit = min(max(memory.detector.threshold, self.SURGE_FACTOR * memory.usual), NEVER)
+            memory.limit = min(max(memory.detector.burst_count, self.SURGE_FACTOR * memory.usual), NEVER)
         if (
             memory.busy >= YOUNG_BUCKETS
             and total > max(memory.limit, self.at_least)

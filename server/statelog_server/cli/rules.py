@@ -1,0 +1,125 @@
+"""`statelog rules`: check a rules file, test it on scripts, and try it on stored history."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from statelog.http import Http
+from statelog_schemas.record import Record, decode_batch
+from statelog_schemas.times import format_us, now_us, parse_time
+from statelog_server.cli.common import (
+    DEFAULT_URL,
+    JsonOption,
+    TokenOption,
+    UrlOption,
+    print_json,
+    print_table,
+    safe,
+    server_extra,
+)
+
+app = typer.Typer()
+rules = typer.Typer(help="Check, test and backtest alert rules.", no_args_is_help=True)
+app.add_typer(rules, name="rules")
+
+
+@rules.command()
+def check(file: Annotated[Path, typer.Argument(help="A rules file.")], as_json: JsonOption = False) -> None:
+    """List the rules that a file puts in force, or name the line and column of its mistake."""
+    with server_extra():
+        from statelog_processors.rules.loader import load_rules
+
+        found = [(rule.identity.name, rule.kind) for rule in load_rules(file).rules]
+    if as_json:
+        print_json([{"alert": name, "kind": kind} for name, kind in found])
+    else:
+        print_table(["alert", "kind"], found)
+        print(f"The file is valid. {len(found)} rules would be in force, beside the integrity alerts.")
+
+
+@rules.command()
+def test(
+    files: Annotated[list[Path], typer.Argument(help="Files of scripted histories.")],
+    as_json: JsonOption = False,
+) -> None:
+    """Run rules on scripted histories, with no server. Exits with 1 if a test fails."""
+    with server_extra():
+        from statelog_processors.rules.scripts import run_scripts
+
+        results = [result for file in files for result in run_scripts(file)]
+    failed = sum(bool(result.problems) for result in results)
+    if as_json:
+        print_json([result._asdict() for result in results])
+    else:
+        for name, problems in results:
+            print(f"{'FAIL' if problems else 'ok  '} {safe(name)}", *map(safe, problems), sep="\n       ")
+        print(f"{len(results) - failed} passed, {failed} failed.")
+    raise typer.Exit(1 if failed else 0)
+
+
+@rules.command()
+def backtest(
+    file: Annotated[Path | None, typer.Argument(help="A rules file. Without one, the default rules.")] = None,
+    agent: Annotated[list[str] | None, typer.Option(help="Only this agent. Repeatable.")] = None,
+    agent_type: Annotated[str | None, typer.Option("--type", help="Only agents of this type.")] = None,
+    since: Annotated[
+        str | None, typer.Option(help='Only alerts that began from this time, as in "1d ago".')
+    ] = None,
+    until: Annotated[str, typer.Option(help="Stop at this time.")] = "now",
+    url: UrlOption = DEFAULT_URL,
+    token: TokenOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show what a rules file would have fired on stored history. The rules run here, and notify nobody."""
+    with server_extra():
+        from statelog_processors.backtest import backtest as run
+        from statelog_processors.rules.loader import load_rules
+
+        ruleset = load_rules(file)
+    since_us, until_us = parse_time(since, now_us()) if since else 0, parse_time(until, now_us())
+    with closing(Http(url, token)) as http:
+        # From each agent's start, whatever `since` says: states and baselines come from what went before.
+        records = _stored(http, {"agent": agent or None, "type": agent_type, "until_us": max(0, until_us)})
+        # Expired history looks like a gap. Real ones are for `statelog verify` to find.
+        alerts = [
+            each
+            for each in run(ruleset, records, until_us)
+            if each.started_us >= since_us and each.kind != "gap"
+        ]
+    if as_json:
+        print_json([vars(alert) for alert in alerts])
+        return
+    if alerts:
+        print_table(
+            ["began", "alert", "agent", "version", "status", "summary"],
+            (
+                (
+                    format_us(each.started_us),
+                    each.rule,
+                    each.agent_id or f"all of type {each.agent_type}",
+                    each.version,
+                    each.status,
+                    each.summary,
+                )
+                for each in alerts
+            ),
+        )
+    counts = ", ".join(
+        f"{name} {count:,}" for name, count in Counter(each.rule for each in alerts).most_common()
+    )
+    print(f"Would have fired: {safe(counts) or 'nothing'}.")
+
+
+def _stored(http: Http, filters: dict[str, Any]) -> Iterator[Record]:
+    since_us = skip = 0
+    while page := decode_batch(
+        http.request("GET", "/v1/backtest/records", params=filters | {"since_us": since_us, "skip": skip})
+    ):
+        yield from page
+        last_us = page[-1].time_us
+        skip = (skip if last_us == since_us else 0) + sum(record.time_us == last_us for record in page)
+        since_us = last_us

@@ -1,0 +1,41 @@
+"""What a set of rules would have fired on records, had each arrived at its own time."""
+
+from collections.abc import Iterable
+
+from statelog_processors.alerting import SECOND_US
+from statelog_processors.rules.base import RuleSet
+from statelog_processors.stage import NoTable
+from statelog_processors.stages import Stages
+from statelog_schemas.alerts import Alert
+from statelog_schemas.record import Record
+
+_TICK_US = SECOND_US // 10
+
+
+def backtest(rules: RuleSet, records: Iterable[Record], until_us: int = 0) -> list[Alert]:
+    """Each alert in its last status, oldest first. One that was pending and never fired is left out.
+
+    The records come in the order of their times. After the last, the clock runs on to `until_us`.
+    """
+    stages = Stages(rules, NoTable())
+    alerts: dict[str, Alert] = {}
+    now_us = ticked_us = 0
+
+    def collect() -> None:
+        for alert in stages.take_alerts():
+            earlier = alerts.get(alert.id)
+            if alert.status == "resolved" and earlier is not None and earlier.status == "pending":
+                del alerts[alert.id]
+            else:
+                alerts[alert.id] = alert
+
+    for position, record in enumerate(records):
+        now_us = max(now_us, record.time_us)
+        if now_us - ticked_us >= _TICK_US:
+            stages.run_until(now_us - 1)
+            collect()
+            ticked_us = now_us
+        stages.engine.process(record, position, now_us)
+    stages.run_until(max(now_us, until_us))
+    collect()
+    return sorted(alerts.values(), key=lambda alert: (alert.started_us, alert.agent_id, alert.rule))

@@ -1,0 +1,100 @@
+"""Keeps the local table equal to the changelogs, and the changelogs free of a former owner's writes.
+
+A worker that was frozen may wake and send rows that are older than the new owner's. So each row
+carries a revision, recovery keeps the highest, and the owner goes on reading the changelog. Where a
+stale row has the last word, it writes its own again, before compaction would keep the wrong one.
+"""
+
+import os
+import struct
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from statelog_processors.engine import marker_key
+from statelog_processors.stage import GROUPS, SNAPSHOTS, Row
+from statelog_processors.table import TableFile
+
+_HEADER = "statelog"
+_STAMP = struct.Struct(">8sqqq")
+
+
+class Changelogs:
+    def __init__(self, file: TableFile) -> None:
+        self._file = file
+        self._writer = os.urandom(8)
+        # By partition and space: the next offset to read.
+        self.read: dict[tuple[int, int], int] = {}
+        # By partition: the space and key of each row whose last message is not the right one.
+        self._stale: defaultdict[int, set[tuple[int, str]]] = defaultdict(set)
+        self._contested: set[int] = set()
+
+    def headers(self, row: Row) -> list[tuple[str, bytes]]:
+        return [(_HEADER, _STAMP.pack(self._writer, row.revision, row.due_us, row.rules))]
+
+    def restore(self, partition: int, space: int, messages: Sequence[Any]) -> None:
+        """Take messages into the table, while the partition is not being processed."""
+        table, stale = self._file.partition(partition), self._stale[partition]
+        rows: dict[str, Row] = {}
+        for message in messages:
+            key, stamp = _read(message)
+            if key is None or stamp is None:
+                continue
+            row = Row(space, key, message.value, *_STAMP.unpack(stamp)[1:])
+            known = rows[key].revision if key in rows else table.revision(space, key)
+            if row.value is None or row.revision >= known:
+                rows[key] = row
+                stale.discard((space, key))
+            else:
+                stale.add((space, key))
+        self._file.write(partition, rows.values())
+        self.read[partition, space] = messages[-1].offset + 1
+
+    def finish_restoring(self, partition: int) -> None:
+        """Delete what a former owner wrote of an agent after its erasure."""
+        self.read.setdefault((partition, SNAPSHOTS), 0)
+        table = self._file.partition(partition)
+        if markers := {key for key in table.keys(GROUPS) if key.startswith("erased/")}:
+            erased = [key for key in table.keys(SNAPSHOTS) if marker_key(key) in markers]
+            self._file.write(partition, [Row(SNAPSHOTS, key, None) for key in erased])
+            self._stale[partition].update((SNAPSHOTS, key) for key in erased)
+        self._file.scrub()
+
+    def watch(self, partition: int, space: int, messages: Sequence[Any]) -> None:
+        """Note the writes of others, while the partition is ours."""
+        for message in messages:
+            key, stamp = _read(message)
+            if key is not None and stamp is not None and not stamp.startswith(self._writer):
+                self._stale[partition].add((space, key))
+                self._contested.add(partition)
+        self.read[partition, space] = messages[-1].offset + 1
+
+    def take_repairs(self, partition: int) -> list[Row]:
+        table, rows = self._file.partition(partition), []
+        for space, key in self._stale.pop(partition, ()):
+            if row := table.row(space, key):
+                rows.append(row)
+            elif space == SNAPSHOTS and table.get(GROUPS, marker_key(key)):
+                rows.append(Row(space, key, None))
+        return rows
+
+    def keep_only(self, partitions: set[int]) -> None:
+        for partition in {number for number, _ in self.read} - partitions:
+            self.forget(partition)
+
+    def forget_contested(self) -> None:
+        """Where another wrote, we may be the former owner. Those partitions are recovered from the start."""
+        while self._contested:
+            self.forget(self._contested.pop())
+
+    def forget(self, partition: int) -> None:
+        self._file.drop_partition(partition)
+        self._stale.pop(partition, None)
+        self.read = {place: offset for place, offset in self.read.items() if place[0] != partition}
+
+
+def _read(message: Any) -> tuple[str | None, bytes | None]:
+    stamps = (
+        value for name, value in message.headers if name == _HEADER and len(value or b"") == _STAMP.size
+    )
+    return message.key.decode(errors="replace") if message.key else None, next(stamps, None)

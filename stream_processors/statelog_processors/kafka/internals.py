@@ -1,0 +1,62 @@
+"""Every use of private parts of Faust 0.15.3 and aiokafka 0.14. Check each when either pin moves."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+from aiokafka import ConsumerRecord, TopicPartition
+
+T = TypeVar("T")
+Fetch = dict[TopicPartition, list[Any]]
+
+FETCH_WAIT_MS = 100
+
+
+class Internals:
+    def __init__(self, app: Any) -> None:
+        self._app = app
+        # Held from the start of a fetch until its records are dealt with. Take it to seek.
+        self.fetching = asyncio.Lock()
+
+    @property
+    def consumer(self) -> Any:
+        """Faust's AIOKafkaConsumer. Its coroutines must go through call()."""
+        return self._app.consumer._thread._consumer
+
+    async def call(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        loop = self._app.consumer._thread.thread_loop
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, loop))
+
+    def intercept(self, handle: Callable[[Awaitable[Fetch]], Awaitable[Fetch]]) -> None:
+        """Let `handle` await each whole fetch, and give Faust only what that returns.
+
+        Faust spends four asyncio tasks on each record, which costs several times what the fold does.
+        """
+        fetch = self._app.consumer._getmany
+
+        async def getmany(active_partitions: Any, timeout: float) -> Fetch:
+            # Faust fixes this at 1.5 s, for which other requests on the connection then wait.
+            self.consumer._fetcher._fetch_max_wait_ms = FETCH_WAIT_MS
+            async with self.fetching:
+                return await handle(fetch(active_partitions, min(timeout, FETCH_WAIT_MS / 1000)))
+
+        self._app.consumer._getmany = getmany
+
+    def progress(self, partition: TopicPartition) -> tuple[int | None, int | None]:
+        """The next offset to be handed out and the log's end, where known, without a request."""
+        subscription = self.consumer._subscription.subscription
+        assignment = subscription.assignment if subscription else None
+        state = assignment.state_value(partition) if assignment else None
+        return (state._position, state.highwater) if state else (None, None)
+
+    @property
+    def crash(self) -> BaseException | None:
+        """Faust leaves the process alive after a crash of its app or of its consumer's thread."""
+        app = self._app
+        crashed = (each for each in (app, app.consumer, app.consumer._thread) if each.crashed)
+        return next((each._crash_reason or RuntimeError("no reason was given") for each in crashed), None)
+
+
+def placeholder(partition: TopicPartition, offset: int) -> Any:
+    """An empty changelog message, by which Faust's recovery learns how far we have read."""
+    return ConsumerRecord(partition.topic, partition.partition, offset, 0, 0, b"", None, None, 0, 0, ())

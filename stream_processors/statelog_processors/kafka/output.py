@@ -1,0 +1,57 @@
+"""All that a worker sends. Faust ignores a failed send; here it raises, and nothing is committed."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any
+
+from statelog_processors.groups import encode_summary
+from statelog_processors.kafka.partition import Partition
+from statelog_schemas.alerts import encode_alert
+from statelog_schemas.dead_letters import encode_dead_letter
+from statelog_schemas.topics import KafkaSettings
+
+
+class Output:
+    def __init__(self, app: Any, settings: KafkaSettings) -> None:
+        self._app, self._settings = app, settings
+        # Summaries must reach their topic in the order in which they were made.
+        self._turn = asyncio.Lock()
+        self._unconfirmed: list[asyncio.Future[Any]] = []
+
+    async def send(
+        self,
+        topic: str,
+        key: bytes | None,
+        value: bytes | None,
+        partition: int | None = None,
+        headers: Any = None,
+    ) -> "asyncio.Future[Any]":
+        """Queue a message, and return the future of its delivery."""
+        sent: asyncio.Future[Any] = await self._app.producer.send(topic, key, value, partition, None, headers)
+        return sent
+
+    async def publish(self, partitions: Iterable[Partition], *, summaries: bool) -> None:
+        """Queue the alerts and dead letters that are waiting, and if asked the summaries."""
+        settings = self._settings
+        async with self._turn:
+            messages: list[tuple[str, bytes | None, bytes]] = []
+            for partition in partitions:
+                alerts = partition.engine.take_alerts() + partition.groups.take_alerts()
+                partition.engine.counts["alerts"] += len(alerts)
+                messages += [(settings.alerts.name, each.id.encode(), encode_alert(each)) for each in alerts]
+                letters, partition.dead_letters = partition.dead_letters, []
+                messages += [(settings.dead_letters.name, None, encode_dead_letter(each)) for each in letters]
+                for summary in partition.engine.take_summaries() if summaries else ():
+                    messages.append(
+                        (settings.summaries.name, summary.group.encode(), encode_summary(summary))
+                    )
+            for message in messages:
+                self._unconfirmed.append(await self.send(*message))
+
+    async def flush(self, partitions: Iterable[Partition]) -> None:
+        """Return once the broker holds all that these partitions have put out."""
+        await self.publish(partitions, summaries=True)
+        count = len(self._unconfirmed)
+        for delivery in self._unconfirmed[:count]:
+            await delivery
+        del self._unconfirmed[:count]

@@ -1,0 +1,74 @@
+"""One partition that a worker owns: both stages, and how far each has read."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from statelog_processors.engine import Engine
+from statelog_processors.groups import GroupStage, decode_summary
+from statelog_processors.rules.base import RuleSet
+from statelog_processors.stage import SNAPSHOTS, Table
+from statelog_schemas.dead_letters import DeadLetter
+from statelog_schemas.errors import InvalidInput, UnreadableRecord
+from statelog_schemas.limits import RECORD_BYTES_MAX
+from statelog_schemas.record import decode_record
+
+_KEY_BYTES_MAX = 64 * 1024
+
+
+class Partition:
+    """Its lists have an item for each stage: SNAPSHOTS reads the mutations, and GROUPS the summaries."""
+
+    def __init__(
+        self, number: int, offsets: list[int], rules: RuleSet, table: Table, counts: Counter[str]
+    ) -> None:
+        self.number = number
+        self.engine = Engine(rules, table, number, counts)
+        self.groups = GroupStage(rules, table)
+        self.stages = self.engine, self.groups
+        self.next_offsets = list(offsets)
+        self.committed = list(offsets)
+        self.arrivals_us = [0, 0]
+        # The least that the snapshot changelog's end can be, unless the topic was made anew.
+        self.changelog_end = 0
+        self.dead_letters: list[DeadLetter] = []
+
+    def feed(self, stage: int, messages: Sequence[Any]) -> None:
+        """Take messages with Kafka's fields. Faust seeks back at times, so some may have been seen."""
+        start = self.next_offsets[stage]
+        if messages[-1].offset < start:
+            return
+        if messages[0].offset < start:
+            messages = [message for message in messages if message.offset >= start]
+        (self._fold if stage == SNAPSHOTS else self._summarize)(messages)
+        self.next_offsets[stage] = messages[-1].offset + 1
+        self.arrivals_us[stage] = messages[-1].timestamp * 1000
+
+    def _fold(self, messages: Sequence[Any]) -> None:
+        process = self.engine.process
+        for message in messages:
+            try:
+                record = decode_record(message.value or b"")
+            except UnreadableRecord as error:
+                self._reject(message, error)
+            else:
+                process(record, message.offset, message.timestamp * 1000)
+
+    def _summarize(self, messages: Sequence[Any]) -> None:
+        for message in messages:
+            try:
+                summary = decode_summary(message.value or b"")
+            except InvalidInput as error:
+                self._reject(message, error)
+            else:
+                self.groups.process(summary, message.offset, message.timestamp * 1000)
+
+    def _reject(self, message: Any, error: Exception) -> None:
+        self.engine.counts["dead_letters"] += 1
+        # Cut only past the limit on a record, where the letter itself would be too large to send.
+        key, value = (message.key or b"")[:_KEY_BYTES_MAX], (message.value or b"")[:RECORD_BYTES_MAX]
+        self.dead_letters.append(
+            DeadLetter(
+                message.topic, self.number, message.offset, message.timestamp * 1000, str(error), key, value
+            )
+        )

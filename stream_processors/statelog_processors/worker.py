@@ -1,0 +1,324 @@
+"""The Faust worker: feeds fetches to the stages of its partitions, runs their timers, and checkpoints them."""
+
+import asyncio
+import logging
+import os
+import signal
+import threading
+import time
+from collections.abc import Awaitable
+from contextlib import closing, suppress
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from aiokafka import TopicPartition
+from filelock import FileLock, Timeout
+
+from statelog_processors.alerting import NEVER, SECOND_US
+from statelog_processors.kafka.app import build_app
+from statelog_processors.kafka.changelog import Changelogs
+from statelog_processors.kafka.checkpoint import Checkpoints, NotOwner
+from statelog_processors.kafka.internals import Fetch, Internals, placeholder
+from statelog_processors.kafka.output import Output
+from statelog_processors.kafka.partition import Partition
+from statelog_processors.kafka.status import WorkerStatus
+from statelog_processors.rules.loader import RulesFile
+from statelog_processors.stage import SNAPSHOTS
+from statelog_processors.table import TableFile
+from statelog_schemas.errors import SetupError, StatelogError
+from statelog_schemas.times import now_us
+from statelog_schemas.topics import KafkaSettings
+
+__all__ = ["WorkerStatus", "run_worker"]
+
+TICK_SECONDS = 0.1
+CHECKPOINT_SECONDS_MIN, CHECKPOINT_SECONDS_MAX = 1.0, 8.0
+# Checkpoints are spaced so that encoding takes about this share of the time.
+CHECKPOINT_SHARE = 0.1
+# A partition that is further behind, or a worker out of touch for longer, runs no timers.
+BEHIND_US_MAX = 5 * SECOND_US
+HANG_SECONDS = 120
+STOP_SECONDS = 20
+
+log = logging.getLogger(__name__)
+
+
+def run_worker(
+    settings: KafkaSettings,
+    rules_path: Path | None,
+    folder: Path,
+    status: WorkerStatus,
+    *,
+    per_record: bool = False,
+) -> int:
+    """Run in the main thread until SIGTERM or SIGINT, and return an exit status. The topics must exist.
+
+    `per_record` takes records one by one from a Faust stream, which is slower, for comparison.
+    """
+    rules = RulesFile(rules_path)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / "lock").acquire(timeout=0)
+    except Timeout:
+        raise SetupError(f"Another worker uses {folder}: give each a folder of its own.") from None
+    for name in ("faust", "mode", "aiokafka"):
+        logging.getLogger(name).setLevel(logging.DEBUG if log.isEnabledFor(logging.DEBUG) else logging.ERROR)
+    # The changelog is the truth. A file from an earlier run may hold agents that were erased since.
+    for leftover in folder.glob("table.sqlite*"):
+        leftover.unlink()
+
+    async def main() -> int:
+        return await Worker(settings, rules, file, folder, status, per_record).run()
+
+    with lock, closing(TableFile(folder / "table.sqlite")) as file:
+        finished = threading.Event()
+        threading.Thread(target=_watch, args=(status, finished), name="watchdog", daemon=True).start()
+        loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(loop)
+        try:
+            return loop.run_until_complete(main())
+        finally:
+            finished.set()
+            status.running = False
+
+
+def _watch(status: WorkerStatus, finished: threading.Event) -> None:
+    while not finished.wait(1):
+        if status.silent_seconds > HANG_SECONDS:
+            log.error(
+                "The worker has got nowhere for %d s and ends: check that Kafka is reachable.", HANG_SECONDS
+            )
+            os._exit(1)
+
+
+class Worker:
+    def __init__(
+        self, settings: KafkaSettings, rules: RulesFile, file: TableFile, folder: Path, status: WorkerStatus,
+        per_record: bool,
+    ) -> None:  # fmt: skip
+        self._rules, self._file, self._status, self._per_record = rules, file, status, per_record
+        self._changelogs = Changelogs(file)
+        self._app = build_app(settings, folder, self._changelogs, self._on_event)
+        self._kafka = Internals(self._app)
+        self._output = Output(self._app, settings)
+        self._checkpoints = Checkpoints(settings, self._kafka, self._output, file, self._changelogs)
+        self._sources, self._changelog_topics = self._checkpoints.sources, self._checkpoints.changelog_topics
+        # A new list for each assignment, and None between a revocation and the next.
+        self._assigned: list[int] | None = None
+        self._partitions: dict[int, Partition] = {}
+        self._checkpointing = asyncio.Lock()
+        self._caught_up_us = NEVER
+        self._stop = asyncio.Event()
+        self._failure: BaseException | None = None
+
+    async def run(self) -> int:
+        app, loop = self._app, asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self._stop.set)
+        app.on_partitions_revoked.connect(self._on_revoked)
+        app.on_partitions_assigned.connect(self._on_assigned)
+        app.tables[self._changelog_topics[SNAPSHOTS]].on_recover(lambda: self._guarded(self._on_recovered()))
+        app.finalize()
+        self._kafka.intercept(self._on_fetch)
+        jobs = (app.start(), self._tick_forever(), self._checkpoint_forever())
+        tasks = [asyncio.create_task(self._guarded(job)) for job in jobs]
+        await self._stop.wait()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._guarded(self._release()), STOP_SECONDS)
+        self._report()
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait([asyncio.create_task(app.stop())], timeout=STOP_SECONDS / 2)
+        if any(
+            not each.daemon and type(each).__module__.startswith("mode") for each in threading.enumerate()
+        ):
+            # Faust's consumer thread would keep the process alive.
+            threading.Timer(2, os._exit, [int(self._failure is not None)]).start()
+        return int(self._failure is not None)
+
+    async def _guarded(self, job: Any) -> None:
+        """Faust swallows errors in several of its callbacks. Ours end the process."""
+        try:
+            await job
+        except Exception as error:
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        self._failure = self._failure or error
+        self._status.running = False
+        self._stop.set()
+
+    def _report(self) -> None:
+        if isinstance(self._failure, StatelogError):
+            log.error("%s", self._failure)
+        elif self._failure is not None:
+            log.error("The worker stops, and will go on from its last checkpoint.", exc_info=self._failure)
+
+    async def _on_assigned(self, app: Any, assigned: Any, **_: Any) -> None:
+        self._assigned = sorted(each.partition for each in assigned if each.topic == self._sources[SNAPSHOTS])
+        for topic in (*self._sources, *self._changelog_topics):
+            if sorted(each.partition for each in assigned if each.topic == topic) != self._assigned:
+                self._fail(
+                    SetupError(
+                        f"The topics {topic} and {self._sources[SNAPSHOTS]} must have equally many partitions."
+                    )
+                )
+        self._changelogs.keep_only(set(self._assigned))
+
+    async def _on_recovered(self) -> None:
+        if (assigned := self._assigned) is None:
+            return
+        # In this order: a fetch can wait for a rebalance, whose revocation waits for the second lock.
+        async with self._kafka.fetching, self._checkpointing:
+            if assigned is not self._assigned or self._status.running or self._stop.is_set():
+                return
+            try:
+                points = await self._checkpoints.starting_points(assigned) if assigned else {}
+                await self._kafka.call(
+                    self._seek({number: offsets for number, (offsets, _) in points.items()})
+                )
+            except NotOwner:
+                return
+            if assigned is not self._assigned:
+                return
+            for number, (offsets, changelog_end) in points.items():
+                self._changelogs.finish_restoring(number)
+                table = self._file.partition(number)
+                partition = Partition(number, offsets, self._rules.rules, table, self._status.counts)
+                partition.changelog_end = changelog_end
+                partition.engine.listen_from(now_us())
+                self._partitions[number] = partition
+            self._caught_up_us = NEVER
+            self._status.progress()
+            self._status.running = True
+            log.info("The worker owns partitions %s.", ", ".join(map(str, assigned)) or "none")
+
+    async def _seek(self, offsets: dict[int, list[int]]) -> None:
+        consumer = self._kafka.consumer
+        for number, each in offsets.items():
+            for topic, offset in zip(self._sources, each, strict=True):
+                if (place := TopicPartition(topic, number)) not in consumer.assignment():
+                    raise NotOwner
+                consumer.seek(place, offset)
+
+    async def _on_revoked(self, app: Any, revoked: Any, **_: Any) -> None:
+        await self._guarded(self._release())
+
+    async def _release(self) -> None:
+        """Save what we may, and drop all live entries: whoever is next starts from the changelog."""
+        self._assigned, self._status.running = None, False
+        async with self._checkpointing:
+            partitions, self._partitions = list(self._partitions.values()), {}
+            if partitions and self._failure is None:
+                with suppress(NotOwner):
+                    await self._checkpoints.take(partitions, now_us(), everything=True)
+            self._changelogs.forget_contested()
+
+    async def _on_fetch(self, fetch: Awaitable[Fetch]) -> Fetch:
+        assigned = self._assigned
+        fetched = await fetch
+        if assigned is None or assigned is not self._assigned:
+            return {}  # Recovery seeks every partition after a rebalance.
+        try:
+            for_faust = self._take(fetched)
+            if fetched and self._status.running:
+                await self._output.publish(list(self._partitions.values()), summaries=False)
+        except Exception as error:
+            self._fail(error)
+            return {}
+        return for_faust
+
+    def _take(self, fetched: Fetch) -> Fetch:
+        running, for_faust = self._status.running, {}
+        for place, messages in fetched.items():
+            if place.topic in self._changelog_topics:
+                apply = (
+                    self._changelogs.watch
+                    if place.partition in self._partitions
+                    else self._changelogs.restore
+                )
+                apply(place.partition, self._changelog_topics.index(place.topic), messages)
+                if not running:
+                    self._status.progress()
+            elif running and self._per_record:
+                for_faust[place] = messages
+            elif running:
+                self._partitions[place.partition].feed(self._sources.index(place.topic), messages)
+        for number in (self._assigned or ()) if not running else ():
+            for topic in self._changelog_topics:
+                # The position, since compaction may have removed the message that Faust waits for.
+                if position := self._kafka.progress(place := TopicPartition(topic, number))[0]:
+                    for_faust[place] = [placeholder(place, position - 1)]
+        return for_faust
+
+    def _on_event(self, message: Any) -> None:
+        if self._status.running and message.generation_id == self._app.consumer_generation_id:
+            fields = {name: getattr(message, name) for name in ("topic", "offset", "key", "value")}
+            one = SimpleNamespace(**fields, timestamp=round(message.timestamp * 1000))
+            try:
+                self._partitions[message.partition].feed(self._sources.index(message.topic), [one])
+            except Exception as error:
+                self._fail(error)
+
+    async def _tick_forever(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            if crash := self._kafka.crash:
+                raise RuntimeError("Faust has crashed.") from crash
+            partitions = list(self._partitions.values())
+            if self._rules.reload(now_us()):
+                for stage in (stage for partition in partitions for stage in partition.stages):
+                    stage.use(self._rules.rules)
+            if self._status.running:
+                self._run_timers(partitions, now_us())
+                await self._output.publish(partitions, summaries=True)
+
+    def _run_timers(self, partitions: list[Partition], now: int) -> None:
+        """Each stage's clock is the time up to which it has read, so a backlog looks like no silence."""
+        in_touch = self._status.silent_seconds < self._checkpoint_seconds() + BEHIND_US_MAX / SECOND_US
+        lag, slowest = 0, now
+        for partition in partitions:
+            for space, topic in enumerate(self._sources):
+                position, end = self._kafka.progress(TopicPartition(topic, partition.number))
+                read = partition.next_offsets[space] if self._per_record else position or 0
+                clock = now if end is not None and read >= end else partition.arrivals_us[space]
+                slowest = min(slowest, clock)
+                if space == SNAPSHOTS:
+                    lag += max(0, (end or 0) - read)
+                    if not in_touch:
+                        partition.engine.listen_from(now)
+                    elif now - clock < BEHIND_US_MAX:
+                        partition.engine.tick(min(clock, now))
+        # Groups wait a moment longer, for the summaries of what was just read.
+        caught_up = in_touch and now - slowest < BEHIND_US_MAX
+        self._caught_up_us = min(self._caught_up_us, now) if caught_up else NEVER
+        if now - self._caught_up_us > SECOND_US:
+            for partition in partitions:
+                partition.groups.tick(slowest)
+        self._status.gauges.update(
+            agents_in_memory=sum(len(partition.engine.live) for partition in partitions),
+            partitions=len(partitions),
+            lag=lag,
+            delay_seconds=(now - slowest) / SECOND_US if slowest else 0,
+            rules_rejected=int(bool(self._rules.error)),
+        )
+
+    def _checkpoint_seconds(self) -> float:
+        wanted = self._checkpoints.encoding_seconds / CHECKPOINT_SHARE
+        return min(max(wanted, CHECKPOINT_SECONDS_MIN), CHECKPOINT_SECONDS_MAX)
+
+    async def _checkpoint_forever(self) -> None:
+        last = time.monotonic()
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            urgent = any(stage.urgent for each in self._partitions.values() for stage in each.stages)
+            if not urgent and time.monotonic() - last < self._checkpoint_seconds():
+                continue
+            async with self._checkpointing:
+                if self._status.running:
+                    # A refused commit is followed by a revocation.
+                    with suppress(NotOwner):
+                        await self._checkpoints.take(list(self._partitions.values()), now_us())
+                        self._status.progress()
+            last = time.monotonic()
