@@ -53,7 +53,7 @@ class PublicKey:
         return f"{self.name}+{self.id.hex()}+{to_base64(_ED25519 + self.raw)}"
 
     def open(self, note: str) -> str:
-        """The text of a note that this key signed. Signatures by other keys, such as witnesses', are ignored."""
+        """The text of a note that this key signed. Other signatures, such as witnesses', are ignored."""
         text, signatures = split_note(note)
         own = [signed[4:] for name, signed in signatures if (name, signed[:4]) == (self.name, self.id)]
         if not own:

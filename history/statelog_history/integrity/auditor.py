@@ -65,9 +65,9 @@ class Auditor:
     def export(self, agent_id: str, earlier_size: int = 0) -> Iterator[bytes]:
         """Seal, and then give the bytes of the agent's export."""
         engine, seal = self._store.engine, self._seal_new_heads()
-        for (version,) in engine.rows(
-            f"SELECT version FROM records WHERE {among([agent_id])} AND {UNSOUND_SQL} ORDER BY version LIMIT 1"
-        ):
+        own = f"FROM records WHERE {among([agent_id])}"
+        if unsound := engine.rows(f"SELECT version {own} AND {UNSOUND_SQL} ORDER BY version LIMIT 1"):
+            [[version]] = unsound
             message = f"Version {version} of agent {agent_id!r} does not match its hash."
             raise BrokenChain(message, agent_id=agent_id, version=version, problem="hash")
         with self.tree.reading() as tree:

@@ -10,7 +10,7 @@ from typing import IO
 
 @contextmanager
 def replacing(path: Path, mode: int = 0o644) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` when the block ends well. Until then only its owner can read it."""
+    """A file that takes the place of `path` when the block ends well. Until then it is private."""
     descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with open(descriptor, "wb") as file:

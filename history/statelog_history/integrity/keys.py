@@ -36,7 +36,7 @@ class Keys:
             return cls(signer, from_base64(stored["id_key"]))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise SetupError(
-                f"The log's keys in {path} cannot be read ({type(error).__name__}). Restore the file from a backup."
+                f"The keys in {path} cannot be read ({type(error).__name__}). Restore them from a backup."
             ) from None
 
     def salt(self, agent_id: str) -> bytes:

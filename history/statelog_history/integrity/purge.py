@@ -62,7 +62,7 @@ def refuse_parts_set_aside(engine: Engine) -> None:
     """Parts that an operator detached may hold anyone's records, so they are not ours to drop."""
     if parts := engine.rows(f"SELECT table, name FROM system.detached_parts WHERE {_OURS} AND reason = ''"):
         raise Conflict(
-            f"Part {parts[0][1]} of the table {parts[0][0]} is detached, and an erasure cannot reach into it. "
+            f"Part {parts[0][1]} of the table {parts[0][0]} is detached, where no erasure reaches. "
             "Attach or drop the detached parts, then erase again."
         )
 

@@ -66,7 +66,8 @@ class Removals:
         time_us = now_us()
         leaves = [Leaf(LeafKind.ERASURE, self._keys.subject(agent), time_us=time_us) for agent in plan.agents]
         facts = {"time_us": time_us, "records": plan.records, "remains": plan.remains}
-        receipt = self._finish_erasure(self._begin(leaves, dict.fromkeys(plan.agents, ERASED), facts), forget)
+        pending = self._begin(leaves, dict.fromkeys(plan.agents, ERASED), facts)
+        receipt = self._finish_erasure(pending, forget, plan.agents)
         receipt = replace(receipt, salts={agent: self._keys.salt(agent) for agent in plan.agents})
         return replace(plan, remains=receipt.remains, receipt=receipt.sign(self._keys.signer))
 
@@ -123,11 +124,11 @@ class Removals:
         purge(self._store, key, scrub=False)
         self._tree.append([], {_PENDING: None})
 
-    def _finish_erasure(self, pending: Any, forget: Forget) -> Receipt:
+    def _finish_erasure(self, pending: Any, forget: Forget, known: Sequence[str] = ()) -> Receipt:
         key, start, count = bytes.fromhex(pending["key"]), pending["start"], len(pending["first_kept"])
         self.tombstones.add(key, pending["first_kept"])
         erased = f"{digest_sql(key)} IN (SELECT digest FROM tombstones WHERE first_kept = {ERASED})"
-        if agents := selection.stored_agents(self._store.engine, erased):
+        if agents := set(known) or selection.stored_agents(self._store.engine, erased):
             forget({agent: self._keys.subject(agent).hex() for agent in sorted(agents)})
         purge(self._store, key, scrub=True)
 

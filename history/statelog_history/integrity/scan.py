@@ -26,8 +26,8 @@ def stored_records(engine: Engine, where: str) -> Iterator[Logged]:
     after = "1"
     while True:
         sizes = engine.rows(
-            "SELECT hex(agent_id), version, byteSize(ops, anchor_state, cause_input, cause_error) FROM records "
-            f"WHERE ({where}) AND {after} ORDER BY agent_id, version LIMIT {CHUNK_ROWS}"
+            "SELECT hex(agent_id), version, byteSize(ops, anchor_state, cause_input, cause_error) "
+            f"FROM records WHERE ({where}) AND {after} ORDER BY agent_id, version LIMIT {CHUNK_ROWS}"
         )
         if not sizes:
             return

@@ -62,7 +62,8 @@ def plan_erasure(store: Store, agents: list[str], elsewhere: Sequence[str]) -> E
     others = engine.rows(
         "SELECT agent_id, max(kind = 'fork' AND arrayExists(name -> name IN %(agents)s, parents.agent_id)) "
         "FROM records WHERE agent_id NOT IN %(agents)s AND arrayExists(name -> name IN %(agents)s, "
-        "arrayConcat(parents.agent_id, mapKeys(clock), mapKeys(anchor_clock))) GROUP BY agent_id ORDER BY agent_id",
+        "arrayConcat(parents.agent_id, mapKeys(clock), mapKeys(anchor_clock))) "
+        "GROUP BY agent_id ORDER BY agent_id",
         named,
     )
     forks = [agent_id for agent_id, forked in others if forked]
@@ -98,6 +99,7 @@ def plan_cuts(engine: Engine, older_than_us: int) -> list[Cut]:
     )
     rows = engine.rows(
         f"SELECT agent_id, min(version) AS lowest, maxIf(version, ({usable}) AS usable) AS cut, "
-        "hex(argMaxIf(hash, version, usable)) FROM records GROUP BY agent_id HAVING cut > lowest ORDER BY agent_id"
+        "hex(argMaxIf(hash, version, usable)) FROM records "
+        "GROUP BY agent_id HAVING cut > lowest ORDER BY agent_id"
     )
     return [Cut._make(row) for row in rows]

@@ -20,6 +20,7 @@ from statelog_server.cli.common import (
     safe,
     server_extra,
 )
+from statelog_server.cli.services import DEFAULT_DATA
 
 if TYPE_CHECKING:
     from statelog.history import History
@@ -220,7 +221,9 @@ def expire(
 
 
 @app.command()
-def backup(archive: Annotated[Path, typer.Argument(help="The .tar.gz to write.")], data: DataOption) -> None:
+def backup(
+    archive: Annotated[Path, typer.Argument(help="The .tar.gz to write.")], data: DataOption = DEFAULT_DATA
+) -> None:
     """Copy a stopped server's data folder, keys included, into one file."""
     with server_extra():
         from statelog_history.integrity.backup import back_up
@@ -232,7 +235,9 @@ def backup(archive: Annotated[Path, typer.Argument(help="The .tar.gz to write.")
 
 
 @app.command()
-def restore(archive: Annotated[Path, typer.Argument(help="A backup.")], data: DataOption) -> None:
+def restore(
+    archive: Annotated[Path, typer.Argument(help="A backup.")], data: DataOption = DEFAULT_DATA
+) -> None:
     """Unpack a backup into a new or empty data folder."""
     with server_extra():
         from statelog_history.integrity import backup

@@ -1,0 +1,186 @@
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from statelog.history.integrity import verify_receipt
+from statelog_history.integrity import removal
+from statelog_schemas.alerts import divergence_alert
+from statelog_schemas.errors import Conflict, InvalidInput, NotFound, Unavailable, UnknownAgent
+from statelog_schemas.notes import BadProof
+from statelog_schemas.record import RecordCause, Ref
+from statelog_sinks.rows import INSERT_COLUMNS, row_of
+from statelog_sinks.store import Store
+from tests.support.audited import audited, counting
+from tests.support.chains import START_US, Chain
+from tests.support.clickhouse import ClickHouseServer
+from tests.support.disk import files_holding
+from tests.support.programs import eventually
+from tests.support.stores import entries, put, reopened
+
+SECRET = "Zq7-Wintermute"
+QUERY_LOG = """<clickhouse><query_log>
+<database>system</database><table>query_log</table>
+<engine>ENGINE = MergeTree ORDER BY event_time SETTINGS old_parts_lifetime = 1</engine>
+</query_log></clickhouse>"""
+
+
+def customer(name):
+    """The secret is in the id, the tags, the state, a path, the intent and the cause."""
+    chain = Chain(f"{name}-{SECRET}", {"name": SECRET}, tags={"customer": SECRET, "region": "eu"})
+    return chain.add({SECRET: 1}, intent=SECRET, cause=RecordCause(id=SECRET, input=f'"{SECRET}"'))
+
+
+def alert_on(agent_id, version=1, **fields):
+    return replace(divergence_alert(agent_id, "test", version, START_US), **fields)
+
+
+def tables_holding(store, text):
+    tables = store.engine.rows(
+        "SELECT name FROM system.tables WHERE database = currentDatabase() AND engine LIKE '%MergeTree'"
+    )
+    return {name for (name,) in tables if text.encode() in store.engine.raw(f"SELECT * FROM {name}", "TSV")}
+
+
+def erase_and_search(log, disk):
+    store = log.store
+    a, b, other = customer("a"), customer("b"), counting("other", 3, tags={"region": "eu"})
+    records = [a, b, a.branch(0).add({"name": SECRET * 2}), other]
+    ids = [a.records[0].agent_id, b.records[0].agent_id]
+    alerts = [alert_on(ids[0]), alert_on("other", related=[ids[1]], summary=SECRET), alert_on("other", 2)]
+    for batch in records:
+        put(store, batch)
+    store.insert_alerts(alerts)
+    # These leave inactive parts, and a part such as ClickHouse sets aside after a crash.
+    store.engine.command("OPTIMIZE TABLE records FINAL")
+    put(store, a)
+    [[part, path]] = store.engine.rows(
+        "SELECT name, path FROM system.parts WHERE database = currentDatabase() AND table = 'alert_log'"
+    )
+    shutil.copytree(path, Path(path).parent / "detached" / f"broken_{part}")
+    kept = log.seal()
+    assert tables_holding(store, SECRET) == {"records", "timeline", "heads", "divergences", "alert_log"}
+    assert len([path for path in files_holding(disk, SECRET) if path.name == "data.bin"]) > 8
+
+    plan = log.erase(tags={"customer": SECRET, "region": "eu"}, dry_run=True)
+    assert (plan.agents, plan.records, plan.alerts, plan.receipt) == (ids, 5, 2, None)
+    assert log.verify("other").ok and log.latest_seal() == kept and not log.forgotten
+
+    done = log.erase(tags={"customer": SECRET})
+    assert done.agents == list(log.forgotten) == ids
+    assert [path for path in files_holding(disk, SECRET) if "query_log" not in path.parts] == []
+    assert files_holding(log.folder / "seals", SECRET) == []
+
+    # Another sink, which shares only the database, gets everything again.
+    with reopened(store) as sink:
+        put(sink, *records, a.add({SECRET: 2}))
+        sink.insert_alerts(alerts)
+    assert tables_holding(store, SECRET) == set()
+    assert store.engine.rows("SELECT agent_id, version FROM alerts") == [["other", 2]]
+    result = log.verify(seal=kept, key=log.public_key())
+    assert (result.problems, result.agents, result.erased_agents) == ([], 1, 2)
+    return done
+
+
+def test_an_erased_customer_is_in_no_table_and_no_file(log):
+    done = erase_and_search(log, log.store.location)
+    key = log.public_key()
+    receipt = verify_receipt(done.receipt, key)
+    assert (receipt.agents, receipt.records, receipt.remains) == (done.agents, 5, done.remains)
+    [servers_copy] = (log.folder / "seals/receipts").iterdir()
+    assert verify_receipt(servers_copy, key) == replace(receipt, salts={})
+    with pytest.raises(BadProof, match="changed after signing"):
+        verify_receipt(done.receipt.replace('"records": 5', '"records": 6'), key)
+    with pytest.raises(BadProof, match="not an erasure receipt"):
+        verify_receipt(log.latest_seal().text, key)
+    assert log.verify(done.agents[0]).erased_agents == 1
+    with pytest.raises(UnknownAgent, match="was erased"):
+        log.export(done.agents[0], log.folder / "export")
+
+
+def test_on_a_clickhouse_server_the_query_log_is_cleared_too(tmp_path):
+    (tmp_path / "clickhouse/config.d").mkdir(parents=True)
+    (tmp_path / "clickhouse/config.d/logs.xml").write_text(QUERY_LOG)
+    with (
+        ClickHouseServer(tmp_path / "clickhouse") as server,
+        Store.open(server.url) as store,
+        audited(store, tmp_path) as log,
+    ):
+        store.engine.rows(f"SELECT count() FROM mutations WHERE intent = '{SECRET}' SETTINGS log_queries = 1")
+        store.engine.command("SYSTEM FLUSH LOGS")
+        assert SECRET.encode() in store.engine.raw("SELECT query FROM system.query_log", "TSV")
+        erase_and_search(log, server.folder)
+        assert SECRET.encode() not in store.engine.raw("SELECT * FROM system.query_log", "TSV")
+        # The server deletes the query log's old files in its own time.
+        eventually(
+            lambda: (
+                store.engine.command("SYSTEM START CLEANUP system.query_log")
+                or not files_holding(server.folder, SECRET)
+            )
+        )
+
+
+def test_the_plan_says_what_remains(log):
+    fork = Chain("fork", {}).add({}, kind="fork", parents=[Ref("a", 1)])
+    put(log.store, counting("a", 1), fork, counting("peer", 1, clock={"a": 1}), counting("stranger", 1))
+    plan = log.erase("a", dry_run=True)
+    assert plan.forks == ["fork"]
+    for words in ("Forks (1)", "Other agents (2)", "journals", "Backups"):
+        assert any(words in sentence for sentence in plan.remains)
+
+
+def test_a_doubtful_request_erases_nothing(log):
+    put(log.store, counting("a", 1, tags={"customer": "c"}))
+    with pytest.raises(InvalidInput, match="by id or by tag"):
+        log.erase()
+    with pytest.raises(UnknownAgent, match="typo"):
+        log.erase(["a", "typo"])
+    for tags in ({"customer": "d"}, {"absent": ""}, {"customer": "' OR 1 OR '%(name)s"}):
+        with pytest.raises(NotFound, match="No agent has"):
+            log.erase(tags=tags)
+    with pytest.raises(InvalidInput, match="dryrun"):
+        log._http.request("POST", "/v1/erase", json={"agents": ["a"], "dryrun": True})
+    log.store.engine.command("ALTER TABLE timeline DETACH PARTITION tuple()")
+    with pytest.raises(Conflict, match="detached"):
+        log.erase("a")
+    log.store.engine.command("ALTER TABLE timeline ATTACH PARTITION tuple()")
+    result = log.verify()
+    assert (result.ok, result.records) == (True, 2)
+
+
+def test_an_erasure_that_stops_at_any_step_is_finished_after_a_restart(log, monkeypatch):
+    def fail(*_, **__):
+        raise Unavailable("Stopped here.")
+
+    for table in ("records", "timeline", "heads", "divergences", "alert_log"):
+        log.store.engine.command(f"ALTER TABLE {table} MODIFY SETTING old_parts_lifetime = 0")
+    a = customer("a")
+    agent_id = a.records[0].agent_id
+    put(log.store, a, counting("other", 1))
+    with monkeypatch.context() as patch, pytest.raises(Unavailable, match="not complete"):
+        patch.setattr(removal.Tombstones, "add", fail)
+        log.erase(agent_id)
+    assert log.problems() == [("erased", agent_id, None)]
+    log.restart()
+    with pytest.raises(Unavailable):
+        log.auditor.finish_erasures(fail)
+    for step in ("purge", "write_text"):
+        log.restart()
+        with monkeypatch.context() as patch, pytest.raises(Unavailable):
+            patch.setattr(removal, step, fail)
+            log.auditor.finish_erasures(log.pipeline.forget)
+    log.restart()
+    log.auditor.finish_erasures(log.pipeline.forget)
+
+    assert list(log.forgotten) == [agent_id]
+    assert tables_holding(log.store, SECRET) == set()
+    assert len(list((log.folder / "seals/receipts").iterdir())) == 1
+    # Asking again gives the receipt that names the agent.
+    assert verify_receipt(log.erase(agent_id).receipt, log.public_key()).agents == [agent_id]
+
+    # A sink that stalled between its look at the tombstones and its insert.
+    log.store.engine.insert("records", INSERT_COLUMNS, [row_of(entry) for entry in entries(a)])
+    log.seal()
+    assert tables_holding(log.store, SECRET) == set()
+    assert log.verify().ok

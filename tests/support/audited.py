@@ -1,0 +1,59 @@
+"""A store and its auditor behind the real routes, in this process, so that a test can edit the tables."""
+
+import socket
+import threading
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import uvicorn
+from fastapi import FastAPI
+
+from statelog.history.integrity import IntegrityMethods
+from statelog.http import Http
+from statelog_history.integrity import Auditor
+from statelog_server.api.errors import handle_errors
+from statelog_server.api.integrity import router
+from tests.support.chains import Chain
+
+
+class Audited(IntegrityMethods):
+    """The client's methods, beside the server's `store` and `auditor`. No fold runs here."""
+
+    def __init__(self, store, folder, url):
+        self._http = Http(url)
+        self.store, self.folder, self.forgotten = store, folder, {}
+        self.settings = SimpleNamespace(tokens=[])
+        self.pipeline = SimpleNamespace(wait_stored=lambda _: None, forget=self.forgotten.update)
+        self.restart()
+
+    def restart(self):
+        self.auditor = Auditor(self.store, self.folder / "keys", self.folder / "seals")
+
+    def problems(self, *agent, **options):
+        return [(p.kind, p.agent_id, p.version) for p in self.verify(*agent, **options).problems]
+
+
+@contextmanager
+def audited(store, folder):
+    app = FastAPI()
+    app.include_router(router)
+    handle_errors(app)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        app.state.services = Audited(store, folder, f"http://127.0.0.1:{listener.getsockname()[1]}")
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", ws="none"))
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield app.state.services
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def counting(agent_id, last, anchors=(), **fields):
+    """An agent whose state at each version is {"n": version}."""
+    chain = Chain(agent_id, {"n": 0}, **fields)
+    for version in range(1, last + 1):
+        chain.add({"n": version}, intent="counted", anchor_reason="checkpoint" if version in anchors else "")
+    return chain
