@@ -5,4 +5,4 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.clickhouse", "tests.support.kafka", "tests.support.server"]
+pytest_plugins = [f"tests.support.{name}" for name in ("clickhouse", "kafka", "server", "stores")]

@@ -1,0 +1,58 @@
+"""A state mutation log for AI agents. Log writes it, and History reads it."""
+
+from typing import TYPE_CHECKING, Any
+
+from statelog.agent import Agent
+from statelog.cause import Cause
+from statelog.errors import (
+    AgentBusy,
+    AgentExists,
+    Closed,
+    InvalidState,
+    JournalError,
+    JournalFull,
+    NotDelivered,
+    NothingToUndo,
+    ReadOnlyState,
+)
+from statelog.log import Log, Status
+from statelog.masking import DEFAULT_SECRETS
+from statelog.options import Checkpoints
+from statelog_schemas.errors import (
+    BrokenChain,
+    Conflict,
+    InvalidInput,
+    LimitExceeded,
+    NotAllowed,
+    NotFound,
+    PatchError,
+    SetupError,
+    StatelogError,
+    Unavailable,
+    UnknownAgent,
+    UnknownVersion,
+    UnreadableRecord,
+    UnsupportedValue,
+)
+from statelog_schemas.patch import apply, diff
+from statelog_schemas.tags import Masked, Opaque, register_codec
+
+if TYPE_CHECKING:
+    from statelog.history import History
+
+__all__ = [
+    "DEFAULT_SECRETS", "Agent", "AgentBusy", "AgentExists", "BrokenChain", "Cause", "Checkpoints", "Closed",
+    "Conflict", "History", "InvalidInput", "InvalidState", "JournalError", "JournalFull", "LimitExceeded",
+    "Log", "Masked", "NotAllowed", "NotDelivered", "NotFound", "NothingToUndo", "Opaque", "PatchError",
+    "ReadOnlyState", "SetupError", "StatelogError", "Status", "Unavailable", "UnknownAgent",
+    "UnknownVersion", "UnreadableRecord", "UnsupportedValue", "apply", "diff", "register_codec",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    # An agent that only writes need not wait for the reader's imports.
+    if name == "History":
+        from statelog.history import History
+
+        return History
+    raise AttributeError(f"module 'statelog' has no attribute {name!r}")

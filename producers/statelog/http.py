@@ -69,7 +69,7 @@ class Http:
             raise _error(response.status, response.data, self.url)
         return response.data
 
-    def json(self, path: str, **params: Any) -> Any:
+    def json(self, path: str, /, **params: Any) -> Any:
         return orjson.loads(self.request("GET", path, params=params))
 
     def close(self) -> None:

@@ -115,6 +115,12 @@ def start(record: Record) -> Head:
     return _anchored(record, record.anchor, _anchor_state(record, record.anchor))
 
 
+def checked(record: Record) -> Record:
+    """The record, if it matches its own hash. Raises BrokenChain."""
+    _check_hash(record)
+    return record
+
+
 def replay(records: Iterable[Record], head: Head | None = None) -> Head:
     """Check and apply consecutive records, after `head` or else from the first one's anchor."""
     remaining = iter(records)

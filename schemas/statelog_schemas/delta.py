@@ -1,13 +1,16 @@
 """The ops that turn one logged state into another, as few and as small as can be found cheaply."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from difflib import SequenceMatcher
+from itertools import compress, count
+from operator import is_not
+from typing import Any, NamedTuple
 
 from statelog_schemas import tags
 from statelog_schemas.jsontext import Json, dumps, fingerprint, same
 from statelog_schemas.ops import Op
-from statelog_schemas.pointer import escape
+from statelog_schemas.pointer import MISSING, escape
 
 # A shorter string is replaced whole, so that a reader of the log sees both of its values.
 APPEND_LENGTH_MIN = 64
@@ -19,31 +22,50 @@ EQUAL_PAIRS_MAX = 200_000
 Span = tuple[int, int, int, int]
 
 
-def diff_ops(before: Json, after: Json, path: str = "", *, portable: bool = False) -> list[Op]:
-    """Parts that the two states share cost nothing.
+class Edit(NamedTuple):
+    """`after` is a copy of the dict `before`, with some keys removed and then some written."""
+
+    before: Json
+    after: Json
+    written: Collection[str]
+    removed: Collection[str]
+
+
+# By the id of `after`.
+Edits = dict[int, Edit]
+
+
+def diff_ops(
+    before: Json, after: Json, path: str = "", *, portable: bool = False, edits: Edits | None = None
+) -> list[Op]:
+    """Parts that the two states share cost nothing, and `edits` spare the search through wide dicts.
 
     With `portable`, the ops fit RFC 6902: none edits a string or reaches into a tagged value.
     """
-    differ = _Differ(portable)
+    differ = _Differ(portable, edits or {})
     differ.value(before, after, path)
     return differ.ops
 
 
 class _Differ:
-    def __init__(self, portable: bool) -> None:
+    def __init__(self, portable: bool, edits: Edits) -> None:
         self.portable = portable
+        self.edits = edits
         self.ops: list[Op] = []
 
     def value(self, before: Json, after: Json, path: str) -> None:
+        kind = type(before) if type(before) is type(after) else None
+        if kind is dict and (edit := self.edits.get(id(after))) and edit.before is before:
+            self._dict(before, after, path, {**dict.fromkeys(edit.removed), **dict.fromkeys(edit.written)})
+            return
         if same(before, after):
             return
-        kind = type(before) if type(before) is type(after) else None
         if kind is dict and self._can_enter(before, after):
-            self._dict(before, after, path)
+            self._dict(before, after, path, before | after)
         elif kind is list:
             self._list(before, after, path)
-        elif kind is str and not self.portable and (edit := _text_edit(before, after, path)):
-            self.ops.append(edit)
+        elif kind is str and not self.portable and (op := _text_edit(before, after, path)):
+            self.ops.append(op)
         else:
             self.ops.append(Op("replace", path, dumps(before), dumps(after)))
 
@@ -53,15 +75,19 @@ class _Differ:
             return False
         return tag is None or not (self.portable or tag in tags.SCALAR_TAGS)
 
-    def _dict(self, before: dict[str, Json], after: dict[str, Json], path: str) -> None:
-        for key, old in before.items():
-            if key not in after:
+    def _dict(
+        self, before: dict[str, Json], after: dict[str, Json], path: str, keys: Collection[str]
+    ) -> None:
+        for key in keys:
+            old, new = before.get(key, MISSING), after.get(key, MISSING)
+            if old is new:
+                continue
+            if new is MISSING:
                 self.ops.append(Op("remove", f"{path}/{escape(key)}", dumps(old), ""))
-            elif old is not after[key]:
-                self.value(old, after[key], f"{path}/{escape(key)}")
-        for key, new in after.items():
-            if key not in before:
+            elif old is MISSING:
                 self.ops.append(Op("add", f"{path}/{escape(key)}", "", dumps(new)))
+            else:
+                self.value(old, new, f"{path}/{escape(key)}")
 
     def _list(self, before: list[Json], after: list[Json], path: str) -> None:
         start = len(self.ops)
@@ -100,12 +126,21 @@ def _likeness(old: Json, new: Json) -> int:
     return sum(key in new and new[key] == item for key, item in old.items())
 
 
+def shared_ends(before: Sequence[Any], after: Sequence[Any]) -> tuple[int, int]:
+    """How many items at the start of two lists are the very same objects, and how many more at the end."""
+    shorter = min(len(before), len(after))
+    start = next(compress(count(), map(is_not, before, after)), shorter)
+    if start == shorter:
+        return start, 0
+    end = next(compress(count(), map(is_not, reversed(before), reversed(after))), shorter)
+    return start, min(end, shorter - start)
+
+
 def changed_spans(before: Sequence[Json], after: Sequence[Json]) -> Iterator[Span]:
     """The stretches in which two lists differ, as (start, end) in `before` and then in `after`."""
-    start, old_end, new_end = 0, len(before), len(after)
-    for old, new in zip(before, after, strict=False):
-        if old is not new and not same(old, new):
-            break
+    start, kept = shared_ends(before, after)
+    old_end, new_end = len(before) - kept, len(after) - kept
+    while start < old_end and start < new_end and same(before[start], after[start]):
         start += 1
     while start < old_end and start < new_end and same(before[old_end - 1], after[new_end - 1]):
         old_end -= 1

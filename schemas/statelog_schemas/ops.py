@@ -60,12 +60,14 @@ class Editor:
     """Changes a logged state by copying each container on a changed path, once.
 
     Keep one for a long replay, and the whole of it costs the size of its changes. Its `state` goes
-    on changing in place until the last edit, and is undefined after an error.
+    on changing in place until the last edit, and is undefined after an error. Without
+    `check`, an op need not find the old value that it names.
     """
 
-    __slots__ = ("_copies", "_root")
+    __slots__ = ("_check", "_copies", "_root")
 
-    def __init__(self, state: Json) -> None:
+    def __init__(self, state: Json, *, check: bool = True) -> None:
+        self._check = check
         self._root = [state]
         # Holding the copies keeps their ids from being given to other objects.
         self._copies: dict[int, Any] = {}
@@ -88,7 +90,7 @@ class Editor:
             parent, key = self.locate(tokens)
             if name in ("append", "trim"):
                 parent[key] = _edit_text(name, parent[key], value if new else jsontext.loads(old))
-            elif not jsontext.same(parent[key], parse_value(old)):
+            elif self._check and not jsontext.same(parent[key], parse_value(old)):
                 raise InvalidInput("The state holds another old value.")
             elif name == "replace":
                 parent[key] = value

@@ -28,6 +28,15 @@ _COLLECTIONS: dict[str, type] = {"$sl:tuple": tuple, "$sl:set": set, "$sl:frozen
 _DEQUE = "$sl:deque:"
 
 
+class Logged:
+    """The base of values that know their own logged form."""
+
+    __slots__ = ()
+
+    def __logged__(self, path: Path) -> Json:
+        raise NotImplementedError
+
+
 def encode(value: Any, like: Json = MISSING, path: Path = ()) -> Json:
     """Return a logged copy of the value, which shares nothing with it.
 
@@ -48,7 +57,15 @@ def encode(value: Any, like: Json = MISSING, path: Path = ()) -> Json:
         return value
     elif kind is dict or kind is list:
         return _encode_container(value, like, path)
+    elif isinstance(value, Logged):
+        return value.__logged__(path)
     return _encode_other(value, like, path)
+
+
+def check_depth(path: Path) -> None:
+    """Raise unless a container may lie at this path."""
+    if len(path) >= STATE_DEPTH_MAX:
+        raise _too_deep(path)
 
 
 def encode_key(key: Any, path: Path = ()) -> str:
@@ -135,12 +152,11 @@ def _encode_container(value: Any, like: Json, path: Path) -> Json:
         if (len(text) > 2 * room) and jsontext.nests_deeper(copy, room):
             raise _too_deep(path)
         return copy
-    return _encode_dict(value, like, path) if type(value) is dict else _encode_items(value, like, path)
+    return encode_mapping(value, like, path) if type(value) is dict else _encode_items(value, like, path)
 
 
-def _encode_dict(value: Mapping[Any, Any], like: Json, path: Path) -> Json:
-    if len(path) >= STATE_DEPTH_MAX:
-        raise _too_deep(path)
+def encode_mapping(value: Mapping[Any, Any], like: Json, path: Path) -> Json:
+    check_depth(path)
     earlier = like if type(like) is dict else {}
     logged = {}
     for key, item in value.items():
@@ -152,8 +168,7 @@ def _encode_dict(value: Mapping[Any, Any], like: Json, path: Path) -> Json:
 
 
 def _encode_items(value: Any, like: Json, path: Path) -> list[Json]:
-    if len(path) >= STATE_DEPTH_MAX:
-        raise _too_deep(path)
+    check_depth(path)
     earlier = like if type(like) is list else []
     return [
         encode(item, earlier[position] if position < len(earlier) else MISSING, (*path, position))
@@ -182,11 +197,11 @@ def _encode_other(value: Any, like: Json, path: Path) -> Json:
                 raise _unsupported(member, path, "a set member of type")
         return {tag: sorted(items, key=jsontext.canonical)}
     if isinstance(value, Mapping):
-        return _encode_dict(value, like, path)
+        return encode_mapping(value, like, path)
     if isinstance(value, list):
         return _encode_items(value, like, path)
     if (fields := _fields(value)) is not None:
-        return _encode_dict(fields, like, path)
+        return encode_mapping(fields, like, path)
     if isinstance(value, str):
         return encode(str.__str__(value))
     if isinstance(value, int):
@@ -197,8 +212,7 @@ def _encode_other(value: Any, like: Json, path: Path) -> Json:
 
 
 def _encode_coded(tag: str, content: Any, like: Json, path: Path) -> Json:
-    if len(path) >= STATE_DEPTH_MAX:
-        raise _too_deep(path)
+    check_depth(path)
     return {tag: encode(content, pointer.lookup(like, [tag]), (*path, tag))}
 
 

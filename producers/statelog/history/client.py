@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, Literal, Self, TypedDict, Unpack
 
 from statelog.history import results
+from statelog.history.causality import CausalityMethods
 from statelog.history.integrity import IntegrityMethods
 from statelog.history.results import Change, Field, LogEntry, StoredAlert
 from statelog.http import DEFAULT_URL, Http
@@ -33,7 +34,7 @@ class When(TypedDict, total=False):
     before_change: str | None
 
 
-class History(IntegrityMethods):
+class History(CausalityMethods, IntegrityMethods):
     """Safe to share between threads. A read gives the exact answer, or raises an error that names the cause.
 
     With Kafka, the store is a moment behind the agents. sync() waits for it.

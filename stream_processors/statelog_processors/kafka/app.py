@@ -10,7 +10,7 @@ import faust
 from statelog_processors.kafka.changelog import Changelogs
 from statelog_processors.kafka.security import credentials
 from statelog_processors.stage import GROUPS, SNAPSHOTS
-from statelog_schemas.limits import MIB, MESSAGE_BYTES_MAX
+from statelog_schemas.limits import MESSAGE_BYTES_MAX, MIB
 from statelog_schemas.topics import KafkaSettings
 
 FETCH_RECORDS_MAX = 2000

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+DEVELOPING := $(VENV)/.developing
+
+.PHONY: demo test lint lock bench chaos
+
+demo: $(INSTALLED)
+	$(BIN)/statelog demo
+
+test: $(DEVELOPING)
+	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
+
+lint: $(DEVELOPING)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The lock pins versions for every platform, and names no download address.
+lock: $(DEVELOPING)
+	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file requirements.lock
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "statelog needs Python 3.11 or later: set PYTHON.")'
+	$(PYTHON) -m venv $(VENV)
+
+$(INSTALLED): pyproject.toml requirements.lock | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable '.[server]'
+	@touch $@
+
+$(DEVELOPING): pyproject.toml requirements.lock | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-compile --requirement requirements.lock --editable .
+	@touch $@ $(INSTALLED)

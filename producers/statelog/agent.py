@@ -1,0 +1,253 @@
+"""An agent's state, and every way to change it."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any, Self
+
+from statelog import crash, typed, undoing
+from statelog.blocks import Mutation, Transaction
+from statelog.causal import Causal
+from statelog.cause import Cause
+from statelog.errors import InvalidState
+from statelog.writer import Writer
+from statelog_schemas import chain, times, values
+from statelog_schemas.errors import InvalidInput, UnknownVersion
+from statelog_schemas.jsontext import Json
+from statelog_schemas.ops import apply_ops, invert
+from statelog_schemas.record import Kind, Record, Ref
+
+
+class Agent(Causal):
+    """Made by Log.agent(). Safe to share between threads and tasks.
+
+    A call that logs returns the agent's version after it. By then the record is in the journal. A call
+    that raises has changed nothing, unless the error is NotDelivered.
+    """
+
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+
+    @property
+    def id(self) -> str:
+        return self._writer.agent_id
+
+    @property
+    def type(self) -> str:
+        return self._writer.options.type
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return self._writer.tags
+
+    @property
+    def version(self) -> int:
+        """The number of the latest record."""
+        return self._writer.head.version
+
+    @property
+    def state(self) -> Any:
+        """A read-only view that later changes leave as it is. With a `state_type`, a copy of that type."""
+        return self._writer.shown(self._writer.live)
+
+    @property
+    def parent(self) -> Ref | None:
+        """The agent and version that this one comes from."""
+        return self._writer.parent
+
+    def __repr__(self) -> str:
+        return f"<Agent {self.id!r} at version {self.version}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        """End the agent, or after an exception log a crash and close it."""
+        if error is None:
+            self.end()
+            return
+        if isinstance(error, Exception):
+            crash.record([self._writer], error)
+        self.close()
+
+    def mutate(self, intent: str = "", *, cause: Cause | None = None) -> Mutation:
+        """Change the state in a `with` or `async with` block, which is logged as one record or not at all."""
+        return Mutation(self._writer, intent, cause)
+
+    def record(self, state: Any, intent: str = "", *, cause: Cause | None = None) -> int:
+        """Log what differs from the current state. It is copied, so the caller may go on changing it."""
+        with self._writing() as writer:
+            return writer.commit(self._encoded(state), "mutate", intent, cause)
+
+    def transaction(self, intent: str = "transaction_failed") -> Transaction:
+        """A block whose changes are taken back, as one logged rollback, if it raises."""
+        return Transaction(self._writer, intent)
+
+    def checkpoint(self, name: str = "", *, cause: Cause | None = None) -> int:
+        """Log the whole state under a name, for rollback() and fork(). The latest of a name wins."""
+        with self._writing() as writer:
+            return writer.commit(writer.live, "checkpoint", name, cause, anchor_reason="checkpoint")
+
+    def undo(self, version: int | None = None, *, intent: str = "", cause: Cause | None = None) -> int:
+        """Take back the latest change not yet undone, or else only the change of `version`.
+
+        Raises NothingToUndo, or Conflict with the `path` and `version` of a later change in the way.
+        """
+        with self._writing() as writer:
+            past = writer.log._past
+            if version is None:
+                return self._invert(undoing.undo_target(past, self.id, self.version), "undo", intent, cause)
+            state = undoing.without(past, self.id, self._known(version), self.version)
+            target, ext = [Ref(self.id, version)], {undoing.SELECTIVE: "true"}
+            return writer.commit(writer.with_secrets(state), "undo", intent, cause, parents=target, ext=ext)
+
+    def redo(self, *, intent: str = "", cause: Cause | None = None) -> int:
+        """Take back the latest undo. Raises NothingToUndo if there is none, or a change has followed it."""
+        with self._writing() as writer:
+            target = undoing.redo_target(writer.log._past, self.id, self.version)
+            return self._invert(target, "redo", intent, cause)
+
+    def rollback(
+        self,
+        version: int | None = None,
+        *,
+        at: datetime | str | None = None,
+        checkpoint: str | None = None,
+        intent: str = "",
+        cause: Cause | None = None,
+    ) -> int:
+        """Return to the state of a version, a time or a checkpoint, as a new record."""
+        if version is None and at is None and checkpoint is None:
+            raise InvalidInput("Say where to roll back to: a version, a time (at) or a checkpoint.")
+        with self._writing() as writer:
+            target = self._head_at(version, at, checkpoint)
+            live = self._live_at(target)
+            return writer.commit(live, "rollback", intent, cause, parents=[Ref(self.id, target.version)])
+
+    def fork(
+        self,
+        agent_id: str,
+        version: int | None = None,
+        *,
+        at: datetime | str | None = None,
+        checkpoint: str | None = None,
+        intent: str = "",
+        cause: Cause | None = None,
+    ) -> "Agent":
+        """Start a new agent from this one's state, now or earlier, with the same options and tags."""
+        writer = self._writer
+        with writer.lock:
+            origin = self._head_at(version, at, checkpoint)
+            live = self._live_at(origin)
+        child = writer.log._branch(
+            writer,
+            origin,
+            agent_id,
+            live,
+            kind="fork",
+            intent=intent,
+            cause=cause,
+            resources=origin.base.resources,
+        )
+        with writer.lock:
+            writer.children.append(agent_id)
+        return child
+
+    def end(self, intent: str = "", *, cause: Cause | None = None) -> int:
+        """Log that the agent has finished, and close it. Log.agent() can reopen it."""
+        if self._writer.closed:
+            return self.version
+        with self._writing() as writer:
+            writer.commit(writer.live, "end", intent, cause)
+            writer.log._release(writer, "has ended. Log.agent() reopens it")
+        return self.version
+
+    def close(self) -> None:
+        """Stop being the agent's writer without ending it, so that another process may resume it."""
+        self._writer.log._release(self._writer, "was closed. Log.agent() reopens it")
+
+    @contextmanager
+    def _writing(self) -> Iterator[Writer]:
+        """Everything that must surround Writer.commit()."""
+        writer = self._writer
+        turn = writer.turn
+        has_turn = turn.take()
+        try:
+            with writer.lock:
+                writer.ready()
+                yield writer
+        finally:
+            if has_turn:
+                turn.release()
+        writer.log._acknowledge(writer)
+
+    def _encoded(self, state: Any) -> Json:
+        writer = self._writer
+        live = values.encode(state, writer.live)
+        kind = writer.options.state_type
+        if kind is not None and type(state) is not kind:
+            typed.restore(kind, values.decode(live))
+        return live
+
+    def _invert(self, target: Record, kind: Kind, intent: str, cause: Cause | None) -> int:
+        writer = self._writer
+        live = writer.with_secrets(apply_ops(writer.head.state, invert(target.ops)))
+        return writer.commit(live, kind, intent, cause, parents=[Ref(self.id, target.version)])
+
+    def _known(self, version: int) -> int:
+        if type(version) is not int:
+            raise InvalidInput(f"A version is a whole number, not {version!r}. A name goes in checkpoint=.")
+        if not 0 <= version <= self.version:
+            raise UnknownVersion(
+                f"Agent {self.id!r} has no version {version}: its latest is {self.version}.", agent_id=self.id
+            )
+        return version
+
+    def _head_at(self, version: int | None, at: datetime | str | None, checkpoint: str | None) -> chain.Head:
+        head, past = self._writer.head, self._writer.log._past
+        if sum(point is not None for point in (version, at, checkpoint)) > 1:
+            raise InvalidInput("Give only one of a version, a time (at) and a checkpoint.")
+        if at is not None:
+            return past.at_time(self.id, times.parse_time(at, time.time_ns() // 1000), head)
+        if checkpoint is not None:
+            return past.at_checkpoint(self.id, checkpoint)
+        if version is None or self._known(version) == head.version:
+            return head
+        return past.at_version(self.id, version)
+
+    def _live_at(self, target: chain.Head) -> Json:
+        """An earlier state in today's schema, with the secrets that it can still be given."""
+        writer = self._writer
+        state = self._migrated(target.state, target.base.schema_version, writer.head.base.schema_version)
+        return writer.with_secrets(state)
+
+    def _migrated(self, state: Json, first: int, last: int) -> Json:
+        if first > last:
+            raise InvalidState(
+                f"Agent {self.id!r} has schema version {first}, and this program knows only up to {last}."
+            )
+        for number in range(first, last):
+            if (migration := self._writer.options.migrations.get(number)) is None:
+                raise InvalidState(
+                    f"Agent {self.id!r} needs a migration from schema version {number}: "
+                    f"pass migrations={{{number}: function}}."
+                )
+            old = values.decode(state)
+            new = migration(old)
+            state = values.encode(old if new is None else new, state)
+        return state
+
+    def _resumed(self) -> None:
+        """Bring a state that was just loaded in line with this program's schema and secrets."""
+        writer = self._writer
+        stored, wanted = writer.head.base.schema_version, writer.options.schema_version
+        wanted = stored if wanted is None else wanted
+        live = self._migrated(writer.live, stored, wanted)
+        if writer.options.state_type is not None:
+            writer.shown(live)
+        # What was logged before it was marked secret must not be repeated by later anchors.
+        masked = writer.masker.state(live)
+        if wanted != stored or masked is not live:
+            intent = f"schema_{stored}_to_{wanted}" if wanted != stored else "masked_secrets"
+            writer.commit(live, "migrate", intent, schema_version=wanted, mask_anew=True)

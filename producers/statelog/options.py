@@ -1,0 +1,83 @@
+"""How one agent is logged."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from statelog_schemas import times
+from statelog_schemas.errors import InvalidInput
+
+Metadata = Mapping[str, Any] | Callable[[], Mapping[str, Any]]
+Migrations = Mapping[int, Callable[[Any], Any]]
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """When a record should also carry the whole state. This adds no versions.
+
+    `every` counts records, `interval` is seconds or a duration such as "5m" and is checked when a
+    record is written, and `intents` lists the intents that always get one.
+    """
+
+    every: int | None = None
+    interval: float | str | timedelta | None = None
+    intents: Collection[str] = ()
+    _interval_us: float = field(init=False, repr=False, default=float("inf"))
+
+    def __post_init__(self) -> None:
+        span = self.interval.total_seconds() if isinstance(self.interval, timedelta) else self.interval
+        if span is not None:
+            span_us = times.parse_duration(span) if isinstance(span, str) else span * 1e6
+            object.__setattr__(self, "_interval_us", span_us)
+        if isinstance(self.intents, str):
+            object.__setattr__(self, "intents", (self.intents,))
+        if self._interval_us <= 0 or (self.every is not None and self.every < 1):
+            raise InvalidInput("The count and the interval of checkpoints must be above zero.")
+
+    def reason(self, intent: str, records: int, elapsed_us: int) -> str:
+        """Why an anchor is due, this long after the last one, or ""."""
+        if intent in self.intents:
+            return "intent"
+        if self.every is not None and records >= self.every:
+            return "count"
+        return "time" if elapsed_us >= self._interval_us else ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentOptions:
+    """The keywords of Log.agent(), which a fork inherits."""
+
+    type: str = ""
+    tags: Mapping[str, str] = field(default_factory=dict)
+    state_type: Any = None
+    validate: Callable[[Any], object] | None = None
+    secrets: Collection[str] = ()
+    schema_version: int | None = None
+    migrations: Migrations = field(default_factory=dict)
+    checkpoints: Checkpoints | None = None
+    metadata: Metadata = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(text, str) for text in (self.type, *self.tags, *self.tags.values())):
+            raise InvalidInput("An agent's type, and the names and values of its tags, must be strings.")
+        if self.schema_version is None and self.migrations:
+            object.__setattr__(self, "schema_version", max(self.migrations) + 1)
+        if not 0 <= (self.schema_version or 0) < 2**63:
+            raise InvalidInput("A schema version is a whole number, from 0 up.")
+
+
+def resource_use() -> dict[str, Any]:
+    """What this process uses, for an anchor's metadata."""
+    use: dict[str, Any] = {"pid": os.getpid(), "cpu_seconds": round(time.process_time(), 3)}
+    if sys.platform == "linux" and (statm := Path("/proc/self/statm")).exists():
+        use["memory_bytes"] = int(statm.read_bytes().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    elif sys.platform == "darwin":
+        import resource
+
+        use["memory_peak_bytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return use

@@ -1,0 +1,69 @@
+"""Carrying a change over to a state that has moved on since."""
+
+from statelog_schemas import jsontext, pointer, tags
+from statelog_schemas.delta import changed_spans
+from statelog_schemas.errors import Conflict
+from statelog_schemas.jsontext import Json
+from statelog_schemas.pointer import MISSING
+from statelog_schemas.values import Path
+
+
+def rebase(base: Json, ours: Json, theirs: Json, path: Path = ()) -> Json:
+    """The logged state with the changes of both sides. Raises Conflict, with `path`, where they overlap.
+
+    Two sides that wrote the same value conflict too: each may have added 1 to a counter.
+    """
+    if jsontext.same(base, ours):
+        return theirs
+    if jsontext.same(base, theirs):
+        return ours
+    if type(base) is type(ours) is type(theirs) is list:
+        return _rebase_list(base, ours, theirs, path)
+    if type(base) is type(ours) is type(theirs) is dict:
+        kinds = {tags.tag_of(side) for side in (base, ours, theirs)}
+        if kinds == {None}:
+            return _rebase_dict(base, ours, theirs, path)
+        if kinds == {"$sl:set"}:
+            return {"$sl:set": _rebase_set(*(side["$sl:set"] for side in (base, ours, theirs)))}
+    raise Conflict(f"Both changed {pointer.join(path) or 'the whole state'}.", path=pointer.join(path))
+
+
+def _rebase_dict(base: Json, ours: Json, theirs: Json, path: Path) -> Json:
+    merged = {}
+    for key in theirs | ours | base:
+        sides = (side.get(key, MISSING) for side in (base, ours, theirs))
+        if (value := rebase(*sides, path=(*path, key))) is not MISSING:
+            merged[key] = value
+    return merged
+
+
+def _rebase_set(base: Json, ours: Json, theirs: Json) -> Json:
+    old, left, right = ({jsontext.canonical(item): item for item in side} for side in (base, ours, theirs))
+    members = left | right
+    return [members[key] for key in sorted(members) if key not in old or (key in left and key in right)]
+
+
+def _rebase_list(base: Json, ours: Json, theirs: Json, path: Path) -> Json:
+    our_items, our_insertions = _aligned(base, ours)
+    their_items, their_insertions = _aligned(base, theirs)
+    merged = []
+    for position in range(len(base) + 1):
+        merged += their_insertions.get(position, []) + our_insertions.get(position, [])
+        if position < len(base):
+            item = rebase(base[position], our_items[position], their_items[position], (*path, position))
+            if item is not MISSING:
+                merged.append(item)
+    return merged
+
+
+def _aligned(base: Json, side: Json) -> tuple[list[Json], dict[int, list[Json]]]:
+    """What became of each item of `base`, and the items that were inserted before each position."""
+    items, insertions = list(base), {}
+    for start, end, new_start, new_end in changed_spans(base, side):
+        if end - start == new_end - new_start:
+            items[start:end] = side[new_start:new_end]
+        else:
+            # Guessing which item became which could edit the wrong one.
+            items[start:end] = [MISSING] * (end - start)
+            insertions[start] = side[new_start:new_end]
+    return items, insertions

@@ -1,0 +1,72 @@
+"""What undo and redo take back. Their stacks are read from the log, so they outlive the process.
+
+An undo names the change that it took back, and a redo the undo. Walking back from the head, each lets
+the walk jump over all that it cancelled.
+"""
+
+from statelog.errors import NothingToUndo
+from statelog.past import Past
+from statelog.rebase import rebase
+from statelog_schemas import chain
+from statelog_schemas.errors import Conflict
+from statelog_schemas.jsontext import Json
+from statelog_schemas.record import Record
+
+# In `ext`, marks the undo of one past change. To the stacks it is a change like any other.
+SELECTIVE = "selective"
+
+
+def undo_target(past: Past, agent_id: str, version: int) -> Record:
+    fetched: dict[int, bytes] = {}
+    while version > 0:
+        record = past.record(agent_id, version, fetched, -1)
+        if record.kind == "migrate":
+            break
+        if record.ops and not _is_undo(record):
+            return record
+        version = _before(record, _is_undo(record))
+    raise NothingToUndo(f"Agent {agent_id!r} has no change to undo.")
+
+
+def redo_target(past: Past, agent_id: str, version: int) -> Record:
+    fetched: dict[int, bytes] = {}
+    while version > 0:
+        record = past.record(agent_id, version, fetched, -1)
+        if _is_undo(record):
+            return record
+        if record.kind == "migrate" or (record.ops and record.kind != "redo"):
+            break
+        version = _before(record, record.kind == "redo")
+    raise NothingToUndo(f"Agent {agent_id!r} has no undo to redo.")
+
+
+def without(past: Past, agent_id: str, version: int, latest: int) -> Json:
+    """The logged state at `latest`, had the change of `version` not been made."""
+    head = past.at_version(agent_id, max(0, version - 1))
+    state = head.state
+    for record in past.forwards(agent_id, head.version + 1, latest):
+        before, head = head.state, chain.advance(head, record)
+        if record.version == version and (not record.ops or record.kind == "migrate"):
+            break
+        if record.version > version:
+            try:
+                state = rebase(before, state, head.state)
+            except Conflict as overlap:
+                raise Conflict(
+                    f"Version {version} of agent {agent_id!r} cannot be undone: "
+                    f"version {record.version} changed {overlap.path or 'the whole state'} too.",
+                    path=overlap.path,
+                    version=record.version,
+                ) from None
+    else:
+        if version > 0:
+            return state
+    raise NothingToUndo(f"Version {version} of agent {agent_id!r} is not a change that can be undone.")
+
+
+def _is_undo(record: Record) -> bool:
+    return record.kind == "undo" and SELECTIVE not in record.ext
+
+
+def _before(record: Record, jump: bool) -> int:
+    return min(record.version, record.parents[0].version if jump and record.parents else record.version) - 1

@@ -1,0 +1,1 @@
+"""`statelog demo`: a small simulated fleet on a real pipeline."""
