@@ -7,7 +7,7 @@ from pathlib import Path
 
 from statelog_processors.alerting import SECOND_US, Identity
 from statelog_processors.integrity import NAMES as INTEGRITY_NAMES
-from statelog_processors.rules import calls, checks, paths, sizes, spikes, timing
+from statelog_processors.rules import across, calls, checks, paths, sizes, spikes, timing
 from statelog_processors.rules.base import Rule, RuleSet, Scope, digest
 from statelog_processors.rules.source import RulesError, Source, parse, read_file
 
@@ -31,6 +31,7 @@ KINDS: dict[str, type[Rule]] = {
         checks.Python,
         timing.Crash,
         timing.ClockSkew,
+        *across.KINDS,
     )
 }
 
@@ -41,10 +42,13 @@ rules:
   - {alert: Loop, loop: {repeats: 3}, labels: {severity: warning}}
 """
 # These stay on beside any file, unless it has a rule of the same name and kind.
-_STANDING_RULES = b"""
+_STANDING_RULES = (
+    b"""
   - {alert: Crash, crash: {}, labels: {severity: critical}}
   - {alert: ClockSkew, clock_skew: {}, labels: {severity: warning}}
 """
+    + across.STANDING_RULES
+)
 _COMMON_FIELDS = ("agents", "for", "keep_firing_for", "labels", "annotations")
 _LABEL = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 NAME_CHARACTERS_MAX = 200
