@@ -7,8 +7,6 @@ reads them all.
 import os
 import random
 
-from tests.support.snapshots import latest_snapshots
-
 import statelog
 from statelog_schemas.jsontext import state_hash
 from tests.support import shared
@@ -16,6 +14,11 @@ from tests.support.programs import eventually
 from tests.support.runs import cause_of
 from tests.support.server import Server
 from tests.support.strategies import exact
+from tests.support.workers import read_snapshots
+
+
+def snapshot_heads(kafka):
+    return {name: (found.version, found.state_hash) for name, found in read_snapshots(kafka).items()}
 
 
 def kill_worker(server):
@@ -71,7 +74,7 @@ def test_real_runs_read_back_exactly_after_kills(tmp_path, mode):
 
         if kafka:
             final = {name: (len(states) - 1, state_hash(states[-1])) for name, states in held.items()}
-            eventually(lambda: latest_snapshots(kafka) == final, timeout=180)
+            eventually(lambda: snapshot_heads(kafka) == final, timeout=180)
         else:
             eventually(lambda: server.http.json("/v1/status")["parts"]["worker"]["lag"] == 0)
         integrity = {"gap", "divergence", "hash", "link", "op", "anchor"}

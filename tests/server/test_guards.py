@@ -13,7 +13,7 @@ TOKENS = ["--write-token", "write", "--read-token", "read", "--admin-token", "ad
 PUBLIC = {"/livez", "/healthz"}
 FOR_WRITERS = {("POST", "/v1/records"), ("POST", "/v1/mutations")}
 FOR_RESUMING = {("GET", "/v1/records"), ("GET", "/v1/replay"), ("POST", "/v1/sync")}
-FOR_ADMINS = {("POST", "/v1/seals"), ("POST", "/v1/erasures"), ("POST", "/v1/expiries")}
+FOR_ADMINS = {("POST", "/v1/seal"), ("POST", "/v1/erase"), ("POST", "/v1/expire")}
 
 
 @pytest.fixture(scope="module")

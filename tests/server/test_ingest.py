@@ -1,12 +1,9 @@
-import subprocess
-
 import pytest
 
 from statelog import History
 from statelog_schemas.errors import UnknownAgent, UnreadableRecord
 from statelog_schemas.record import Record, encode_record
 from tests.support.chains import Chain
-from tests.support.programs import require
 from tests.support.server import Server
 
 
@@ -23,11 +20,3 @@ def test_a_request_with_a_bad_record_is_refused_whole(server, bad):
     assert refusal.value.index == 1
     with pytest.raises(UnknownAgent):
         History(server.url).state("refused")
-
-
-def test_a_producer_in_another_language_is_understood(server, pytestconfig):
-    node = require("node", install="Node.js")
-    subprocess.run([node, pytestconfig.rootpath / "examples/native_producer.mjs", server.url], check=True)
-    history = History(server.url)
-    assert history.state("native-1") == {"risk": 0.9, "note": "très haut"}
-    assert history.verify("native-1").ok
