@@ -52,9 +52,7 @@ def main(agents=100_000):
         Store.open(Path(folder, "clickhouse")) as store,
         audited(store, Path(folder)) as log,
     ):
-        print(
-            f"{agents:,} agents of {RECORDS_PER_AGENT} records. The peer takes {load(store, agents):.2f} s CPU."
-        )
+        print(f"{agents:,} agents of {RECORDS_PER_AGENT} records. The peer: {load(store, agents):.2f} s CPU.")
         tombstones, batch = Tombstones(store), entries(counting("probe", 999))
         with timed("1,000 looks at empty tombstones"):
             for _ in range(1000):

@@ -104,8 +104,8 @@ def log(
     start, end = page[0].version, page[-1].version
     earlier = reader.page(agent_id, 0, start - 1, 1, from_end=True) if start > span.first else []
     entries = []
-    for before, record in zip([*(earlier or [None]), *page], page, strict=False):
-        problem = hash_problem(record) or (before and link_problem(before, record))
+    for before, record in zip([earlier[0] if earlier else None, *page], page, strict=False):
+        problem = hash_problem(record) or (link_problem(before, record) if before else None)
         if not problem and before is None and record.anchor is None:
             problem = missing(agent_id, record.version - 1)
         entries.append({**described(record), "problem": _shown(problem)})
@@ -142,4 +142,4 @@ def _total(reader: Reader, source: str, given: dict[str, Any], shown: int) -> in
 
 
 def _shown(problem: BrokenChain | None) -> dict[str, Any] | None:
-    return problem and {"message": str(problem), **problem.facts}
+    return {"message": str(problem), **problem.facts} if problem else None

@@ -51,7 +51,8 @@ def held(reader: Reader, path: str, value: Json, scope: Scope, limit: int) -> di
     rows = reader.engine.rows(
         f"""SELECT agent_id, agent_type, %(path)s, version, {_US}(since), {_US}(until) FROM {_SPANS}
         WHERE value = JSONExtractRaw(%(value)s) AND {equal_to({"agent_type": scope.agent_type})}
-            AND since <= {time_sql(scope.until_us)} AND ifNull(until > {time_sql(scope.since_us)} OR since = until
+            AND since <= {time_sql(scope.until_us)}
+            AND ifNull(until > {time_sql(scope.since_us)} OR since = until
             AND since >= {time_sql(scope.since_us)}, 1) AND agent_id NOT IN %(replayed)s
         ORDER BY agent_id, version LIMIT 1 BY agent_id LIMIT {limit + 1:d}""",
         {**given, "replayed": ["", *replayed]},
@@ -87,7 +88,8 @@ def durations(reader: Reader, path: str, scope: Scope) -> dict[str, Any]:
     replayed = _to_replay(reader, path, filters)
     rows = reader.engine.rows(
         f"""SELECT value, next_value, groupArray(seconds) FROM {_SPANS}
-        WHERE value IS NOT NULL AND seconds IS NOT NULL AND {equal_to(filters)} AND agent_id NOT IN %(replayed)s
+        WHERE value IS NOT NULL AND seconds IS NOT NULL AND {equal_to(filters)}
+            AND agent_id NOT IN %(replayed)s
             AND since BETWEEN {time_sql(scope.since_us)} AND {time_sql(scope.until_us)}
         GROUP BY value, next_value LIMIT {TRANSITIONS_MAX + 1}""",
         {**filters, "path": path, "replayed": ["", *replayed]},
@@ -170,11 +172,12 @@ def _to_replay(
         top = tokens[0] if tokens and tokens[0] != "*" and pointer.index(tokens[0]) is None else None
         touched = "arrayExists(p -> p = '' OR startsWith(p || '/', %(top_path)s), ops.path)"
         condition = "1" if top is None else f"(has_anchor AND JSONHas(anchor_state, %(top)s)) OR {touched}"
-        given = {"top": top, "top_path": f"/{pointer.escape(top or '')}/"}
+        given: dict[str, Any] = {"top": top, "top_path": f"/{pointer.escape(top or '')}/"}
     else:
         condition = """arrayExists((op, p) -> startsWith(p, %(path)s || '/')
             OR (p = %(path)s AND op IN ('append', 'trim'))
-            OR (op IN ('add', 'remove') AND has(%(lists)s, replaceRegexpOne(p, '/[0-9]+$', '/'))), ops.op, ops.path)"""
+            OR (op IN ('add', 'remove') AND has(%(lists)s, replaceRegexpOne(p, '/[0-9]+$', '/'))),
+            ops.op, ops.path)"""
         lists = [
             f"{pointer.join(tokens[:at])}/"
             for at, token in enumerate(tokens)

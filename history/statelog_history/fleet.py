@@ -67,7 +67,8 @@ def changed_by(
     filters = {"cause_id": cause_id or None, "trace_id": trace_id or None}
     return reader.engine.dicts(
         f"""SELECT time, agent_id, version, intent, cause_name, op, path, old, new FROM changes
-        WHERE {equal_to(filters)} ORDER BY time, agent_id, version, op_index LIMIT {limit:d} OFFSET {offset:d}""",
+        WHERE {equal_to(filters)} ORDER BY time, agent_id, version, op_index
+        LIMIT {limit:d} OFFSET {offset:d}""",
         filters,
     )
 

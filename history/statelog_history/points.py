@@ -33,7 +33,7 @@ class Point:
 
     @classmethod
     def parse(cls, text: str) -> "Point":
-        """Read "7", "latest", a time, or a name and a value, as in "checkpoint:paid" or "before-cause:call_1"."""
+        """Read "7", "latest", a time, or a name and a value, as in "checkpoint:paid"."""
         name, _, value = text.partition(":")
         if (name := name.replace("-", "_")) in (
             "checkpoint",

@@ -22,7 +22,8 @@ class Mutation:
     """One atomic change. Afterwards, `version` is the agent's version that holds it."""
 
     __slots__ = (
-        "_base", "_cause", "_draft", "_edits", "_has_turn", "_intent", "_queue", "_turn", "_writer", "version",
+        "_base", "_cause", "_draft", "_edits", "_has_turn", "_intent", "_queue", "_turn", "_writer",
+        "version",
     )  # fmt: skip
 
     def __init__(self, writer: Writer, intent: str, cause: Cause | None) -> None:
@@ -116,8 +117,8 @@ class Mutation:
             return rebase(self._base, live, self._writer.live)
         except Conflict as overlap:
             raise Conflict(
-                f"While this block was open, another call changed {overlap.path or 'the whole state'} of agent "
-                f"{self._writer.agent_id!r}, so the block was not logged. Run it again. "
+                f"While this block was open, another call changed {overlap.path or 'the whole state'} of "
+                f"agent {self._writer.agent_id!r}, so the block was not logged. Run it again. "
                 "In a coroutine, `async with agent.mutate()` waits for its turn.",
                 path=overlap.path,
             ) from None

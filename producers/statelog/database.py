@@ -139,7 +139,7 @@ class Database:
     def _explained(self, error: Exception) -> JournalError:
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
             return JournalFull(
-                f"The journal in {self.folder} is full: it has reached journal_bytes_max ({self.bytes_max:,}), "
-                "or its disk has no room. Let it ship its records, or give it more room."
+                f"The journal in {self.folder} is full: it has reached journal_bytes_max "
+                f"({self.bytes_max:,}), or its disk has no room. Let it ship, or give it more room."
             )
         return JournalError(f"The journal in {self.folder} cannot be used: {error}.")

@@ -13,6 +13,7 @@ from statelog_schemas import tags, values
 from statelog_schemas.delta import Edit, Edits, shared_ends
 from statelog_schemas.jsontext import Json
 from statelog_schemas.pointer import MISSING
+from statelog_schemas.values import Path
 
 # heapq takes items from a list without calling its methods. A list of lists up to this long may be
 # a heap, and so its items are drafted at once.
@@ -78,7 +79,7 @@ class DictDraft(values.Logged, dict[Any, Any]):
     def __or__(self, other: Any) -> Any:
         return {**self, **other} if isinstance(other, dict) else NotImplemented
 
-    def __ior__(self, other: Any) -> Self:  # type: ignore[override]
+    def __ior__(self, other: Any) -> Self:
         self.update(other)
         return self
 
@@ -125,14 +126,14 @@ class DictDraft(values.Logged, dict[Any, Any]):
         return dict.items(self)
 
     @classmethod
-    def fromkeys(cls, keys: Iterable[Any], value: Any = None, /) -> dict[Any, Any]:  # type: ignore[override]
+    def fromkeys(cls, keys: Iterable[Any], value: Any = None, /) -> dict[Any, Any]:
         return dict.fromkeys(keys, value)
 
     def _draft_all(self) -> None:
         for key in self:
             self[key]
 
-    def __logged__(self, path: "values.Path") -> Json:
+    def __logged__(self, path: Path) -> Json:
         before, written, removed = self._base._logged, self._written, self._removed
         values.check_depth(path)
         for key in (*written, *removed):
@@ -153,7 +154,7 @@ class DictDraft(values.Logged, dict[Any, Any]):
             self._edits[id(after)] = Edit(before, after, changes, removed)
         return moved(after, self._base._depth, path)
 
-    def _logged_key_by_key(self, path: "values.Path") -> Json:
+    def _logged_key_by_key(self, path: Path) -> Json:
         return values.encode_mapping(dict(dict.items(self)), self._base._logged, path)
 
 
@@ -220,7 +221,7 @@ class ListDraft(values.Logged, list[Any]):
         for _ in self:
             pass
 
-    def __logged__(self, path: "values.Path") -> Json:
+    def __logged__(self, path: Path) -> Json:
         base, before = self._base, self._base._logged
         values.check_depth(path)
         items = list.copy(self)

@@ -331,13 +331,13 @@ class Log:
             return
         seq, version = writer.seq, writer.head.version
         if not self._shipper.wait(seq, self._delivery_timeout_seconds):
-            why = f"It will be sent again. {self._shipper.error or ''}"
+            why = f"It will be sent again. {self._shipper.error or ''}".strip()
         elif refused := [row for row in self._journal.rejections() if row[:2] == (writer.agent_id, version)]:
             why = refused[0].reason
         else:
             return
         raise NotDelivered(
-            f"Version {version} of agent {writer.agent_id!r} is in the journal, but not delivered. {why}".strip(),
+            f"Version {version} of agent {writer.agent_id!r} is in the journal, but not delivered. {why}",
             agent_id=writer.agent_id,
             version=version,
         )

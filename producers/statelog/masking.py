@@ -99,7 +99,7 @@ class Masker:
             return earlier
         if type(before) is not type(node) and not paths and not self.secrets.keyed_in(jsontext.dumps(node)):
             return node
-        if tag := tags.tag_of(node):
+        if type(node) is dict and (tag := tags.tag_of(node)):
             if not tag.startswith(_CONTAINER_TAGS):
                 return node
             # A path may name the tag, as those in the log do, or leave it out.
@@ -107,7 +107,7 @@ class Masker:
                 node[tag], [path[1:] if path[0] == tag and path[1:] else path for path in paths]
             )
             return node if inner is node[tag] else {tag: inner}
-        masked = node
+        masked: Json = node
         for key, item in node.items() if type(node) is dict else enumerate(node):
             name = str(key)
             below = [path[1:] for path in paths if path[0] in ("*", name, _spelled(name))]

@@ -31,8 +31,8 @@ def rebase(base: Json, ours: Json, theirs: Json, path: Path = ()) -> Json:
 def _rebase_dict(base: Json, ours: Json, theirs: Json, path: Path) -> Json:
     merged = {}
     for key in theirs | ours | base:
-        sides = (side.get(key, MISSING) for side in (base, ours, theirs))
-        if (value := rebase(*sides, path=(*path, key))) is not MISSING:
+        value = rebase(base.get(key, MISSING), ours.get(key, MISSING), theirs.get(key, MISSING), (*path, key))
+        if value is not MISSING:
             merged[key] = value
     return merged
 

@@ -148,7 +148,7 @@ class Shipper:
         self._journal.mark_shipped(rows, rejection=str(refusal))
         logger.log(
             logging.DEBUG if known else logging.ERROR,
-            "Version %d of agent %r was refused, and stays in the journal. %s Log.status() lists such records.",
+            "Version %d of agent %r was refused, and stays in the journal. %s Log.status() lists it.",
             *(row.version, row.agent_id, refusal),
         )
 

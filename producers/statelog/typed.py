@@ -44,14 +44,17 @@ def restore(hint: Any, value: Any, path: Path = ()) -> Any:
     if type(value) is dict:
         return _restore_dict(kind, arguments, value, path)
     if type(value) is tuple and hasattr(kind, "_fields"):
-        hints = [_hints(kind).get(name) for name in kind._fields]
-        return kind(*_restore_each(kind, hints, value, path))
+        return _restore_named_tuple(kind, value, path)
     if type(value) is tuple and kind is tuple and arguments and arguments[-1] is not ...:
         return tuple(_restore_each(kind, arguments, value, path))
     if type(value) in (list, tuple, set, frozenset, deque) and arguments:
         items = _restore_each(kind, arguments[:1] * len(value), value, path)
         return deque(items, value.maxlen) if type(value) is deque else type(value)(items)
     return value
+
+
+def _restore_named_tuple(kind: Any, value: tuple[Any, ...], path: Path) -> Any:
+    return kind(*_restore_each(kind, [_hints(kind).get(name) for name in kind._fields], value, path))
 
 
 def _restore_each(kind: type, hints: abc.Sequence[Any], items: abc.Collection[Any], path: Path) -> list[Any]:

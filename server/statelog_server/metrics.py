@@ -26,12 +26,10 @@ _COUNT, _GAUGE = CounterMetricFamily, GaugeMetricFamily
 
 # By the key under which a part of the pipeline reports the figure.
 PIPELINE = {
-    "records": Declared(
-        _COUNT, "records", "Records accepted by the API, folded by a worker or stored by a sink."
-    ),
+    "records": Declared(_COUNT, "records", "Records folded by a worker or stored by a sink."),
     "duplicates": Declared(_COUNT, "duplicates", "Records skipped as already seen."),
     "dead_letters": Declared(_COUNT, "dead_letters", "Messages sent to the dead-letter topic."),
-    "unreadable": Declared(_COUNT, "unreadable", "Messages skipped, or requests refused, as not records."),
+    "unreadable": Declared(_COUNT, "unreadable", "Messages that a sink skipped as not records."),
     "alerts": Declared(_COUNT, "alerts", "Changes of an alert's status, raised or stored."),
     "rule_errors": Declared(_COUNT, "rule_errors", "Times that a rule failed on a state."),
     "retries": Declared(_COUNT, "retries", "Inserts tried again during an outage."),

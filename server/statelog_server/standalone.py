@@ -105,7 +105,8 @@ def _probes(
         server = ThreadingHTTPServer((service.metrics_host, service.metrics_port), Handler)
     except OSError as error:
         raise SetupError(
-            f"Cannot listen on port {service.metrics_port} ({error.strerror}): choose another with --metrics-port."
+            f"Cannot listen on port {service.metrics_port} ({error.strerror}): "
+            "choose another with --metrics-port."
         ) from None
     with server:
         threading.Thread(target=server.serve_forever, name="probes", daemon=True).start()

@@ -166,9 +166,10 @@ class KafkaSink:
         if error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):
             topic = message.topic()
             raise SetupError(
-                f"Partition {message.partition()} of {topic} no longer holds the sink's next offset: retention "
-                "deleted messages before they were stored, or the topic was made anew. To accept the loss, stop "
-                f"all sinks and run: kafka-consumer-groups.sh --bootstrap-server {self._settings.bootstrap} --group "
+                f"Partition {message.partition()} of {topic} no longer holds the sink's next offset: "
+                "retention deleted messages before they were stored, or the topic was made anew. To accept "
+                "the loss, stop all sinks and run: kafka-consumer-groups.sh "
+                f"--bootstrap-server {self._settings.bootstrap} --group "
                 f"{self._settings.prefix}.sink --topic {topic} --reset-offsets --to-earliest --execute. "
                 "`statelog verify` then lists the gaps."
             )
@@ -215,7 +216,7 @@ class KafkaSink:
         self._stats["records"] += len(batch.entries)
         self._stats["alerts"] += len(batch.alerts)
         if batch.entries:
-            self._stats["delay_seconds"] = max(0, now_us() - batch.entries[0].arrival_us) / 1e6
+            self._stats.update(batch.entries[0].delays(now_us()))
 
     def _publish(self, producer: Producer, alerts: list[Alert]) -> None:
         """Notifiers read the topic, not the store."""

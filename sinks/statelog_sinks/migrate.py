@@ -14,7 +14,8 @@ from statelog_sinks.derived import DERIVED
 from statelog_sinks.engine import Engine
 
 _FILES = resources.files("statelog_sinks")
-_LEDGER = """CREATE TABLE IF NOT EXISTS migrations (name String, applied DateTime64(6, 'UTC') DEFAULT now64(6))
+_LEDGER = """CREATE TABLE IF NOT EXISTS migrations
+(name String, applied DateTime64(6, 'UTC') DEFAULT now64(6))
 ENGINE = MergeTree ORDER BY name SETTINGS fsync_after_insert = 1, fsync_part_directory = 1"""
 _VIEWS = "views-"
 

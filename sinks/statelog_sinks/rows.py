@@ -14,6 +14,13 @@ class Entry(NamedTuple):
     position: int
     arrival_us: int
 
+    def delays(self, stored_us: int) -> dict[str, float]:
+        """Seconds from its arrival, and from its mutation, to being stored. An import has no such moment."""
+        since = {"delay_seconds": self.arrival_us}
+        if not self.record.imported:
+            since["end_to_end_seconds"] = self.record.time_us
+        return {name: max(0, stored_us - time_us) / 1e6 for name, time_us in since.items()}
+
 
 _COLUMNS = (
     "format", "agent_id", "agent_type", "version", "writer", "time", "imported", "time_unknown", "kind",
@@ -87,7 +94,8 @@ def _pairs(column: str) -> str:
 RECORD_HASH_SQL = f"""SHA256(arrayStringConcat(arrayConcat(
     ['statelog/' || toString(format),
      arrayStringConcat([toUInt64(has_cause), length(tags), length(ext), length(clock), length(parents),
-                        length(ops), toUInt64(has_anchor), length(anchor_clock), length(anchor_resources)], ' '),
+                        length(ops), toUInt64(has_anchor), length(anchor_clock),
+                        length(anchor_resources)], ' '),
      agent_id, toString(agent_type), toString(version), writer, toString(toUnixTimestamp64Micro(time)),
      toString(toUInt8(imported)), toString(toUInt8(time_unknown)), toString(kind), intent],
     if(has_cause OR cause_kind || cause_name || cause_id || cause_input || cause_error != '',

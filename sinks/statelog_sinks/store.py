@@ -152,7 +152,7 @@ class Store:
                 f"SELECT agent_id, min(version) FROM records WHERE {where} GROUP BY agent_id"
             )
             self._divergences.forget()
-            self.insert_alerts(self._divergences.check({agent: start for agent, start in starts})[1])
+            self.insert_alerts(self._divergences.check({row[0]: row[1] for row in starts})[1])
 
     def _last_batch(self) -> str:
         recent = f"_partition = -1 AND _position > {self.last_position() - _LAST_BATCH_RECORDS}"

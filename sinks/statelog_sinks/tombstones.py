@@ -63,8 +63,8 @@ class Tombstones:
         """Read new tombstones, and return whether there are any at all."""
         with self._lock:
             query = "SELECT hex(digest), first_kept, hex(key), serial FROM tombstones WHERE serial > %(seen)s"
-            for hashed, first_kept, key, serial in self._store.engine.rows(query, {"seen": self._serial}):
-                known = self._first_kept.get(hashed := bytes.fromhex(hashed), 0)
+            for text, first_kept, key, serial in self._store.engine.rows(query, {"seen": self._serial}):
+                known = self._first_kept.get(hashed := bytes.fromhex(text), 0)
                 self._first_kept[hashed] = max(known, first_kept)
                 self.key, self._serial = bytes.fromhex(key), max(self._serial, serial)
             return bool(self._first_kept)

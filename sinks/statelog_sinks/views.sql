@@ -102,7 +102,7 @@ SELECT
     id, rule, kind, toString(status) AS status, agent_id, agent_type, version, summary,
     fromUnixTimestamp64Micro(started_us, 'UTC') AS started,
     fromUnixTimestamp64Micro(updated_us, 'UTC') AS updated,
-    path, `values`, intent, cause, related, labels, annotations, notify
+    path, `values`, intent, cause, related, labels, annotations, notify, _arrival
 FROM alert_log FINAL
 COMMENT 'One row for each alert, with its latest status.';
 

@@ -49,7 +49,7 @@ OpenAlerts = dict[tuple[str, str], OpenAlert]
 
 
 def restore_alerts(saved: list[dict[str, Any]]) -> OpenAlerts:
-    restored = (OpenAlert(**each | {"alert": Alert(**each["alert"])}) for each in saved)
+    restored = (replace(OpenAlert(**each), alert=Alert(**each["alert"])) for each in saved)
     return {(each.rule_key, each.detail): each for each in restored}
 
 

@@ -1,4 +1,4 @@
-"""The Faust worker: feeds fetches to the stages of its partitions, runs their timers, and checkpoints them."""
+"""The Faust worker: feeds fetches to its partitions' stages, runs their timers, and checkpoints them."""
 
 import asyncio
 import logging
@@ -13,7 +13,6 @@ from types import SimpleNamespace
 from typing import Any
 
 from aiokafka import TopicPartition
-from filelock import FileLock, Timeout
 
 from statelog_processors.alerting import NEVER, SECOND_US
 from statelog_processors.kafka.app import build_app
@@ -52,16 +51,13 @@ def run_worker(
     *,
     per_record: bool = False,
 ) -> int:
-    """Run in the main thread until SIGTERM or SIGINT, and return an exit status. The topics must exist.
+    """Run in the main thread until SIGTERM or SIGINT, and return an exit status. The topics must exist,
+    and the caller must hold the folder.
 
     `per_record` takes records one by one from a Faust stream, which is slower, for comparison.
     """
     rules = RulesFile(rules_path)
     folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / "lock").acquire(timeout=0)
-    except Timeout:
-        raise SetupError(f"Another worker uses {folder}: give each a folder of its own.") from None
     for name in ("faust", "mode", "aiokafka"):
         logging.getLogger(name).setLevel(logging.DEBUG if log.isEnabledFor(logging.DEBUG) else logging.ERROR)
     # The changelog is the truth. A file from an earlier run may hold agents that were erased since.
@@ -71,7 +67,7 @@ def run_worker(
     async def main() -> int:
         return await Worker(settings, rules, file, folder, status, per_record).run()
 
-    with lock, closing(TableFile(folder / "table.sqlite")) as file:
+    with closing(TableFile(folder / "table.sqlite")) as file:
         finished = threading.Event()
         threading.Thread(target=_watch, args=(status, finished), name="watchdog", daemon=True).start()
         loop = asyncio.new_event_loop()
@@ -161,7 +157,7 @@ class Worker:
             if sorted(each.partition for each in assigned if each.topic == topic) != self._assigned:
                 self._fail(
                     SetupError(
-                        f"The topics {topic} and {self._sources[SNAPSHOTS]} must have equally many partitions."
+                        f"The topics {topic} and {self._sources[SNAPSHOTS]} need equally many partitions."
                     )
                 )
         self._changelogs.keep_only(set(self._assigned))

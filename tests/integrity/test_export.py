@@ -41,7 +41,8 @@ def with_records(log, records):
 def test_an_export_verifies_with_only_the_sdk(exported):
     script = """
 import sys
-for name in ("chdb", "clickhouse_connect", "fastapi", "faust", "statelog_history", "statelog_sinks", "urllib3"):
+for name in ("chdb", "clickhouse_connect", "fastapi", "faust",
+             "statelog_history", "statelog_sinks", "urllib3"):
     sys.modules[name] = None
 from statelog_server.cli import build
 build()(["verify-export", *sys.argv[1:]])

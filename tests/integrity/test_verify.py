@@ -158,7 +158,8 @@ def test_a_read_across_a_deleted_or_edited_row_names_the_version(log):
     tamper(log.store, "ALTER TABLE records DELETE WHERE agent_id = 'deleted' AND version = 3")
     tamper(
         log.store,
-        "ALTER TABLE records UPDATE ops = [('replace', '/n', '2', '9')] WHERE agent_id = 'edited' AND version = 3",
+        "ALTER TABLE records UPDATE ops = [('replace', '/n', '2', '9')] "
+        "WHERE agent_id = 'edited' AND version = 3",
     )
     for agent_id in ("deleted", "edited"):
         assert Reader(log.store).head(agent_id, 2).state == {"n": 2}

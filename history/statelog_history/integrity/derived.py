@@ -99,4 +99,4 @@ def _line_differences(engine: Engine, agents: list[str]) -> set[Difference]:
         present |= {(agent, row[1], hash_prefix(row[2])) for row in rows}
     # Retention leaves entries for records that are gone, and they hide nothing.
     stored = present & {(a, v, h) for a, v, h in engine.rows(f"SELECT * FROM off_line WHERE {among(agents)}")}
-    return {(*entry[:2], 1 if entry in expected else -1) for entry in expected ^ stored}
+    return {(entry[0], entry[1], 1 if entry in expected else -1) for entry in expected ^ stored}

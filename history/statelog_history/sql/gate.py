@@ -62,7 +62,8 @@ class Gate:
         """What SQL may read: each view with its comment, its parameters and its columns."""
         engine = self._store.engine
         found = engine.rows(
-            "SELECT name, comment, parameterized_view_parameters FROM system.tables WHERE database = currentDatabase()"
+            "SELECT name, comment, parameterized_view_parameters FROM system.tables "
+            "WHERE database = currentDatabase()"
         )
         about = {name: (comment, parameters) for name, comment, parameters in found}
         tables = []
@@ -137,7 +138,7 @@ class Gate:
         limits, reason = self._limits, error.reason
         message = {
             "TIMEOUT_EXCEEDED": f"The query ran for more than {limits.seconds} s",
-            "MEMORY_LIMIT_EXCEEDED": f"The query needs more than {limits.memory_bytes // MIB:,} MiB of memory",
+            "MEMORY_LIMIT_EXCEEDED": f"The query needs over {limits.memory_bytes // MIB:,} MiB of memory",
             "TOO_MANY_ROWS_OR_BYTES": (
                 f"The result has more than {limits.result_rows:,} rows or {limits.result_bytes // MIB} MiB"
             ),

@@ -184,7 +184,7 @@ def get_changed(
 
 @router.post("/sql", responses={200: {"content": {media: {} for _, media in _FORMATS.values()}}})
 def post_sql(body: SqlRequest, gate: GateDep, _: ReaderDep) -> Response:
-    """Run one SELECT. JSON has `meta`, with each column's name and type, and `data`, with a list for each row."""
+    """Run one SELECT. JSON has `meta`, with the columns' names and types, and `data`, with the rows."""
     output_format, media_type = _FORMATS[body.format]
     result = gate.run(body.sql, output_format)
     return Response(to_csv(result) if body.format == "csv" else result, media_type=media_type)

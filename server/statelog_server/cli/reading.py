@@ -130,7 +130,7 @@ def log(
         print_json(records)
     else:
         for record in records:
-            _print_record(record, full)
+            print_record(record, full)
     if problem := next((record["problem"] for record in records if record["problem"]), None):
         raise BrokenChain(problem.pop("message"), **problem)
 
@@ -192,7 +192,7 @@ def bisect(
     if as_json:
         print_json(found["record"])
     elif found["record"]:
-        _print_record(found["record"], full)
+        print_record(found["record"], full)
     if not found["record"]:
         raise NotFound(f"The expression holds at no version of agent {agent!r}.")
 
@@ -221,18 +221,12 @@ def _why(change: dict[str, Any] | None) -> list[Any]:
     ]
 
 
-def _print_record(record: dict[str, Any], full: bool) -> None:
+def print_record(record: dict[str, Any], full: bool, agent: str = "") -> None:
     kind = "" if record["kind"] == "mutate" else f"[{record['kind']}]"
     cause = record["cause"] and f"<- {_cause(record['cause'])}"
     trace = record["trace_id"] and f"trace {record['trace_id']}"
-    lines = [
-        "  ".join(
-            filter(
-                None,
-                (f"v{record['version']}", short_time(record["time"]), kind, record["intent"], cause, trace),
-            )
-        )
-    ]
+    title = (agent, f"v{record['version']}", short_time(record["time"]), kind, record["intent"], cause, trace)
+    lines = ["  ".join(filter(None, title))]
     if problem := record.get("problem"):
         lines.append(f"  !! {problem['message']}")
     ops = record["ops"] if full else record["ops"][:OPS_SHOWN]
@@ -241,4 +235,4 @@ def _print_record(record: dict[str, Any], full: bool) -> None:
         lines.append(f"    {op['op']} {op['path'] or '(the whole state)'}: {shown}")
     if hidden := len(record["ops"]) - len(ops):
         lines.append(f"    and {hidden:,} more; --full shows them")
-    print("\n".join(map(safe, lines)))
+    print("\n".join(map(safe, lines)), flush=True)

@@ -43,6 +43,7 @@ def run_tour(url: str, journal: Path, kafka: str | None, kafka_prefix: str) -> N
         [
             (change.old, change.new, change.intent, change.cause.name, change.cause.input)
             for change in changes
+            if change.cause
         ],
     )
 

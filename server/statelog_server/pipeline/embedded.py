@@ -128,7 +128,7 @@ class EmbeddedPipeline:
         entries = [Entry(record, PARTITION, at, arrival_us) for at, record in enumerate(records, first)]
         self._hand_to_fold(_Batch(entries, self._store.insert(entries)))
         self._sink_stats["records"] += len(records)
-        self._sink_stats["delay_seconds"] = (now_us() - arrival_us) / 1e6
+        self._sink_stats = self._sink_stats | entries[0].delays(now_us())
 
     def _catch_up(self, processor: LocalProcessor, end: int) -> None:
         # Whatever lies beyond `end` reaches the fold through its queue.

@@ -144,6 +144,7 @@ CREATE TABLE IF NOT EXISTS alert_log
     labels Map(String, String),
     annotations Map(String, String),
     notify Bool,
+    _arrival DateTime64(6, 'UTC') DEFAULT now64(6),
     _rank UInt128 DEFAULT bitShiftLeft(toUInt128(toInt8(status)), 64) + bitNot(toUInt64(updated_us))
 )
 ENGINE = ReplacingMergeTree(_rank)

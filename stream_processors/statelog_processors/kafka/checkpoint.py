@@ -158,7 +158,8 @@ class Checkpoints:
         )
         if start:
             raise SetupError(
-                f"{lost}, and {source.topic} no longer holds its first {start:,} records: restore the topic, or "
+                f"{lost}, and {source.topic} no longer holds its first {start:,} records: "
+                "restore the topic, or "
                 f"delete the consumer group {self._group} to rebuild each agent from its next anchor."
             )
         log.warning("%s. Rebuilding them from the start of %s.", lost, source.topic)

@@ -123,7 +123,7 @@ class Rule(Remembering):
 
     identity: Identity
     scope = Scope()
-    # If set, the rule runs only on records that touch one of these patterns, and when it first meets an agent.
+    # If set, the rule runs only on records that touch one of these patterns, and when it meets an agent.
     reads: Sequence[pointer.Tokens] | None = None
     group_rule: GroupRule | None = None
 

@@ -76,7 +76,8 @@ class Loop(_CallRule):
         memory.count += 1
         if memory.count >= self.repeats:
             step.violate(
-                f"{shorten(cause.name, 80) or 'A tool'} was called {memory.count} times in a row with the same input.",
+                f"{shorten(cause.name, 80) or 'A tool'} was called {memory.count} times in a row "
+                "with the same input.",
                 {"tool": cause.name, "input": arguments, "repeats": memory.count},
                 lasts_us=LASTS_US,
             )

@@ -11,29 +11,27 @@ from statelog_processors.rules import across, calls, checks, paths, sizes, spike
 from statelog_processors.rules.base import Rule, RuleSet, Scope, digest
 from statelog_processors.rules.source import RulesError, Source, parse, read_file
 
-KINDS: dict[str, type[Rule]] = {
-    kind.kind: kind
-    for kind in (
-        timing.Rate,
-        spikes.Spike,
-        timing.Stall,
-        sizes.LargeDelta,
-        sizes.Growth,
-        calls.Loop,
-        calls.RepeatedFailure,
-        paths.FlipFlop,
-        checks.Invariant,
-        paths.Transitions,
-        paths.References,
-        paths.Immutable,
-        paths.Monotonic,
-        checks.Schema,
-        checks.Python,
-        timing.Crash,
-        timing.ClockSkew,
-        *across.KINDS,
-    )
-}
+_CLASSES: tuple[type[Rule], ...] = (
+    timing.Rate,
+    spikes.Spike,
+    timing.Stall,
+    sizes.LargeDelta,
+    sizes.Growth,
+    calls.Loop,
+    calls.RepeatedFailure,
+    paths.FlipFlop,
+    checks.Invariant,
+    paths.Transitions,
+    paths.References,
+    paths.Immutable,
+    paths.Monotonic,
+    checks.Schema,
+    checks.Python,
+    timing.Crash,
+    timing.ClockSkew,
+    *across.KINDS,
+)
+KINDS = {kind.kind: kind for kind in _CLASSES}
 
 DEFAULT_RULES = b"""
 rules:
@@ -64,7 +62,7 @@ def load_rules(path: Path | None) -> RuleSet:
 
 
 def parse_rules(content: bytes, file: str = "rules", folder: Path | None = None) -> RuleSet:
-    """Without a `folder` the rules may name no file and no Python module, so pass none for a stranger's text."""
+    """Without a `folder` the rules may name no file and no Python module, as befits a stranger's text."""
     fields = parse(content, file, folder).fields("rules", optional=["gap_grace"])
     standing = {rule.identity.name: rule for rule in map(_rule, parse(_STANDING_RULES, "", None).items())}
     rules: dict[str, Rule] = {}

@@ -21,7 +21,7 @@ def prune(state: Json, patterns: Iterable[Tokens]) -> Json:
 
 
 def plain(logged: Json, *, times: bool = True) -> Any:
-    """Tuples and sets become lists, and decimals floats. Datetimes stay, if `times`; other types become text."""
+    """Tuples and sets become lists, decimals floats, and other types text. Datetimes stay, if `times`."""
     if type(logged) not in (dict, list) or tags.PREFIX not in jsontext.dumps(logged):
         return logged
     return _plain(values.decode(logged), times)

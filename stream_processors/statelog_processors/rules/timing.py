@@ -47,8 +47,9 @@ class Rate(Rule):
             step.ease()
             return
         path = pointer.join(self.path or ())
+        what = f"changes of {path}" if path else "records"
         step.violate(
-            f"More than {self.above:,} {f'changes of {path}' if path else 'records'} in {seconds(self.per_us)}.",
+            f"More than {self.above:,} {what} in {seconds(self.per_us)}.",
             {"above": self.above, "per_seconds": self.per_us / SECOND_US},
             path=path,
             lasts_us=self.per_us,

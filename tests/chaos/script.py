@@ -1,0 +1,42 @@
+"""What each agent of a chaos run does. A version's change follows from the seed, so a checker can redo it."""
+
+import random
+
+from statelog import Cause
+
+RULES = """\
+rules:
+  - alert: RiskOutOfRange
+    invariant: "state.risk <= 1.0"
+  - alert: Looping
+    loop: {repeats: 3}
+"""
+# Each agent breaks the invariant for one version in so many, and loops once in so many.
+RISK_EVERY, LOOP_EVERY = 37, 50
+
+
+def initial():
+    return {"risk": 0.0, "steps": 0, "notes": "", "recent": []}
+
+
+def change(state, seed, agent_id, version):
+    chance = random.Random(f"{seed} {agent_id} {version}")
+    state["steps"] += 1
+    state["risk"] = 2.0 if version % RISK_EVERY == 0 else chance.random()
+    if chance.random() < 0.3:
+        state["notes"] += f" {chance.getrandbits(64):x}"
+    if chance.random() < 0.5:
+        state["recent"].append({"version": version, "text": chance.randbytes(chance.randrange(200)).hex()})
+    if len(state["recent"]) > 8:
+        del state["recent"][0]
+
+
+def cause(version):
+    repeating = version > LOOP_EVERY and version % LOOP_EVERY in (1, 2)
+    query = version - version % LOOP_EVERY if repeating else version
+    return Cause(kind="tool_call", name="search", id=f"call-{version}", input={"query": query})
+
+
+def planted(last):
+    """How often each rule must fire on an agent that got as far as a version."""
+    return {"RiskOutOfRange": last // RISK_EVERY, "Looping": max(0, (last - 2) // LOOP_EVERY)}
