@@ -25,9 +25,9 @@ def test_seal_verify_export_back_up_and_restore(server, tmp_path):
     chain = counting("loan/17", 3)
     server.send(chain.messages)
     seal, key, export, archive = (tmp_path / name for name in ("a.seal", "a.key", "a.statelog", "a.tar.gz"))
-    output(server.cli("seal", "--out", seal))
+    output(server.cli("seal", "--output", seal))
     key.write_text(output(server.cli("public-key")))
-    output(server.cli("export", "loan/17", "--out", export))
+    output(server.cli("export", "loan/17", "--output", export))
     lines = output(cli("verify-export", export, "--key", key, "--seal", seal, "--records")).splitlines()
     assert [json.loads(line)["hash"] for line in lines] == [record.hash.hex() for record in chain.records]
 

@@ -4,7 +4,7 @@ from statelog_schemas import chain, values
 from statelog_schemas.delta import diff_ops
 from statelog_schemas.record import Record
 
-START_US = 1_800_000_000_000_000
+START_US = 1_700_000_000_000_000
 
 
 class Chain:

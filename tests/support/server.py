@@ -122,3 +122,10 @@ def mode(request):
 def pipeline(tmp_path, mode):
     with Server(tmp_path / "server", **mode) as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def module_server(tmp_path_factory):
+    """One embedded server for all tests of a file, which keep apart by their agents' ids."""
+    with Server(tmp_path_factory.mktemp("server")) as running:
+        yield running

@@ -68,7 +68,9 @@ def verify(
 
 @app.command()
 def seal(
-    out: Annotated[Path | None, typer.Option("--out", "-o", help="Write it here, not to the screen.")] = None,
+    out: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write it here, not to the screen.")
+    ] = None,
     latest: Annotated[bool, typer.Option("--latest", help="Fetch the latest seal; make none.")] = False,
     url: UrlOption = DEFAULT_URL,
     token: TokenOption = None,
@@ -92,7 +94,7 @@ def public_key(url: UrlOption = DEFAULT_URL, token: TokenOption = None) -> None:
 @app.command()
 def export(
     agent: str,
-    out: Annotated[Path, typer.Option("--out", "-o", help="The file to write.")],
+    out: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")],
     seal: SealOption = None,
     url: UrlOption = DEFAULT_URL,
     token: TokenOption = None,
