@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 DEVELOPING := $(VENV)/.developing
 
+# Each process that the demo or a test starts would otherwise compile all its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint lock bench chaos
 
 demo: $(INSTALLED)

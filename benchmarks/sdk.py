@@ -126,7 +126,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder, statelog.Log(journal=folder) as log:
         mutations(log, Path(folder), large)
         whole_documents(log, large)
-    imports = [float(subprocess.check_output([sys.executable, "-c", IMPORT])) for _ in range(7)]
+    imports = [float(subprocess.check_output([sys.executable, "-E", "-c", IMPORT])) for _ in range(7)]
     report("import statelog", median(imports))
 
 

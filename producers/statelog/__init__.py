@@ -18,6 +18,7 @@ from statelog.errors import (
 from statelog.log import Log, Status
 from statelog.masking import DEFAULT_SECRETS
 from statelog.options import Checkpoints
+from statelog.replica import Replica
 from statelog_schemas.errors import (
     BrokenChain,
     Conflict,
@@ -44,7 +45,7 @@ __all__ = [
     "DEFAULT_SECRETS", "Agent", "AgentBusy", "AgentExists", "BrokenChain", "Cause", "Checkpoints", "Closed",
     "Conflict", "History", "InvalidInput", "InvalidState", "JournalError", "JournalFull", "LimitExceeded",
     "Log", "Masked", "NotAllowed", "NotDelivered", "NotFound", "NothingToUndo", "Opaque", "PatchError",
-    "ReadOnlyState", "SetupError", "StatelogError", "Status", "Unavailable", "UnknownAgent",
+    "ReadOnlyState", "Replica", "SetupError", "StatelogError", "Status", "Unavailable", "UnknownAgent",
     "UnknownVersion", "UnreadableRecord", "UnsupportedValue", "apply", "diff", "register_codec",
 ]  # fmt: skip
 

@@ -1,12 +1,10 @@
 """An agent's state, and every way to change it."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, Self
 
-from statelog import crash, typed, undoing
+from statelog import crash, shadow, typed, undoing
 from statelog.blocks import Mutation, Transaction
 from statelog.causal import Causal
 from statelog.cause import Cause
@@ -28,6 +26,7 @@ class Agent(Causal):
 
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
+        self._shadow = shadow.Shadow(None)
 
     @property
     def id(self) -> str:
@@ -77,7 +76,7 @@ class Agent(Causal):
 
     def record(self, state: Any, intent: str = "", *, cause: Cause | None = None) -> int:
         """Log what differs from the current state. It is copied, so the caller may go on changing it."""
-        with self._writing() as writer:
+        with self._writer.writing() as writer:
             return writer.commit(self._encoded(state), "mutate", intent, cause)
 
     def transaction(self, intent: str = "transaction_failed") -> Transaction:
@@ -86,7 +85,7 @@ class Agent(Causal):
 
     def checkpoint(self, name: str = "", *, cause: Cause | None = None) -> int:
         """Log the whole state under a name, for rollback() and fork(). The latest of a name wins."""
-        with self._writing() as writer:
+        with self._writer.writing() as writer:
             return writer.commit(writer.live, "checkpoint", name, cause, anchor_reason="checkpoint")
 
     def undo(self, version: int | None = None, *, intent: str = "", cause: Cause | None = None) -> int:
@@ -94,7 +93,7 @@ class Agent(Causal):
 
         Raises NothingToUndo, or Conflict with the `path` and `version` of a later change in the way.
         """
-        with self._writing() as writer:
+        with self._writer.writing() as writer:
             past = writer.log._past
             if version is None:
                 return self._invert(undoing.undo_target(past, self.id, self.version), "undo", intent, cause)
@@ -104,7 +103,7 @@ class Agent(Causal):
 
     def redo(self, *, intent: str = "", cause: Cause | None = None) -> int:
         """Take back the latest undo. Raises NothingToUndo if there is none, or a change has followed it."""
-        with self._writing() as writer:
+        with self._writer.writing() as writer:
             target = undoing.redo_target(writer.log._past, self.id, self.version)
             return self._invert(target, "redo", intent, cause)
 
@@ -120,7 +119,7 @@ class Agent(Causal):
         """Return to the state of a version, a time or a checkpoint, as a new record."""
         if version is None and at is None and checkpoint is None:
             raise InvalidInput("Say where to roll back to: a version, a time (at) or a checkpoint.")
-        with self._writing() as writer:
+        with self._writer.writing() as writer:
             target = self._head_at(version, at, checkpoint)
             live = self._live_at(target)
             return writer.commit(live, "rollback", intent, cause, parents=[Ref(self.id, target.version)])
@@ -154,11 +153,23 @@ class Agent(Causal):
             writer.children.append(agent_id)
         return child
 
+    def spawn(self, agent_id: str, **options: Any) -> "Agent":
+        """Start a child that has seen all that this agent has. It takes the keywords of Log.agent().
+
+        It inherits the type, the tags and the secrets, unless they are given.
+        """
+        writer = self._writer
+        inherited: dict[str, Any] = {"type": self.type, "tags": self.tags, "secrets": writer.options.secrets}
+        child = writer.log.agent(agent_id, **inherited | options, parent=self)
+        with writer.lock:
+            writer.children.append(agent_id)
+        return child
+
     def end(self, intent: str = "", *, cause: Cause | None = None) -> int:
         """Log that the agent has finished, and close it. Log.agent() can reopen it."""
         if self._writer.closed:
             return self.version
-        with self._writing() as writer:
+        with self._writer.writing() as writer:
             writer.commit(writer.live, "end", intent, cause)
             writer.log._release(writer, "has ended. Log.agent() reopens it")
         return self.version
@@ -167,24 +178,14 @@ class Agent(Causal):
         """Stop being the agent's writer without ending it, so that another process may resume it."""
         self._writer.log._release(self._writer, "was closed. Log.agent() reopens it")
 
-    @contextmanager
-    def _writing(self) -> Iterator[Writer]:
-        """Everything that must surround Writer.commit()."""
-        writer = self._writer
-        turn = writer.turn
-        has_turn = turn.take()
-        try:
-            with writer.lock:
-                writer.ready()
-                yield writer
-        finally:
-            if has_turn:
-                turn.release()
-        writer.log._acknowledge(writer)
-
     def _encoded(self, state: Any) -> Json:
         writer = self._writer
-        live = values.encode(state, writer.live)
+        if writer.head.state_bytes < shadow.BYTES_MIN or type(state) not in (dict, list):
+            live = values.encode(state, writer.live)
+        else:
+            known = self._shadow if self._shadow.logged is writer.live else shadow.Shadow(writer.live)
+            self._shadow = known.encoded(state)
+            live = self._shadow.logged
         kind = writer.options.state_type
         if kind is not None and type(state) is not kind:
             typed.restore(kind, values.decode(live))

@@ -1,7 +1,65 @@
 """What an agent does with other agents."""
 
+from collections.abc import Mapping
+from typing import Any
+
+from statelog.cause import Cause
+from statelog.replica import Replica
 from statelog.writer import Writer
+from statelog_schemas.clocks import TASK, Stamp, decode_token, encode_token
+from statelog_schemas.errors import InvalidInput
+from statelog_schemas.merging import Strategies, Strategy
+from statelog_schemas.record import Ref
+
+
+def inherited(parent: Stamp, agent_id: str) -> dict[str, Any]:
+    """The keywords of Writer.commit() for the first record of an agent that comes from another."""
+    return {"parents": [Ref(parent.agent_id, parent.version)], "clock": parent.news_for(agent_id, {})}
 
 
 class Causal:
     _writer: Writer
+
+    def send(self, intent: str = "", *, task: str = "", cause: Cause | None = None) -> str:
+        """Log that a message leaves, and return the token to put in it. Any number may receive it.
+
+        `task` names the work that is handed over, so that different tasks are never taken for one.
+        """
+        if not isinstance(task, str):
+            raise InvalidInput(f"A task is named by a string, not {type(task).__name__}.")
+        with self._writer.writing() as writer:
+            writer.commit(writer.live, "send", intent, cause, ext={TASK: task} if task else None)
+            return encode_token(self._stamp(), task)
+
+    def receive(self, token: str, intent: str = "", *, cause: Cause | None = None) -> int:
+        """Log that a message came. All that its sender had seen happened before what this agent does next."""
+        sender, task = decode_token(token)
+        with self._writer.writing() as writer:
+            return writer.commit(
+                writer.live,
+                "receive",
+                intent,
+                cause,
+                parents=[Ref(sender.agent_id, sender.version)],
+                clock=sender.news_for(writer.agent_id, writer.head.clock),
+                ext={TASK: task} if task else None,
+            )
+
+    def share(self, resource: str, path: str, *, merge: Mapping[str, Strategy] | None = None) -> Replica:
+        """Declare that the value at `path` is this agent's copy of a resource. The first call is logged.
+
+        `merge` has a strategy for each path inside the resource, and must be the same in every replica.
+        """
+        if not (isinstance(resource, str) and 0 < len(resource) <= 200):
+            raise InvalidInput("A resource's name has from 1 to 200 characters.")
+        with self._writer.writing() as writer:
+            return Replica(writer, resource, path, Strategies(merge))
+
+    def resolve(self, intent: str = "", *, cause: Cause | None = None) -> int:
+        """Settle a divergence by making this writer's records the main line. The others stay as a branch."""
+        with self._writer.writing() as writer:
+            return writer.commit(writer.live, "resolve", intent, cause, anchor_reason="resolve")
+
+    def _stamp(self) -> Stamp:
+        head = self._writer.head
+        return Stamp(self._writer.agent_id, head.version, head.clock)

@@ -10,6 +10,8 @@ from typing import Any, Literal, NamedTuple, Self, get_args
 
 from statelog import crash, process, typed
 from statelog.agent import Agent
+from statelog.causal import inherited
+from statelog.cause import Cause
 from statelog.errors import AgentExists, Closed, JournalError, JournalFull, NotDelivered
 from statelog.journal import Journal, Rejection
 from statelog.masking import DEFAULT_SECRETS, Secrets
@@ -20,11 +22,12 @@ from statelog.shipper import Shipper
 from statelog.transports import HttpTransport, KafkaTransport, Transport
 from statelog.writer import Writer
 from statelog_schemas import chain, values
+from statelog_schemas.clocks import RECEIVED, Stamp, decode_token
 from statelog_schemas.errors import InvalidInput, UnknownAgent
 from statelog_schemas.jsontext import Json
 from statelog_schemas.limits import AGENT_ID_BYTES_MAX, MIB
 from statelog_schemas.pointer import MISSING
-from statelog_schemas.record import Record, Ref
+from statelog_schemas.record import Record
 from statelog_schemas.topics import DEFAULT_PREFIX, KafkaSettings
 
 Durability = Literal["process", "fsync", "delivered"]
@@ -146,8 +149,14 @@ class Log:
         migrations: Migrations | None = None,
         checkpoints: Checkpoints | None = None,
         metadata: Metadata | None = None,
+        parent: Agent | str | None = None,
+        intent: str = "",
+        cause: Cause | None = None,
     ) -> Agent:
         """Resume an agent, or start it from `initial`. One that is open in this Log is returned as it is.
+
+        `parent`, `intent` and `cause` go on a new agent's first record. A parent in another process is
+        given as a token from its send().
 
         Raises AgentBusy if another Log on this journal has it open, UnknownAgent if there is nothing to
         resume or start from, and Unavailable if its latest version cannot be had now.
@@ -164,7 +173,12 @@ class Log:
             metadata=metadata or {},
         )
         live = initial if initial is MISSING else values.encode(initial)
-        return self._open(agent_id, options, live, resume, on_resume)
+        first: dict[str, Any] = {"intent": intent, "cause": cause}
+        if isinstance(parent, Agent):
+            first |= inherited(parent._stamp(), agent_id)
+        elif parent is not None:
+            first |= inherited(decode_token(parent)[0], agent_id) | {"ext": {RECEIVED: "true"}}
+        return self._open(agent_id, options, live, resume, on_resume, **first)
 
     async def aagent(self, agent_id: str, **options: Any) -> Agent:
         """agent(), without holding up the event loop."""
@@ -216,7 +230,6 @@ class Log:
         initial: Json,
         resume: Resume | Literal["new"],
         on_resume: Callable[[Agent], object] | None = None,
-        parent: Ref | None = None,
         **first: Any,
     ) -> Agent:
         """`first` has keywords for Writer.commit(), for version 0. "new" also asks the server for the id."""
@@ -231,7 +244,7 @@ class Log:
                 return agent
             secrets = Secrets([*self._secrets.marks, *options.secrets]) if options.secrets else self._secrets
             agent = Agent(Writer(self, agent_id, options, secrets))
-            agent._writer.parent = parent
+            agent._writer.parent = first["parents"][0] if "parents" in first else None
             evicted = self._journal.claim(agent_id)
             try:
                 resumed = self._load_or_start(agent, initial, resume, evicted, first)
@@ -268,13 +281,10 @@ class Log:
 
     def _branch(self, source: Writer, origin: chain.Head, agent_id: str, live: Json, **first: Any) -> Agent:
         """Start an agent that comes from `source` as it was at `origin`."""
-        parent = Ref(source.agent_id, origin.version)
         schema_version = source.head.base.schema_version
         options = dataclasses.replace(source.options, tags=source.tags, schema_version=schema_version)
-        clock = {**origin.clock, parent.agent_id: parent.version}
-        return self._open(
-            agent_id, options, live, "new", None, parent, parents=[parent], clock=clock, **first
-        )
+        stamp = Stamp(source.agent_id, origin.version, origin.clock)
+        return self._open(agent_id, options, live, "new", **inherited(stamp, agent_id), **first)
 
     @contextmanager
     def _one_at_a_time(self, agent_id: str) -> Iterator[None]:

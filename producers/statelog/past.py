@@ -9,9 +9,16 @@ from typing import Any, NamedTuple
 from statelog.http import Http
 from statelog.journal import Journal
 from statelog_schemas import chain, times
-from statelog_schemas.errors import BrokenChain, NotAllowed, Unavailable, UnknownAgent, UnknownVersion
+from statelog_schemas.errors import (
+    BrokenChain,
+    InvalidInput,
+    NotAllowed,
+    Unavailable,
+    UnknownAgent,
+    UnknownVersion,
+)
 from statelog_schemas.framing import split_batch
-from statelog_schemas.record import Record, decode_record
+from statelog_schemas.record import Record, decode_batch, decode_record
 
 # For a read that has no other way to an answer.
 PATIENT_SECONDS = 30.0
@@ -72,7 +79,7 @@ class Past:
             self._warn(agent_id, "resumes from the journal" if local else "starts anew", str(error))
             return local
         self._warned = False
-        if local and (remote is None or remote.head.version < local.head.version):
+        if local and (remote is None or self._is_behind(remote, local)):
             return local._replace(unknown_to_server=True)
         if remote and not (local and local.head.hash == remote.head.hash):
             self._journal.adopt(remote.records, remote.messages)
@@ -118,6 +125,27 @@ class Past:
     def forwards(self, agent_id: str, first: int, last: int) -> Iterator[Record]:
         fetched: dict[int, bytes] = {}
         return (self.record(agent_id, version, fetched, 1) for version in range(first, last + 1))
+
+    def replicas(self, resource: str) -> list[str]:
+        """The agents that have declared a resource, by all that was delivered so far."""
+        if self._http is None:
+            raise InvalidInput("Catching up from the log needs a Log with the server's URL.")
+        return list(self._http.json("/v1/replicas", resource=resource, fresh="true")["agents"])
+
+    def stored(self, agent_id: str, first: int) -> Iterator[Record]:
+        """The server's records of any agent, from a version on. They are not checked."""
+        assert self._http is not None
+        params = {"agent": agent_id, "first": first}
+        while page := decode_batch(self._http.request("GET", "/v1/records", params=params)):
+            yield from page
+            params["first"] = page[-1].version + 1
+
+    def _is_behind(self, remote: Found, local: Found) -> bool:
+        """False if the journal holds a branch that lost, however long it is."""
+        if remote.head.version >= local.head.version:
+            return False
+        ours = self._journal.message(remote.records[0].agent_id, remote.head.version)
+        return ours is None or decode_record(ours).hash == remote.head.hash
 
     def _ask(self, agent_id: str, *, brief: bool, fresh: bool = True) -> Found | None:
         assert self._http is not None

@@ -1,5 +1,7 @@
 """Carrying a change over to a state that has moved on since."""
 
+from collections.abc import Callable
+
 from statelog_schemas import jsontext, pointer, tags
 from statelog_schemas.delta import changed_spans
 from statelog_schemas.errors import Conflict
@@ -7,32 +9,39 @@ from statelog_schemas.jsontext import Json
 from statelog_schemas.pointer import MISSING
 from statelog_schemas.values import Path
 
+Settle = Callable[[Path, Json, Json, Json], Json]
 
-def rebase(base: Json, ours: Json, theirs: Json, path: Path = ()) -> Json:
-    """The logged state with the changes of both sides. Raises Conflict, with `path`, where they overlap.
 
-    Two sides that wrote the same value conflict too: each may have added 1 to a counter.
+def _refuse(path: Path, *_: Json) -> Json:
+    raise Conflict(f"Both changed {pointer.join(path) or 'the whole state'}.", path=pointer.join(path))
+
+
+def rebase(base: Json, ours: Json, theirs: Json, path: Path = (), settle: Settle = _refuse) -> Json:
+    """The logged state with the changes of both sides. Where they overlap, `settle` gives the value.
+
+    By default it raises Conflict, with `path`. Two sides that wrote the same value overlap too: each
+    may have added 1 to a counter.
     """
     if jsontext.same(base, ours):
         return theirs
     if jsontext.same(base, theirs):
         return ours
     if type(base) is type(ours) is type(theirs) is list:
-        return _rebase_list(base, ours, theirs, path)
+        return _rebase_list(base, ours, theirs, path, settle)
     if type(base) is type(ours) is type(theirs) is dict:
         kinds = {tags.tag_of(side) for side in (base, ours, theirs)}
         if kinds == {None}:
-            return _rebase_dict(base, ours, theirs, path)
+            return _rebase_dict(base, ours, theirs, path, settle)
         if kinds == {"$sl:set"}:
             return {"$sl:set": _rebase_set(*(side["$sl:set"] for side in (base, ours, theirs)))}
-    raise Conflict(f"Both changed {pointer.join(path) or 'the whole state'}.", path=pointer.join(path))
+    return settle(path, base, ours, theirs)
 
 
-def _rebase_dict(base: Json, ours: Json, theirs: Json, path: Path) -> Json:
+def _rebase_dict(base: Json, ours: Json, theirs: Json, path: Path, settle: Settle) -> Json:
     merged = {}
     for key in theirs | ours | base:
-        value = rebase(base.get(key, MISSING), ours.get(key, MISSING), theirs.get(key, MISSING), (*path, key))
-        if value is not MISSING:
+        old, left, right = (side.get(key, MISSING) for side in (base, ours, theirs))
+        if (value := rebase(old, left, right, (*path, key), settle)) is not MISSING:
             merged[key] = value
     return merged
 
@@ -43,14 +52,16 @@ def _rebase_set(base: Json, ours: Json, theirs: Json) -> Json:
     return [members[key] for key in sorted(members) if key not in old or (key in left and key in right)]
 
 
-def _rebase_list(base: Json, ours: Json, theirs: Json, path: Path) -> Json:
+def _rebase_list(base: Json, ours: Json, theirs: Json, path: Path, settle: Settle) -> Json:
     our_items, our_insertions = _aligned(base, ours)
     their_items, their_insertions = _aligned(base, theirs)
     merged = []
     for position in range(len(base) + 1):
         merged += their_insertions.get(position, []) + our_insertions.get(position, [])
         if position < len(base):
-            item = rebase(base[position], our_items[position], their_items[position], (*path, position))
+            item = rebase(
+                base[position], our_items[position], their_items[position], (*path, position), settle
+            )
             if item is not MISSING:
                 merged.append(item)
     return merged

@@ -10,7 +10,8 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from statelog import typed
@@ -31,6 +32,7 @@ from statelog_schemas.record import Kind, Record, Ref
 
 if TYPE_CHECKING:
     from statelog.log import Log
+    from statelog.replica import Replica
 
 CHILDREN_LISTED_MAX = 100
 
@@ -45,6 +47,7 @@ class Writer:
         self.lock, self.turn = threading.RLock(), Turn()
         # Called under the lock after each commit, with the live states before and after it.
         self.observers: list[Callable[[Json, Json], None]] = []
+        self.replicas: dict[str, Replica] = {}
         self.parent: Ref | None = None
         self.children: list[str] = []
         # The journal's number for the latest record, and the thread that wrote it.
@@ -93,6 +96,20 @@ class Writer:
                 if found := self.log._past.latest(self.agent_id, can_start_anew=False):
                     self.load(found)
                 self._attached = True
+
+    @contextmanager
+    def writing(self) -> Iterator["Writer"]:
+        """Everything that must surround commit()."""
+        turn = self.turn
+        has_turn = turn.take()
+        try:
+            with self.lock:
+                self.ready()
+                yield self
+        finally:
+            if has_turn:
+                turn.release()
+        self.log._acknowledge(self)
 
     def view(self, live: Json, edits: Edits | None = None) -> Any:
         self._view = view = view_of(live, self._view, edits)
@@ -194,6 +211,8 @@ class Writer:
             self._anchor_time_us, self._anchor_owed = record.time_us, ""
         for observer in self.observers:
             observer(before, live)
+        for replica in self.replicas.values():
+            replica._follow(record, after)
         return after.version
 
     def _masked(self, live: Json, edits: Edits | None, anew: bool) -> tuple[Json, list[Op]]:

@@ -61,7 +61,7 @@ class _Differ:
         if same(before, after):
             return
         if kind is dict and self._can_enter(before, after):
-            self._dict(before, after, path, before | after)
+            self._dict(before, after, path, _differing_keys(before, after))
         elif kind is list:
             self._list(before, after, path)
         elif kind is str and not self.portable and (op := _text_edit(before, after, path)):
@@ -110,6 +110,13 @@ class _Differ:
             self.ops.append(Op("remove", f"{path}/{position + offset}", dumps(old[offset]), ""))
         for offset in range(paired, len(new)):
             self.ops.append(Op("add", f"{path}/{position + offset}", "", dumps(new[offset])))
+
+
+def _differing_keys(before: dict[str, Json], after: dict[str, Json]) -> Collection[str]:
+    """At least the keys whose values are not the very same objects."""
+    if len(before) > SCALAR_OPS_MAX and [*before] == [*after]:
+        return [*compress(before, map(is_not, before.values(), after.values()))]
+    return before | after
 
 
 def _text_edit(before: str, after: str, path: str) -> Op | None:

@@ -115,6 +115,17 @@ class Editor:
         parent.insert(position, value)
         return MISSING
 
+    def put(self, tokens: Sequence[str], value: Json) -> None:
+        """Make the path hold the value, or nothing if that is MISSING."""
+        if pointer.lookup(self.state, tokens) is MISSING:
+            if value is not MISSING:
+                self.insert(tokens, value)
+        elif value is MISSING:
+            self.remove(tokens)
+        else:
+            parent, key = self.locate(tokens)
+            parent[key] = value
+
     def remove(self, tokens: Sequence[str]) -> Json:
         if not tokens:
             raise PatchError("The whole state cannot be removed.")

@@ -7,6 +7,7 @@ stays a dict and paths reach into it.
 
 import dataclasses
 import math
+import re
 from collections import deque
 from collections.abc import Mapping
 from enum import Enum
@@ -23,7 +24,8 @@ from statelog_schemas.pointer import MISSING
 Path = tuple[str | int, ...]
 
 _STRICT = orjson.OPT_PASSTHROUGH_SUBCLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_DATACLASS
-_TAG_IN_TEXT = b'"' + tags.PREFIX.encode()
+# A pattern is searched by its first byte, which is rare. `in` would stop at every colon.
+_find_tag = re.compile(re.escape(tags.PREFIX.encode())).search
 _COLLECTIONS: dict[str, type] = {"$sl:tuple": tuple, "$sl:set": set, "$sl:frozenset": frozenset}
 _DEQUE = "$sl:deque:"
 
@@ -84,7 +86,7 @@ def decode(logged: Json) -> Any:
     if type(logged) is not dict and type(logged) is not list:
         return logged
     text = orjson.dumps(logged)
-    if _TAG_IN_TEXT not in text:
+    if not _find_tag(text):
         return orjson.loads(text)
     try:
         return _decode(logged)
@@ -124,7 +126,7 @@ def _is_utf8(text: str) -> bool:
     return True
 
 
-def _plain_text(value: Any) -> bytes | None:
+def plain_text(value: Any) -> bytes | None:
     """The value's JSON text, unless it plainly needs a tag. Tuples, NaN and UUIDs slip through."""
     try:
         text = orjson.dumps(value, option=_STRICT)
@@ -132,7 +134,7 @@ def _plain_text(value: Any) -> bytes | None:
         return None
     # orjson writes an enum as its value, and so would hide one from its codec.
     hides_codec = tags.CODECS and any(issubclass(kind, Enum) for kind in tags.CODECS)
-    return None if hides_codec or _TAG_IN_TEXT in text else text
+    return None if hides_codec or _find_tag(text) else text
 
 
 def _equal(value: Any, logged: Json) -> bool:
@@ -143,11 +145,11 @@ def _equal(value: Any, logged: Json) -> bool:
 
 
 def _encode_container(value: Any, like: Json, path: Path) -> Json:
-    # Whatever slips through _plain_text is unequal to its JSON, so each shortcut checks both.
+    # Whatever slips through plain_text is unequal to its JSON, so each shortcut checks both.
     if type(like) is type(value) and like:
-        if _equal(value, like) and _plain_text(value) == orjson.dumps(like):
+        if _equal(value, like) and plain_text(value) == orjson.dumps(like):
             return like
-    elif (text := _plain_text(value)) is not None and _equal(value, copy := orjson.loads(text)):
+    elif (text := plain_text(value)) is not None and _equal(value, copy := orjson.loads(text)):
         room = STATE_DEPTH_MAX - len(path)
         if (len(text) > 2 * room) and jsontext.nests_deeper(copy, room):
             raise _too_deep(path)

@@ -91,7 +91,7 @@ def test_a_runaway_query_is_stopped_and_ingestion_goes_on(store):
     gate, errors = Gate(store, Limits(seconds=2)), []
 
     def run():
-        sql = "SELECT sum(sipHash64(a.version, b.version, c.version, d.version)) FROM {0} a, {0} b, {0} c, {0} d"
+        sql = "SELECT sum(sipHash64(a.time, b.time, c.time, d.time)) FROM {0} a, {0} b, {0} c, {0} d"
         with pytest.raises(LimitExceeded) as stopped:
             gate.run(sql.format("activity"), "JSONCompact")
         errors.append(str(stopped.value))

@@ -28,7 +28,8 @@ def test_a_record_comes_back_whole_and_sql_rebuilds_its_hash(store):
     assert store.engine.rows(f"SELECT countIf(hash = {RECORD_HASH_SQL}) FROM records") == [[2]]
     changes = store.engine.rows("SELECT version, op, old, new FROM changes ORDER BY version, op, new")
     assert changes == [
-        [0, "add", None, f'"{"x" * 80}"'], [0, "add", None, "1.0"], [1, "append", None, '"x"'], [1, "remove", "1.0", None],
+        [0, "add", None, f'"{"x" * 80}"'], [0, "add", None, "1.0"],
+        [1, "append", None, '"x"'], [1, "remove", "1.0", None],
     ]  # fmt: skip
 
 

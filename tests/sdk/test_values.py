@@ -10,8 +10,11 @@ from zoneinfo import ZoneInfo
 import numpy
 import pydantic
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import statelog
+from tests.support import strategies
 from tests.support.journals import replayed
 from tests.support.strategies import exact
 
@@ -109,3 +112,19 @@ def test_a_codec_logs_a_type_of_ones_own(log):
         [5, 2],
         [5, 2],
     ]
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), strategies.values), max_size=6))
+def test_a_large_state_that_is_recorded_whole_stays_exact(tmp_path_factory, edits):
+    state = {"rows": [{"n": n % 2, "text": "x" * 4500} for n in range(4)], "by": {"a": "y" * 9000, "b": 1}}
+    with statelog.Log(journal=tmp_path_factory.mktemp("journal"), crash_records=False) as log:
+        agent = log.agent("a", initial=state)
+        for place, value in [*edits, (1, 1), (1, True), (1, 1.0), (3, 1.0), (3, [1]), (3, (1,))]:
+            if place < 2:
+                state["rows"][place]["n"] = value
+            elif place == 2:
+                state["rows"] = [*state["rows"][1:], {"n": value, "text": "z" * 4500}]
+            else:
+                state["by"]["b"] = value
+            agent.record(state)
+            assert exact(replayed(log, "a")[-1]) == exact(state)

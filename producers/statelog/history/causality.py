@@ -1,7 +1,176 @@
-"""Questions about the order of records across agents."""
+"""Questions about the order of records across agents, and following one as it goes."""
 
+import json
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from statelog.history.results import Attribution, attribution_of
 from statelog.http import Http
+from statelog_schemas import chain, values
+from statelog_schemas.errors import BrokenChain, UnknownAgent
+from statelog_schemas.record import Ref, decode_batch
+
+FOLLOW_SECONDS = 0.2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step(Attribution):
+    """A record on the way to or from another. `sources` are the other agents' records that it took in."""
+
+    agent_id: str
+    paths: list[str]
+    sources: list[Ref]
+
+
+class Trail(NamedTuple):
+    """`steps` are in causal order. `ends` are the inputs behind a record, or the first that it reached."""
+
+    steps: list[Step]
+    ends: list[Ref]
+    truncated: bool
+
+
+class InFlight(NamedTuple):
+    sent: Ref
+    task: str
+    # None if nobody has received it since.
+    received: Ref | None
+
+
+class Snapshot(NamedTuple):
+    """An agent that had not started is in neither `versions` nor `states`."""
+
+    versions: dict[str, int]
+    states: dict[str, Any]
+    in_flight: list[InFlight]
+
+
+class Resolved(NamedTuple):
+    version: int
+    overlaps: list[str]
 
 
 class CausalityMethods:
     _http: Http
+
+    def happened_before(self, earlier: tuple[str, int], later: tuple[str, int]) -> bool:
+        """Whether one (agent id, version) could have influenced the other. Clock times play no part."""
+        places = dict(zip(("agent", "version", "other", "other_version"), (*earlier, *later), strict=True))
+        return bool(self._http.json("/v1/happened-before", **places)["before"])
+
+    def why(self, agent_id: str, version: int, *, limit: int | None = None) -> Trail:
+        """The causes and messages behind a record, across agents, back to the inputs that started it."""
+        found = self._http.json("/v1/why", agent=agent_id, version=version, limit=limit)
+        return _trail(found, [Ref(**origin) for origin in found["origins"]])
+
+    def impact(self, agent_id: str, version: int, *, limit: int | None = None) -> Trail:
+        """Each agent's first version that a record could have influenced. So could all later ones be."""
+        found = self._http.json("/v1/impact", agent=agent_id, version=version, limit=limit)
+        return _trail(found, [Ref(each["agent_id"], each["first_version"]) for each in found["reached"]])
+
+    def snapshot(
+        self,
+        agents: Iterable[str] = (),
+        at: datetime | str | tuple[str, int] | None = None,
+        *,
+        type: str | None = None,
+        tags: Mapping[str, str] | None = None,
+    ) -> Snapshot:
+        """A group's states at a time or at an (agent id, version), never with a receive but not its send."""
+        moment: dict[str, Any] = {"at": at.isoformat() if isinstance(at, datetime) else at}
+        if isinstance(at, tuple):
+            moment = {"agent": at[0], "version": at[1]}
+        pairs = [f"{name}={value}" for name, value in (tags or {}).items()]
+        members = [agents] if isinstance(agents, str) else list(agents)
+        found = self._http.json("/v1/snapshot", member=members, type=type, tag=pairs, **moment)
+        return Snapshot(
+            {each["agent_id"]: each["version"] for each in found["agents"]},
+            {each["agent_id"]: values.decode(each["state"]) for each in found["agents"]},
+            [
+                InFlight(
+                    Ref(each["sender"], each["version"]),
+                    each["task"],
+                    each["receiver"] and Ref(each["receiver"], each["received_version"]),
+                )
+                for each in found["in_flight"]
+            ],
+        )
+
+    def conflicts(self, resource: str, *, limit: int = 10_000) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+        """Each pair of conflicting writes, with their agent_id, version, time, path, old and new."""
+        found = self._http.json("/v1/conflicts", resource=resource, limit=limit)["conflicts"]
+        return [(values.decode(each["first"]), values.decode(each["second"])) for each in found]
+
+    def resolve(
+        self, agent_id: str, keep: str = "main", *, merge: bool | Mapping[str, str] = False, reason: str = ""
+    ) -> Resolved:
+        """Settle a divergence as a logged act, once the agent's writers have stopped. Needs an admin.
+
+        `keep` is "main", a writer's id or the start of a branch's last hash. With `merge`, the other
+        branches' changes are carried over. Where they overlap, the kept one wins unless `merge` names a
+        strategy for the path.
+        """
+        body = {"agent": agent_id, "keep": keep, "merge": merge is not False, "reason": reason}
+        body["strategies"] = {} if isinstance(merge, bool) else dict(merge)
+        return Resolved(**json.loads(self._http.request("POST", "/v1/resolve", json=body)))
+
+    def follow(
+        self, agent_id: str, version: int | None = None, *, idle_seconds: float | None = None
+    ) -> Iterator[tuple[int, Any]]:
+        """Yield (version, state) from a version or the latest on, as they come, until the agent ends.
+
+        It waits for an agent that has not started. `idle_seconds` of silence end it too.
+        """
+        head, heard = None, time.monotonic()
+        while idle_seconds is None or time.monotonic() - heard <= idle_seconds:
+            steps = self._next_heads(agent_id, head, version)
+            for head, _ in steps:
+                yield head.version, values.decode(head.state)
+                heard = time.monotonic()
+            if not steps:
+                time.sleep(FOLLOW_SECONDS)
+            elif steps[-1][1] == "end":
+                return
+
+    def _next_heads(
+        self, agent_id: str, head: chain.Head | None, start: int | None
+    ) -> list[tuple[chain.Head, str]]:
+        if head is not None:
+            page = self._http.request(
+                "GET", "/v1/records", params={"agent": agent_id, "first": head.version + 1}
+            )
+            steps: list[tuple[chain.Head, str]] = []
+            try:
+                for record in decode_batch(page):
+                    steps.append((head := chain.advance(head, record), record.kind))
+                return steps
+            except BrokenChain as error:
+                if error.problem != "link":
+                    raise
+                start = None  # A resolve has chosen another branch.
+        try:
+            page = self._http.request("GET", "/v1/replay", params={"agent": agent_id, "version": start})
+        except UnknownAgent:
+            return []
+        records = decode_batch(page)
+        return [(chain.replay(records), records[-1].kind)]
+
+
+def _trail(graph: dict[str, Any], ends: list[Ref]) -> Trail:
+    sources: dict[Ref, list[Ref]] = {}
+    for edge in graph["edges"]:
+        if edge["kind"] != "next":
+            sources.setdefault(Ref(**edge["to"]), []).append(Ref(**edge["from"]))
+    steps = [
+        Step(
+            **attribution_of(node),
+            agent_id=node["agent_id"],
+            paths=node["paths"],
+            sources=sources.get(Ref(node["agent_id"], node["version"]), []),
+        )
+        for node in graph["nodes"]
+    ]
+    return Trail(steps, ends, graph["truncated"])

@@ -86,7 +86,7 @@ def value_of(text: str | None) -> Any:
     return values.decode(jsontext.loads(text)) if text else None
 
 
-def _attribution(found: dict[str, Any]) -> dict[str, Any]:
+def attribution_of(found: dict[str, Any]) -> dict[str, Any]:
     cause = found["cause"]
     if cause is not None:
         cause = Cause(
@@ -99,17 +99,17 @@ def _attribution(found: dict[str, Any]) -> dict[str, Any]:
 def change_of(found: dict[str, Any]) -> Change:
     op = "add" if "old" not in found else "remove" if "new" not in found else "replace"
     old, new = values.decode(found.get("old")), values.decode(found.get("new"))
-    return Change(**_attribution(found), op=op, path=found["path"], old=old, new=new)
+    return Change(**attribution_of(found), op=op, path=found["path"], old=old, new=new)
 
 
 def entry_of(found: dict[str, Any]) -> LogEntry:
     ops = [Operation(op["op"], op["path"], value_of(op["old"]), value_of(op["new"])) for op in found["ops"]]
     parents = [Ref(**parent) for parent in found["parents"]]
-    return LogEntry(**_attribution(found), ops=ops, tags=found["tags"], parents=parents, hash=found["hash"])
+    return LogEntry(**attribution_of(found), ops=ops, tags=found["tags"], parents=parents, hash=found["hash"])
 
 
 def field_of(found: dict[str, Any]) -> Field:
-    change = found["change"] and Attribution(**_attribution(found["change"]))
+    change = found["change"] and Attribution(**attribution_of(found["change"]))
     return Field(found["path"], values.decode(found["value"]), change)
 
 

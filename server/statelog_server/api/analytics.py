@@ -25,6 +25,7 @@ Limit = Annotated[int, Query(ge=1, le=10_000)]
 Offset = Annotated[int, Query(ge=0, le=100_000_000)]
 Time = Annotated[str | None, Query(description='ISO 8601, "now", or as in "10m ago". Inclusive.')]
 AgentType = Annotated[str | None, Query(alias="type")]
+Tags = Annotated[list[str] | None, Query(description="NAME=VALUE. Repeatable.")]
 
 _FORMATS = {
     "json": ("JSONCompact", "application/json"),
@@ -32,6 +33,12 @@ _FORMATS = {
     "parquet": ("Parquet", "application/vnd.apache.parquet"),
 }
 _gate_lock = threading.Lock()
+
+
+def tag_filter(given: list[str] | None) -> dict[str, str]:
+    if not all("=" in each for each in given or ()):
+        raise InvalidInput("A tag is written NAME=VALUE.")
+    return {name: value for name, _, value in (each.partition("=") for each in given or ())}
 
 
 async def _all_time(since: Time = None, until: Time = None, agent_type: AgentType = None) -> Scope:
@@ -67,22 +74,19 @@ def get_agents(
     reader: ReaderDep,
     search: Annotated[str, Query(description="Looked for in ids, types and tag values, in any case.")] = "",
     agent_type: AgentType = None,
-    tag: Annotated[list[str] | None, Query(description="NAME=VALUE. Repeatable.")] = None,
+    tag: Tags = None,
     ended: bool | None = None,
     order: browse.AgentOrder = "recent",
     limit: Limit = 100,
     offset: Offset = 0,
 ) -> Response:
     """A page of agents, and how many fit."""
-    if not all("=" in each for each in tag or ()):
-        raise InvalidInput("A tag is written NAME=VALUE.")
-    tags = {name: value for name, _, value in (each.partition("=") for each in tag or ())}
     return as_json(
         browse.agents(
             reader,
             search=search,
             agent_type=agent_type,
-            tags=tags,
+            tags=tag_filter(tag),
             ended=ended,
             order=order,
             limit=limit,

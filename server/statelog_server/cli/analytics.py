@@ -33,6 +33,9 @@ _TIME = 'ISO 8601, or as in "10m ago".'
 Since = Annotated[str | None, Option("--since", metavar="TIME", help=f"From this time: {_TIME}")]
 Until = Annotated[str | None, Option("--until", metavar="TIME", help="Up to this time.")]
 Type = Annotated[str | None, Option("--type", help="Only agents of this type.")]
+Tag = Annotated[
+    list[str] | None, Option("--tag", metavar="NAME=VALUE", help="Only with this tag. Repeatable.")
+]
 Limit = Annotated[int, Option("--limit", "-n", min=1, help="At most so many.")]
 FieldPath = Annotated[str, Argument(help="A JSON Pointer, such as /status. A * matches any key.")]
 
@@ -162,9 +165,7 @@ def cookbook(
 def agents(
     search: Annotated[str, Argument(help="Looked for in ids, types and the values of tags.")] = "",
     agent_type: Type = None,
-    tag: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="Only with this tag. Repeatable.")
-    ] = None,
+    tag: Tag = None,
     limit: Limit = 100,
     url: UrlOption = DEFAULT_URL,
     token: TokenOption = None,

@@ -102,7 +102,7 @@ def diff(
     else:
         print_table(
             ["op", "path", f"version {found['from']}", f"version {found['to']}"],
-            ([s["op"], s["path"], _cell(s, "old", full), _cell(s, "value", full)] for s in found["patch"]),
+            ([s["op"], s["path"], cell(s, "old", full), cell(s, "value", full)] for s in found["patch"]),
         )
 
 
@@ -164,12 +164,12 @@ def blame(
     if path is None:
         found = http.json("/v1/annotate", agent=agent, depth=depth, **when)["fields"]
         columns = ["path", "value", *why]
-        rows = [[field["path"], _cell(field, "value", full), *_why(field["change"])] for field in found]
+        rows = [[field["path"], cell(field, "value", full), *_why(field["change"])] for field in found]
     else:
         if not (found := blame_pages(http, agent, {"path": path, **when}, limit)) and not as_json:
             raise NotFound(f"No stored record of agent {agent!r} changed {path!r}.")
         columns = ["path", "old", "new", *why]
-        rows = [[c["path"], _cell(c, "old", full), _cell(c, "new", full), *_why(c)] for c in found]
+        rows = [[c["path"], cell(c, "old", full), cell(c, "new", full), *_why(c)] for c in found]
     if as_json:
         print_json(found)
     else:
@@ -197,11 +197,11 @@ def bisect(
         raise NotFound(f"The expression holds at no version of agent {agent!r}.")
 
 
-def _cell(holder: dict[str, Any], name: str, full: bool) -> str | None:
+def cell(holder: dict[str, Any], name: str, full: bool) -> str | None:
     return shortened(json.dumps(holder[name], ensure_ascii=False), full) if name in holder else None
 
 
-def _cause(cause: dict[str, str] | None) -> str:
+def cause_text(cause: dict[str, str] | None) -> str:
     if cause is None:
         return ""
     name = " ".join(filter(None, (cause["name"] or cause["kind"], cause["id"] and f"({cause['id']})")))
@@ -216,14 +216,14 @@ def _why(change: dict[str, Any] | None) -> list[Any]:
         change["version"],
         short_time(change["time"]),
         intent,
-        _cause(change["cause"]),
+        cause_text(change["cause"]),
         change["trace_id"],
     ]
 
 
 def print_record(record: dict[str, Any], full: bool, agent: str = "") -> None:
     kind = "" if record["kind"] == "mutate" else f"[{record['kind']}]"
-    cause = record["cause"] and f"<- {_cause(record['cause'])}"
+    cause = record["cause"] and f"<- {cause_text(record['cause'])}"
     trace = record["trace_id"] and f"trace {record['trace_id']}"
     title = (agent, f"v{record['version']}", short_time(record["time"]), kind, record["intent"], cause, trace)
     lines = ["  ".join(filter(None, title))]

@@ -5,9 +5,10 @@ import time
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from statelog import Cause, Log
+from statelog import Agent, Cause, Log, Replica
 
 RUNAWAY = "loan-17"
+WAREHOUSES = ("warehouse-east", "warehouse-west")
 STEP_SECONDS = 0.25
 
 Script = Iterator[None]
@@ -19,7 +20,7 @@ def run_fleet(log: Log) -> None:
     scripts = [
         *(_loan(log, f"loan-{number}", chance) for number in range(10, 20)),
         *(_support(log, f"support-{number}", chance) for number in range(1, 7)),
-        *(_warehouse(log, f"warehouse-{site}", chance) for site in ("east", "west")),
+        _warehouses(log, chance),
     ]
     for _ in zip_longest(*scripts):
         time.sleep(STEP_SECONDS)
@@ -73,15 +74,32 @@ def _support(log: Log, agent_id: str, chance: random.Random) -> Script:
     agent.end()
 
 
-def _warehouse(log: Log, agent_id: str, chance: random.Random) -> Script:
+def _warehouses(log: Log, chance: random.Random) -> Script:
+    """Two sites pick from one inventory. They tell each other of every pick, until their link fails."""
     initial = {"stock": {"bolts": 400, "panels": 120, "valves": 60}, "picked": 0}
-    agent = log.agent(agent_id, type="warehouse", initial=initial, resume="never")
-    for pick in range(10):
+    sites = [log.agent(name, type="warehouse", initial=initial, resume="never") for name in WAREHOUSES]
+    east, west = (site.share("inventory", "/stock", merge={"/*": "counter"}) for site in sites)
+    for pick in range(6):
         yield
-        item, count = chance.choice(["bolts", "panels", "valves"]), chance.randint(1, 5)
-        with agent.mutate(
-            "picked", cause=_tool("pick", f"{agent_id}/{pick}", item=item, count=count)
-        ) as state:
-            state["stock"][item] -= count
-            state["picked"] += count
-    agent.end()
+        _pick(sites[pick % 2], chance.choice(["bolts", "panels"]), chance.randint(1, 5))
+        _exchange(east, west)
+    for site, count in zip(sites, (25, 30), strict=True):
+        yield
+        _pick(site, "valves", count)
+    yield
+    _exchange(east, west)
+    for site in sites:
+        site.end()
+
+
+def _pick(site: Agent, item: str, count: int) -> None:
+    with site.mutate(
+        "picked", cause=_tool("pick", f"{site.id}/{site.version}", item=item, count=count)
+    ) as state:
+        state["stock"][item] -= count
+        state["picked"] += count
+
+
+def _exchange(one: Replica, other: Replica) -> None:
+    one.merge(other.deltas(one.seen))
+    other.merge(one.deltas(other.seen))

@@ -7,7 +7,7 @@ from typing import Any
 from statelog import History, Log
 from statelog_schemas.errors import Unavailable
 from statelog_server.cli.common import print_json, print_table
-from statelog_server.demo.fleet import run_fleet
+from statelog_server.demo.fleet import WAREHOUSES, run_fleet
 
 WAIT_SECONDS_MAX = 120
 
@@ -44,6 +44,17 @@ def run_tour(url: str, journal: Path, kafka: str | None, kafka_prefix: str) -> N
             (change.old, change.new, change.intent, change.cause.name, change.cause.input)
             for change in changes
             if change.cause
+        ],
+    )
+
+    _heading("A conflict between two warehouses, and its repair")
+    print(_await_alert(history, "Conflict").summary, end="\n\n")
+    print_table(
+        ["agent", "version", "valves", "intent"],
+        [
+            (site, change.version, change.new, change.intent or "started")
+            for site in WAREHOUSES
+            for change in history.blame(site, "/stock/valves")
         ],
     )
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from statelog_processors.alerting import SECOND_US, Identity
 from statelog_processors.integrity import NAMES as INTEGRITY_NAMES
-from statelog_processors.rules import across, calls, checks, paths, sizes, spikes, timing
+from statelog_processors.rules import calls, checks, paths, sharing, sizes, spikes, timing, waiting
 from statelog_processors.rules.base import Rule, RuleSet, Scope, digest
 from statelog_processors.rules.source import RulesError, Source, parse, read_file
 
@@ -29,7 +29,10 @@ _CLASSES: tuple[type[Rule], ...] = (
     checks.Python,
     timing.Crash,
     timing.ClockSkew,
-    *across.KINDS,
+    sharing.Conflicts,
+    sharing.Drift,
+    waiting.PingPong,
+    waiting.Deadlock,
 )
 KINDS = {kind.kind: kind for kind in _CLASSES}
 
@@ -38,15 +41,16 @@ rules:
   - {alert: Spike, spike: {}, labels: {severity: warning}}
   - {alert: LargeDelta, large_delta: {}, labels: {severity: warning}}
   - {alert: Loop, loop: {repeats: 3}, labels: {severity: warning}}
+  - {alert: PingPong, ping_pong: {}, labels: {severity: warning}}
 """
 # These stay on beside any file, unless it has a rule of the same name and kind.
-_STANDING_RULES = (
-    b"""
+_STANDING_RULES = b"""
   - {alert: Crash, crash: {}, labels: {severity: critical}}
   - {alert: ClockSkew, clock_skew: {}, labels: {severity: warning}}
+  - {alert: Conflict, conflict: {}, labels: {severity: warning}}
+  - {alert: ReplicaDrift, drift: {}, labels: {severity: critical}}
+  - {alert: Deadlock, deadlock: {}, labels: {severity: critical}}
 """
-    + across.STANDING_RULES
-)
 _COMMON_FIELDS = ("agents", "for", "keep_firing_for", "labels", "annotations")
 _LABEL = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 NAME_CHARACTERS_MAX = 200

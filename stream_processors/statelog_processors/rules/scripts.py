@@ -146,11 +146,7 @@ class _Script:
         editor = Editor(self._numbered(fields["state"]) if "state" in fields else self.head.state)
         try:
             for key, value in fields["set"].pairs() if "set" in fields else ():
-                if pointer.lookup(editor.state, key.path()) is pointer.MISSING:
-                    editor.insert(key.path(), self._numbered(value))
-                else:
-                    parent, place = editor.locate(key.path())
-                    parent[place] = self._numbered(value)
+                editor.put(key.path(), self._numbered(value))
             for key, value in fields["append"].pairs() if "append" in fields else ():
                 if type(items := pointer.lookup(editor.state, key.path())) is not list:
                     raise key.mistake("there is no list at this path")

@@ -1,0 +1,98 @@
+"""Consistent snapshots: a version for each agent of a group, none of which has seen beyond another's."""
+
+from typing import Any
+
+from statelog_history.browse import time_sql
+from statelog_history.causality import stamp_of
+from statelog_history.reader import Reader
+from statelog_schemas.clocks import RECEIVED, TASK
+from statelog_schemas.errors import InvalidInput, UnknownAgent
+from statelog_schemas.record import Ref
+from statelog_schemas.times import format_us
+
+AGENTS_MAX = 1000
+IN_FLIGHT_MAX = 10_000
+
+_CUT = "transform(agent_id, %(agents)s, CAST(%(versions)s, 'Array(Int64)'), toInt64(-1))"
+
+
+def snapshot(reader: Reader, agents: list[str], moment: int | Ref) -> dict[str, Any]:
+    """The latest such versions at a time, or at the time of a record, which is then part of the snapshot.
+
+    An agent whose clock is behind is moved back to before it heard of the others' future.
+    """
+    stamp = stamp_of(reader, moment) if isinstance(moment, Ref) else None
+    time_us = reader.record(*moment).time_us if isinstance(moment, Ref) else moment
+    agents = sorted({*agents, *([stamp.agent_id] if stamp else [])})
+    if not 0 < len(agents) <= AGENTS_MAX:
+        raise InvalidInput(f"A snapshot is of 1 to {AGENTS_MAX:,} agents, and {len(agents):,} were chosen.")
+    bounds = _at_time(reader, agents, time_us)
+    if stamp is not None:
+        bounds = {name: max(version, stamp.clock.get(name, -1)) for name, version in bounds.items()}
+        bounds[stamp.agent_id] = stamp.version
+    # Clocks are transitive, so whoever saw a version that is dropped here saw too much itself.
+    beyond = reader.engine.rows(
+        """SELECT agent_id, min(version) - 1 FROM main_line WHERE agent_id IN %(agents)s AND arrayExists(
+            (name, seen) -> seen > transform(name, %(agents)s, CAST(%(versions)s, 'Array(Int64)'), seen),
+            mapKeys(clock), mapValues(clock))
+        GROUP BY agent_id""",
+        _given(bounds),
+    )
+    cut = bounds | {name: min(version, bounds[name]) for name, version in beyond}
+    heads = {name: reader.head(name, version) for name, version in cut.items() if version >= 0}
+    return {
+        "time": format_us(time_us),
+        "agents": [
+            {"agent_id": name, "version": head.version, "time": format_us(head.time_us), "state": head.state}
+            for name, head in heads.items()
+        ],
+        "not_started": [name for name in agents if name not in heads],
+        "in_flight": _in_flight(reader, cut, time_us),
+    }
+
+
+def _given(cut: dict[str, int]) -> dict[str, Any]:
+    return {"agents": list(cut), "versions": list(cut.values())}
+
+
+def _at_time(reader: Reader, agents: list[str], time_us: int) -> dict[str, int]:
+    rows = reader.engine.rows(
+        f"""SELECT agent_id, max(if(time <= {time_sql(time_us)}, version, -1)) FROM main_line
+        WHERE agent_id IN %(agents)s GROUP BY agent_id""",
+        {"agents": agents},
+    )
+    found = {row[0]: row[1] for row in rows}
+    if unknown := [name for name in agents if name not in found]:
+        raise UnknownAgent(f"No record of agent {unknown[0]!r} is stored.", agent_id=unknown[0])
+    return found
+
+
+def _in_flight(reader: Reader, cut: dict[str, int], time_us: int) -> list[dict[str, Any]]:
+    """A row for each receiver that a message had yet to reach, or one if it never reached any."""
+    rows = reader.engine.dicts(
+        f"""SELECT sender, sent AS version, time, intent, task,
+            receipt.1 AS receiver, receipt.2 AS received_version
+        FROM (
+            SELECT agent_id AS sender, version AS sent, time, intent, ext['{TASK}'] AS task FROM main_line
+            WHERE agent_id IN %(agents)s AND kind = 'send' AND version <= {_CUT}
+        ) AS sends
+        LEFT JOIN (
+            SELECT sender, sent, groupArray((toNullable(receiver), toNullable(first), arrived)) AS receipts
+            FROM (
+                SELECT parent.1 AS sender, parent.2 AS sent, agent_id AS receiver, min(version) AS first,
+                    max(if(agent_id IN %(agents)s, version <= {_CUT}, time <= {time_sql(time_us)}))
+                        AS arrived
+                FROM (
+                    SELECT agent_id, version, time, if(kind = 'merge', parents[2], parents[1]) AS parent
+                    FROM main_line WHERE hasAny(parents.agent_id, %(agents)s)
+                        AND (kind IN ('receive', 'merge') OR mapContains(ext, '{RECEIVED}'))
+                ) GROUP BY sender, sent, receiver
+            ) GROUP BY sender, sent
+        ) AS received USING (sender, sent)
+        ARRAY JOIN arrayFilter(each -> NOT each.3, emptyArrayToSingle(receipts)) AS receipt
+        ORDER BY sender, version, receiver LIMIT {IN_FLIGHT_MAX + 1}""",
+        _given(cut),
+    )
+    if len(rows) > IN_FLIGHT_MAX:
+        raise InvalidInput(f"More than {IN_FLIGHT_MAX:,} messages are in flight. Choose fewer agents.")
+    return rows

@@ -1,0 +1,76 @@
+"""Vector clocks, and the token that carries one from agent to agent.
+
+A clock holds, for each other agent, the latest version of it that has been seen. An agent's own
+entry is its version, so one that talks to nobody has an empty clock.
+"""
+
+import base64
+import zlib
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from statelog_schemas import jsontext
+from statelog_schemas.errors import InvalidInput
+from statelog_schemas.jsontext import Json
+from statelog_schemas.limits import AGENT_ID_BYTES_MAX, MIB
+
+Clock = Mapping[str, int]
+
+TOKEN_PREFIX = "sl1."
+TOKEN_BYTES_MAX = 8 * MIB
+
+# Keys of a record's `ext`. A send may name its task. A first record that took a token says so, as its
+# kind cannot.
+TASK = "task"
+RECEIVED = "received"
+
+
+class Stamp(NamedTuple):
+    """A record's place among all agents."""
+
+    agent_id: str
+    version: int
+    clock: Clock
+
+    def has_seen(self, agent_id: str, version: int) -> bool:
+        return version <= (self.version if agent_id == self.agent_id else self.clock.get(agent_id, -1))
+
+    def news_for(self, agent_id: str, known: Clock) -> dict[str, int]:
+        """The entries that this advances in an agent's clock."""
+        entries = {**self.clock, self.agent_id: self.version}
+        return {
+            name: seen for name, seen in entries.items() if name != agent_id and seen > known.get(name, -1)
+        }
+
+
+def encode_token(stamp: Stamp, task: str = "") -> str:
+    """ASCII that needs no escaping in JSON, a header or a URL. zlib's checksum shows any damage."""
+    packed = zlib.compress(jsontext.dumps([*stamp, task]).encode())
+    return TOKEN_PREFIX + base64.urlsafe_b64encode(packed).decode().rstrip("=")
+
+
+def decode_token(token: object) -> tuple[Stamp, str]:
+    if not isinstance(token, str):
+        raise InvalidInput(f"A token is the string that send() returned, not {type(token).__name__}.")
+    text = token.strip()
+    if not text.startswith(TOKEN_PREFIX) or len(text) > TOKEN_BYTES_MAX:
+        raise InvalidInput(f"{text[:40]!r} is not a token. One from send() begins with {TOKEN_PREFIX!r}.")
+    unpacker = zlib.decompressobj()
+    try:
+        packed = base64.urlsafe_b64decode(text.removeprefix(TOKEN_PREFIX) + "==")
+        agent_id, version, clock, task = jsontext.loads(unpacker.decompress(packed, TOKEN_BYTES_MAX))
+        if unpacker.eof and is_clock(clock) and is_clock({agent_id: version}) and type(task) is str:
+            return Stamp(agent_id, version, clock), task
+    except (ValueError, TypeError, zlib.error):
+        pass
+    raise InvalidInput("The token was cut or changed on its way. Pass on what send() returned as it is.")
+
+
+def is_clock(value: Json) -> bool:
+    return type(value) is dict and all(
+        type(name) is str
+        and 0 < len(name.encode()) <= AGENT_ID_BYTES_MAX
+        and type(version) is int
+        and 0 <= version < 2**63
+        for name, version in value.items()
+    )

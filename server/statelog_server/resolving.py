@@ -1,0 +1,103 @@
+"""The record that settles a divergence, by keeping one branch and perhaps merging the others into it."""
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from statelog.rebase import rebase
+from statelog_history.reader import Reader
+from statelog_schemas import chain, pointer
+from statelog_schemas.delta import diff_ops
+from statelog_schemas.errors import InvalidInput
+from statelog_schemas.jsontext import Json
+from statelog_schemas.merging import Strategies
+from statelog_schemas.record import Record, RecordCause, record_hash
+from statelog_schemas.times import now_us
+from statelog_schemas.values import Path
+
+# The key in a resolve's `ext` for the hashes of the last records of the branches that it dealt with.
+SETTLED = "settled"
+
+
+class Resolution(NamedTuple):
+    record: Record
+    message: bytes
+    # The paths that both the kept branch and a merged one changed.
+    overlaps: list[str]
+
+
+def resolution(
+    reader: Reader, agent_id: str, keep: str, merge: Mapping[str, str] | None, reason: str
+) -> Resolution:
+    """`keep` is "main", a writer's id, or the start of the hash of a branch's last record."""
+    main = reader.record(agent_id, reader.latest(agent_id))
+    entries = reader.entries([agent_id], branches=True)
+    records = {
+        each.record.hash: each.record for each in entries if record_hash(each.record) == each.record.hash
+    }
+    tips = _open_tips(records, main)
+    if len(tips) < 2:
+        raise InvalidInput(f"Agent {agent_id!r} has no open divergence.")
+    kept = main if keep == "main" else _chosen(tips, keep)
+    line, losers = _line(records, kept), [tip for tip in tips if tip is not kept]
+    head, strategies, overlaps = _head(line), Strategies(merge), []
+    state, clock = head.state, dict(head.clock)
+
+    def settle(path: Path, ancestor: Json, losing: Json, winning: Json) -> Json:
+        overlaps.append(pointer.join(path))
+        return strategies.merge(tuple(map(str, path)), ancestor, losing, winning)
+
+    for tip in losers if merge is not None else ():
+        other = _line(records, tip)
+        shared = [one for one, two in zip(line, other, strict=False) if one is two]
+        lost = _head(other)
+        state = rebase(_head(shared).state if shared else {}, lost.state, state, settle=settle)
+        clock |= {name: seen for name, seen in lost.clock.items() if seen > clock.get(name, -1)}
+    record = Record(
+        agent_id=agent_id,
+        agent_type=kept.agent_type,
+        writer=os.urandom(8).hex(),
+        time_us=now_us(),
+        kind="resolve",
+        intent=reason,
+        cause=RecordCause("operator", "kept_branch" if merge is None else "merged_branches"),
+        tags=kept.tags,
+        ext={SETTLED: " ".join(tip.hash.hex() for tip in losers)},
+        clock={name: seen for name, seen in clock.items() if head.clock.get(name) != seen},
+        ops=diff_ops(head.state, state),
+    )
+    return Resolution(record, chain.extend(head, record, state, anchor_reason="resolve")[1], overlaps)
+
+
+def _open_tips(records: dict[bytes, Record], main: Record) -> list[Record]:
+    followed = {record.prev_hash.hex() for record in records.values()}
+    followed.update(each for record in records.values() for each in record.ext.get(SETTLED, "").split())
+    claims = [record.version for record in records.values()]
+    if len(claims) == len(set(claims)):
+        return []
+    others = (record for digest, record in records.items() if digest.hex() not in followed)
+    return [main, *(record for record in others if record.hash != main.hash)]
+
+
+def _chosen(tips: list[Record], keep: str) -> Record:
+    fitting = [tip for tip in tips if keep and (keep == tip.writer or tip.hash.hex().startswith(keep))]
+    if len(fitting) != 1:
+        listed = "; ".join(
+            f"{tip.hash.hex()[:12]} (version {tip.version}, writer {tip.writer})" for tip in tips
+        )
+        raise InvalidInput(
+            f"{keep!r} names no single branch. The main line and the branches end at: {listed}."
+        )
+    return fitting[0]
+
+
+def _line(records: dict[bytes, Record], tip: Record) -> list[Record]:
+    line = [records[tip.hash]]
+    while earlier := records.get(line[-1].prev_hash):
+        line.append(earlier)
+    return line[::-1]
+
+
+def _head(line: list[Record]) -> chain.Head:
+    anchors = [place for place, record in enumerate(line) if record.anchor]
+    return chain.replay(line[anchors[-1] if anchors else 0 :])
