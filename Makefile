@@ -21,6 +21,14 @@ lint: $(DEVELOPING)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Both take long: see docs/performance.md and docs/guarantees.md.
+bench: $(DEVELOPING)
+	@for name in $(or $(ONLY),sdk spike langgraph worker pipeline reads integrity); do \
+		echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
+
+chaos: $(DEVELOPING)
+	$(BIN)/python -m tests.chaos.run $(or $(SEEDS),1 20)
+
 # The lock pins versions for every platform, and names no download address.
 lock: $(DEVELOPING)
 	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \

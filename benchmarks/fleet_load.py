@@ -18,21 +18,21 @@ STEPS = (
 )
 
 
-def agent(agent_id, records, start_us, span_us):
+def agent(agent_id, records, start_us, span_us, extra=None):
     """One agent whose records are spread evenly over a span of time, give or take a little."""
     chance = random.Random(agent_id)
-    state = {"step": 0, "risk": 0.5, "status": "new", "goal": "Decide on the application."}
+    state = {"step": 0, "risk": 0.5, "status": "new", "goal": "Decide on the application.", **(extra or {})}
     step_us = span_us // records
     writer = f"{chance.getrandbits(64):016x}"
     chain = Chain(agent_id, state, start_us=start_us, agent_type=chance.choice(TYPES), writer=writer)
     for version in range(1, records):
-        state = {**state, "step": version, "risk": round(chance.random(), 3)}
+        state = {**chain.head.state, "step": version, "risk": round(chance.random(), 3)}
         if chance.random() < 0.5:
             state["status"] = chance.choice(STATUSES)
         intent, tool = chance.choice(STEPS)
         cause = RecordCause("tool_call", tool, f"call_{chance.getrandbits(64):016x}")
         time_us = start_us + version * step_us + chance.randrange(step_us)
-        chain.add(state, intent=intent, cause=cause, time_us=time_us)
+        chain.add_logged(state, intent=intent, cause=cause, time_us=time_us)
     return chain
 
 

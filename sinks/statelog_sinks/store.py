@@ -13,7 +13,7 @@ from statelog_sinks.divergences import Divergences
 from statelog_sinks.engine import SETTINGS, Engine, ServerEngine, Settings
 from statelog_sinks.migrate import create_database, migrate
 from statelog_sinks.rows import ENTRY_SQL, INSERT_COLUMNS, Entry, entry_of, row_of
-from statelog_sinks.tombstones import Tombstones
+from statelog_sinks.tombstones import ERASED, Tombstones
 
 __all__ = ["ALERT_COLUMNS", "Entry", "Store"]
 
@@ -115,6 +115,9 @@ class Store:
                 for alert in self._tombstones.filter_alerts(alerts)
             ]
             self.engine.insert("alert_log", ALERT_COLUMNS, rows)
+
+    def is_erased(self, agent_id: str) -> bool:
+        return self._tombstones.refresh() and self._tombstones.first_kept(agent_id) == ERASED
 
     def last_position(self) -> int:
         """The highest stored position of embedded mode, or -1.

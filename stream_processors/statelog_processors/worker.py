@@ -170,10 +170,14 @@ class Worker:
             if assigned is not self._assigned or self._status.running or self._stop.is_set():
                 return
             try:
+                await self._restore(assigned)
                 points = await self._checkpoints.starting_points(assigned) if assigned else {}
-                await self._kafka.call(
-                    self._seek({number: offsets for number, (offsets, _) in points.items()})
-                )
+                places = {
+                    TopicPartition(topic, number): offset
+                    for number, (offsets, _) in points.items()
+                    for topic, offset in zip(self._sources, offsets, strict=True)
+                }
+                await self._kafka.call(self._seek(places))
             except NotOwner:
                 return
             if assigned is not self._assigned:
@@ -190,13 +194,36 @@ class Worker:
             self._status.running = True
             log.info("The worker owns partitions %s.", ", ".join(map(str, assigned)) or "none")
 
-    async def _seek(self, offsets: dict[int, list[int]]) -> None:
+    async def _restore(self, assigned: list[int]) -> None:
+        """Read each changelog from where our table stops to its end.
+
+        This is not left to Faust's recovery, which after quick rebalances may go on from an earlier position.
+        """
+        kafka, read = self._kafka, self._changelogs.read
+        spaces = {
+            TopicPartition(topic, number): space
+            for space, topic in enumerate(self._changelog_topics)
+            for number in assigned
+        }
+        ends = await kafka.call(kafka.consumer.end_offsets(list(spaces))) if spaces else {}
+        for place, end in ends.items():
+            if read.get((place.partition, spaces[place]), 0) > end:
+                self._changelogs.forget(place.partition)
+        starts = {place: read.get((place.partition, space), 0) for place, space in spaces.items()}
+        await kafka.call(self._seek(starts))
+        while behind := {place for place, end in ends.items() if (kafka.progress(place)[0] or 0) < end}:
+            if assigned is not self._assigned or self._stop.is_set():
+                raise NotOwner
+            for place, messages in (await kafka.fetch(behind)).items():
+                self._changelogs.restore(place.partition, spaces[place], messages)
+                self._status.progress()
+
+    async def _seek(self, offsets: dict[TopicPartition, int]) -> None:
         consumer = self._kafka.consumer
-        for number, each in offsets.items():
-            for topic, offset in zip(self._sources, each, strict=True):
-                if (place := TopicPartition(topic, number)) not in consumer.assignment():
-                    raise NotOwner
-                consumer.seek(place, offset)
+        for place, offset in offsets.items():
+            if place not in consumer.assignment():
+                raise NotOwner
+            consumer.seek(place, offset)
 
     async def _on_revoked(self, app: Any, revoked: Any, **_: Any) -> None:
         await self._guarded(self._release())
@@ -226,26 +253,21 @@ class Worker:
         return for_faust
 
     def _take(self, fetched: Fetch) -> Fetch:
-        running, for_faust = self._status.running, {}
+        if not self._status.running:
+            # Faust's recovery is told that it has reached the end, so that _on_recovered() can do the work.
+            places = (
+                TopicPartition(topic, n) for topic in self._changelog_topics for n in self._assigned or ()
+            )
+            ends = {place: self._kafka.progress(place)[1] for place in places}
+            return {place: [placeholder(place, end - 1)] for place, end in ends.items() if end}
+        for_faust = {}
         for place, messages in fetched.items():
             if place.topic in self._changelog_topics:
-                apply = (
-                    self._changelogs.watch
-                    if place.partition in self._partitions
-                    else self._changelogs.restore
-                )
-                apply(place.partition, self._changelog_topics.index(place.topic), messages)
-                if not running:
-                    self._status.progress()
-            elif running and self._per_record:
+                self._changelogs.watch(place.partition, self._changelog_topics.index(place.topic), messages)
+            elif self._per_record:
                 for_faust[place] = messages
-            elif running:
+            else:
                 self._partitions[place.partition].feed(self._sources.index(place.topic), messages)
-        for number in (self._assigned or ()) if not running else ():
-            for topic in self._changelog_topics:
-                # The position, since compaction may have removed the message that Faust waits for.
-                if position := self._kafka.progress(place := TopicPartition(topic, number))[0]:
-                    for_faust[place] = [placeholder(place, position - 1)]
         return for_faust
 
     def _on_event(self, message: Any) -> None:

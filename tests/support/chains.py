@@ -17,8 +17,13 @@ class Chain:
         self.records, self.messages, self.states = [], [], []
         self.add(initial, kind="init")
 
-    def add(self, state, *, anchor_reason="", resources=None, **fields):
-        logged = values.encode(state, like=self.head.state)
+    def add(self, state, **fields):
+        self.add_logged(values.encode(state, like=self.head.state), **fields)
+        self.states.append(values.decode(self.head.state))
+        return self
+
+    def add_logged(self, logged, *, anchor_reason="", resources=None, **fields):
+        """Costs the size of the change, and keeps no copy in `states`."""
         ops = diff_ops(self.head.state, logged) if self.records else []
         record = Record(**{**self.common, "time_us": self.head.time_us + self.step_us, "ops": ops, **fields})
         self.head, message = chain.extend(
@@ -26,8 +31,6 @@ class Chain:
         )
         self.records.append(record)
         self.messages.append(message)
-        self.states.append(values.decode(logged))
-        return self
 
     def branch(self, version, writer="w2"):
         """A second writer that resumed this agent at a version."""

@@ -37,7 +37,7 @@ class Service:
         self.port = port
         self.url = f"http://127.0.0.1:{port}"
         self.output = folder / f"{self.arguments[0]}-{port}.log"
-        self.process = None
+        self.process, self.quiet = None, False
 
     def __enter__(self):
         try:
@@ -48,7 +48,8 @@ class Service:
 
     def __exit__(self, *_):
         self.kill(children=True)
-        print(self.output.read_text()[-5000:])
+        if not self.quiet:
+            print(self.output.read_text()[-5000:])
 
     def start(self, wait=True):
         with self.output.open("a") as output:
@@ -84,14 +85,14 @@ class Service:
 class Server(Service):
     """`with Server(tmp_path, "--rules", path, kafka=settings) as server:`"""
 
-    def __init__(self, folder, *options, kafka=None, token=None):
+    def __init__(self, folder, *options, kafka=None, token=None, quiet=False):
         port = free_port()
         self.data = folder / "data"
         self.kafka = kafka
         if kafka:
             options = (*options, "--kafka", kafka.bootstrap, "--kafka-prefix", kafka.prefix)
         super().__init__(folder, port, ["serve", "--data", self.data, "--port", port, *options])
-        self.http = Http(self.url, token)
+        self.http, self.quiet = Http(self.url, token), quiet
 
     def send(self, messages):
         """Post records, and wait until they are in the store."""

@@ -58,7 +58,7 @@ class Worker:
 
 
 @contextmanager
-def workers(settings, folder):
+def workers(settings, folder, quiet=False):
     """A function that starts a worker by name. Those left running are killed."""
     started = []
 
@@ -71,7 +71,8 @@ def workers(settings, folder):
     finally:
         for worker in started:
             worker.kill()
-            print(f"--- {worker.folder.name}\n{worker.log}")
+            if not quiet:
+                print(f"--- {worker.folder.name}\n{worker.log}")
 
 
 def until(condition, timeout=120):
@@ -119,17 +120,22 @@ def _main():
     bootstrap, prefix, options, folder, rules, per_record = json.loads(sys.argv[1])
     folder, status = Path(folder), WorkerStatus()
 
-    def report():
+    def report(draft):
+        now = {"ready": status.ready, "cpu_seconds": time.process_time(), **status.stats()}
+        (folder / draft).write_text(json.dumps(now))
+        (folder / draft).replace(folder / "status.json")
+
+    def keep_reporting():
         while True:
-            now = {"ready": status.ready, "cpu_seconds": time.process_time(), **status.stats()}
-            (folder / "status.new").write_text(json.dumps(now))
-            (folder / "status.new").replace(folder / "status.json")
+            report("status.new")
             time.sleep(0.1)
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(name)s %(message)s")
-    threading.Thread(target=report, daemon=True).start()
+    threading.Thread(target=keep_reporting, daemon=True).start()
     settings = KafkaSettings(bootstrap, prefix, options)
-    sys.exit(run_worker(settings, rules and Path(rules), folder, status, per_record=per_record))
+    outcome = run_worker(settings, rules and Path(rules), folder, status, per_record=per_record)
+    report("status.last")
+    sys.exit(outcome)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The `statelog` command. Each module with an `app` holds a group of its commands."""
 
+import logging
 import pkgutil
 import sys
 from importlib import import_module, metadata
@@ -9,6 +10,7 @@ import typer
 
 from statelog_schemas.errors import StatelogError
 from statelog_server.cli.common import safe
+from statelog_server.logs import logs_as_json
 
 
 def build() -> Any:
@@ -46,5 +48,8 @@ def main() -> None:
     try:
         build()(prog_name="statelog")
     except (StatelogError, OSError) as error:
-        print("\n".join(map(safe, f"statelog: {error}".split("\n"))), file=sys.stderr)
+        if logs_as_json():
+            logging.getLogger("statelog").error("%s", error)
+        else:
+            print("\n".join(map(safe, f"statelog: {error}".split("\n"))), file=sys.stderr)
         sys.exit(1)

@@ -43,6 +43,7 @@ def build_app(
         producer_max_batch_size=256 * 1024,
         producer_max_request_size=MESSAGE_BYTES_MAX,
         producer_request_timeout=60.0,
+        recovery_consistency_check=False,
         reply_create_topic=False,
         store="memory://",
         stream_recovery_delay=0.0,
@@ -73,7 +74,7 @@ def build_app(
 
 
 class _FileTable(faust.Table):  # type: ignore[type-arg]
-    """Faust assigns its partitions and drives its recovery. Its rows are in the worker's SQLite file."""
+    """Faust assigns its partitions and says when to recover. Its rows are in the worker's SQLite file."""
 
     changelogs: Changelogs
     space: int

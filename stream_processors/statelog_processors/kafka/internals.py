@@ -32,7 +32,7 @@ class Internals:
 
         Faust spends four asyncio tasks on each record, which costs several times what the fold does.
         """
-        fetch = self._app.consumer._getmany
+        self._fetch = fetch = self._app.consumer._getmany
 
         async def getmany(active_partitions: Any, timeout: float) -> Fetch:
             # Faust fixes this at 1.5 s, for which other requests on the connection then wait.
@@ -41,6 +41,11 @@ class Internals:
                 return await handle(fetch(active_partitions, min(timeout, FETCH_WAIT_MS / 1000)))
 
         self._app.consumer._getmany = getmany
+
+    async def fetch(self, partitions: set[TopicPartition]) -> Fetch:
+        """For whoever holds `fetching`."""
+        fetched: Fetch = await self._fetch(partitions, FETCH_WAIT_MS / 1000)
+        return fetched
 
     def progress(self, partition: TopicPartition) -> tuple[int | None, int | None]:
         """The next offset to be handed out and the log's end, where known, without a request."""
@@ -58,5 +63,5 @@ class Internals:
 
 
 def placeholder(partition: TopicPartition, offset: int) -> Any:
-    """An empty changelog message, by which Faust's recovery learns how far we have read."""
+    """An empty changelog message, which moves Faust's recovery on to an offset."""
     return ConsumerRecord(partition.topic, partition.partition, offset, 0, 0, b"", None, None, 0, 0, ())

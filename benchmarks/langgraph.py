@@ -1,0 +1,87 @@
+"""A 200-step chat under three ways to keep it: python -m benchmarks.langgraph
+
+Messages are 1 KB pieces of the recorded runs' text. CPU time is the median of alternating rounds, with
+the SDK's shipper sending to a server, whose own time is not counted.
+"""
+
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+from typing import Annotated, TypedDict
+
+from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.channels import DeltaChannel
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import END, START, MessagesState, StateGraph
+
+import statelog
+from statelog.integrations.langgraph import LoggedSaver
+from statelog_sinks.store import Store
+from tests.support import shared
+from tests.support.server import Server
+from tests.support.stores import put
+
+STEPS = 200
+ROUNDS = 7
+
+
+class DeltaState(TypedDict):
+    messages: Annotated[
+        list, DeltaChannel(lambda old, batches: [*old, *(each for new in batches for each in new)])
+    ]
+
+
+def texts():
+    """Distinct messages alone, so that repeated prompts do not flatter compression."""
+    runs = shared.recorded_runs().runs(source="who-and-when")
+    text = "\n".join(dict.fromkeys(step["message"]["content"] for run in runs for step in run["steps"]))
+    return [text[at * 1000 : (at + 1) * 1000] for at in range(STEPS)]
+
+
+def chat(file, pieces, schema=MessagesState, wrap=lambda saver: saver, finish=lambda: None):
+    def speak(state):
+        count = len(state["messages"])
+        return {"messages": [(AIMessage if count % 2 else HumanMessage)(pieces[count])]}
+
+    builder = StateGraph(schema).add_node("speak", speak).add_edge(START, "speak")
+    builder.add_conditional_edges("speak", lambda state: END if len(state["messages"]) == STEPS else "speak")
+    with SqliteSaver.from_conn_string(str(file)) as saver:
+        graph, began = builder.compile(checkpointer=wrap(saver)), time.process_time()
+        graph.invoke({"messages": []}, {"configurable": {"thread_id": file.stem}, "recursion_limit": 1000})
+        finish()
+        return time.process_time() - began
+
+
+def stored_bytes(folder, records):
+    with Store.open(folder) as store:
+        put(store, records)
+        query = "SELECT sum(bytes_on_disk) FROM system.parts WHERE active AND table IN %(tables)s"
+        return store.engine.rows(query, {"tables": ["records", "timeline", "heads"]})[0][0]
+
+
+def main(folder):
+    pieces, plain, logged = texts(), [], []
+    with Server(folder, quiet=True) as server, statelog.Log(server.url, journal=folder / "journal") as log:
+        for number in range(ROUNDS):
+            plain.append(chat(folder / f"plain-{number}.db", pieces))
+            file = folder / f"logged-{number}.db"
+            logged.append(chat(file, pieces, wrap=lambda saver: LoggedSaver(saver, log), finish=log.flush))
+        records = list(log._past.stored("logged-0", 0))
+    assert len(records) == STEPS + 2
+    chat(folder / "delta.db", pieces, DeltaState)
+    sizes = {
+        "SqliteSaver": (folder / "plain-0.db").stat().st_size,
+        "SqliteSaver with DeltaChannel": (delta := (folder / "delta.db").stat().st_size),
+        "statelog's tables, anchors included": stored_bytes(folder / "store", records),
+    }
+    for name, size in sizes.items():
+        print(f"{name:<40}{size:>12,} bytes   {size / delta:.2f} x DeltaChannel")
+    print(
+        f"CPU: {median(plain):.2f} s plain, and {median(logged) / median(plain) - 1:+.0%} under LoggedSaver"
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

@@ -1,0 +1,89 @@
+"""A worker's records per CPU-second, beside its peers: python -m benchmarks.worker [peers|large|scale]
+
+Each contender reads the same full topic, and the time runs until its last checkpoint is committed. The
+broker's own time is not counted. The first run installs Quix Streams into var/quix.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from benchmarks import broker as loads
+from benchmarks.broker import broker, topics
+from statelog_infra.topics import group_lag
+from tests.support.workers import ROOT, read_topic, until, workers
+
+QUIX = ["quixstreams==3.28.*", "fastavro", "orjson", "ruamel.yaml"]
+
+
+def ours(bootstrap, folder, load, per_record=False, changelog=False):
+    with topics(bootstrap, load) as settings, workers(settings, folder, quiet=True) as start:
+        worker = start(per_record=per_record)
+        first, peak = until(lambda: (now := worker.status)["ready"] and now), 0
+        while worker.status["records"] < len(load):
+            peak = max(peak, psutil.Process(worker.process.pid).memory_info().rss)
+            time.sleep(0.1)
+        worker.stop()
+        last = json.loads((worker.folder / "status.json").read_text())
+        assert group_lag(settings, "workers", settings.mutations) == 0
+        written = (
+            sum(len(each.value() or b"") for each in read_topic(settings, settings.snapshots))
+            if changelog
+            else 0
+        )
+    return (len(load) - first["records"]) / (last["cpu_seconds"] - first["cpu_seconds"]), peak, written
+
+
+def quix(bootstrap, folder, load, durable):
+    python = ROOT / "var/quix/bin/python"
+    if not python.exists():
+        subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *QUIX], check=True)
+    environment = os.environ | {"PYTHONPATH": f"{ROOT / 'schemas'}{os.pathsep}{ROOT / 'stream_processors'}"}
+    with topics(bootstrap, load) as settings:
+        job = [bootstrap, settings.mutations.name, len(load), str(folder / settings.prefix), durable]
+        command = [python, "-P", Path(__file__).with_name("quix_worker.py"), json.dumps(job)]
+        return float(subprocess.check_output(command, env=environment))
+
+
+def peers(bootstrap, folder):
+    for name, load in (("small", loads.small(2000, 100)), ("real runs", loads.real(3))):
+        print(f"{len(load):,} records, {name}, of {sum(len(each) for _, each in load) // len(load):,} bytes")
+        rate = ours(bootstrap, folder, load)[0]
+        print(f"  {'statelog':<40}{rate:>9,.0f}", flush=True)
+        for peer, run in (
+            ("Quix Streams, state in RocksDB", lambda load: quix(bootstrap, folder, load, True)),
+            ("Quix Streams, nothing saved", lambda load: quix(bootstrap, folder, load, False)),
+            ("Faust, record by record", lambda load: ours(bootstrap, folder, load, per_record=True)[0]),
+        ):
+            print(f"  {peer:<40}{(theirs := run(load)):>9,.0f}   we do {rate / theirs:.2f} x", flush=True)
+
+
+def large(bootstrap, folder):
+    usual, load = ours(bootstrap, folder, loads.small(20, 10_000))[0], loads.large(20, 10_000)
+    rate, _, written = ours(bootstrap, folder, load, changelog=True)
+    print(
+        f"20 agents with small states: {usual:,.0f}. With 1 MB states: {rate:,.0f}, or {rate / usual:.2f} x."
+    )
+    print(f"  Their changelog is {written / sum(len(each) for _, each in load):.2f} x their records' bytes.")
+
+
+def scale(bootstrap, folder):
+    """Each agent gets its records at the same pace, so a tenth of the fleet is a tenth of the load."""
+    rates = []
+    for agents in (10_000, 100_000):
+        rate, peak, _ = ours(bootstrap, folder, loads.small(agents, 5, padding=900))
+        print(f"{agents:,} agents with 1 KB states: {rate:,.0f}, at {peak / 1e6:,.0f} MB", flush=True)
+        rates.append(rate)
+    print(f"  A record costs {rates[0] / rates[1]:.2f} x as much in the larger fleet.")
+
+
+if __name__ == "__main__":
+    with broker() as (address, scratch):
+        for part in sys.argv[1:] or ("peers", "large", "scale"):
+            {"peers": peers, "large": large, "scale": scale}[part](address, scratch)

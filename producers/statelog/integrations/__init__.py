@@ -1,0 +1,1 @@
+"""statelog inside agent frameworks. Each needs the extra of its name."""

@@ -1,0 +1,88 @@
+"""A checkpoint's channels as graph.get_state() shows them. All use of LangGraph's private parts is here.
+
+A checkpoint alone is not enough: it lacks the value of a DeltaChannel, and a reducer's empty start.
+Both need the graph's channels, which LangGraph never passes to a checkpointer. So they are taken from
+the caller of get_tuple(), with which every run and every update begins.
+"""
+
+import sys
+from collections.abc import Mapping
+from types import FrameType
+from typing import Any
+
+from langgraph.channels import BaseChannel, DeltaChannel
+from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint
+from langgraph.errors import EmptyChannelError
+
+Specs = Mapping[str, BaseChannel[Any, Any, Any]]
+
+SENDS = "__pregel_tasks"
+_TRIGGERS = ("branch:to:", "__start__", SENDS)
+_CALLERS_MAX = 6
+
+
+def is_users(channel: str) -> bool:
+    return channel == "__root__" or not channel.startswith(("__", "branch:", "join:", "start:"))
+
+
+def specs_of_caller() -> Specs | None:
+    frame: FrameType | None = sys._getframe(2)
+    for _ in range(_CALLERS_MAX):
+        if frame is None:
+            break
+        if frame.f_globals.get("__name__", "").startswith("langgraph.pregel"):
+            owner = frame.f_locals.get("self")
+            if specs := getattr(owner, "specs", None) or getattr(owner, "channels", None):
+                return {
+                    name: spec
+                    for name, spec in specs.items()
+                    if isinstance(spec, BaseChannel) and is_users(name)
+                }
+        frame = frame.f_back
+    return None
+
+
+def stored_apart(specs: Specs | None) -> Specs:
+    """The channels whose values the checkpointer keeps outside the checkpoint."""
+    return {
+        name: spec
+        for name, spec in (specs or {}).items()
+        if isinstance(spec, DeltaChannel) or hasattr(spec, "after_put")
+    }
+
+
+def read_apart(specs: Specs, saver: BaseCheckpointSaver[Any], config: Any) -> Specs:
+    from langgraph.pregel._checkpoint import channels_from_checkpoint
+
+    saved = saver.get_tuple(config) if specs else None
+    return channels_from_checkpoint(specs, saved.checkpoint, saver=saver, config=config)[0] if saved else {}
+
+
+async def aread_apart(specs: Specs, saver: BaseCheckpointSaver[Any], config: Any) -> Specs:
+    from langgraph.pregel._checkpoint import achannels_from_checkpoint
+
+    saved = await saver.aget_tuple(config) if specs else None
+    if saved is None:
+        return {}
+    return (await achannels_from_checkpoint(specs, saved.checkpoint, saver=saver, config=config))[0]
+
+
+def values_of(checkpoint: Checkpoint, specs: Specs | None, apart: Specs) -> dict[str, Any]:
+    stored = checkpoint["channel_values"]
+    if specs is None:
+        return {name: value for name, value in stored.items() if is_users(name)}
+    found = {}
+    for name, spec in specs.items():
+        channel = apart.get(name) or (spec.from_checkpoint(stored[name]) if name in stored else spec)
+        try:
+            found[name] = channel.get()
+        except EmptyChannelError:
+            continue
+    return found
+
+
+def has_next(checkpoint: Checkpoint) -> bool:
+    """False if the run surely stops here. A join that waits for its last node has that one's trigger."""
+    stored = checkpoint["channel_values"]
+    waiting = (name for name in checkpoint.get("updated_channels") or () if name.startswith("join:"))
+    return any(waiting) or any(name.startswith(_TRIGGERS) and stored[name] != [] for name in stored)
