@@ -23,7 +23,7 @@ from tests.support.server import Server
 from tests.support.stores import put
 
 STEPS = 200
-ROUNDS = 7
+ROUNDS = 15
 
 
 class DeltaState(TypedDict):

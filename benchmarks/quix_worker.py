@@ -14,6 +14,7 @@ from statelog_processors.entry import encode_entry
 from statelog_processors.rules.loader import load_rules
 from statelog_processors.stage import NoTable
 from statelog_processors.stages import Stages
+from statelog_schemas.garbage import collect_seldom
 from statelog_schemas.limits import MESSAGE_BYTES_MAX
 from statelog_schemas.record import decode_record
 
@@ -46,5 +47,6 @@ def process(value, key, timestamp, headers, state=None):
 
 
 app.dataframe(app.topic(name, value_deserializer="bytes")).update(process, stateful=durable, metadata=True)
+collect_seldom()
 app.run()
 print(total / (time.process_time() - started))

@@ -47,7 +47,7 @@ def quix(bootstrap, folder, load, durable):
     environment = os.environ | {"PYTHONPATH": f"{ROOT / 'schemas'}{os.pathsep}{ROOT / 'stream_processors'}"}
     with topics(bootstrap, load) as settings:
         job = [bootstrap, settings.mutations.name, len(load), str(folder / settings.prefix), durable]
-        command = [python, "-P", Path(__file__).with_name("quix_worker.py"), json.dumps(job)]
+        command = [python, "-P", "-Wignore", Path(__file__).with_name("quix_worker.py"), json.dumps(job)]
         return float(subprocess.check_output(command, env=environment))
 
 

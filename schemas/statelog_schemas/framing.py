@@ -18,6 +18,7 @@ BATCH_MEDIA_TYPE = "application/vnd.statelog.records"
 _SINGLE_OBJECT = b"\xc3\x01"
 _HEADER_BYTES = 10
 _CONFLUENT_HEADER = struct.Struct(">bI")
+CONFLUENT_BYTES = _CONFLUENT_HEADER.size
 _LENGTH = struct.Struct(">I")
 
 
@@ -52,7 +53,7 @@ class AvroFormat:
         if message.startswith(self.header):
             buffer.seek(_HEADER_BYTES)
         elif message.startswith(b"\x00"):
-            buffer.seek(_CONFLUENT_HEADER.size)
+            buffer.seek(CONFLUENT_BYTES)
         elif message.startswith(_SINGLE_OBJECT):
             raise UnreadableRecord(
                 f"The schema with fingerprint {message[2:_HEADER_BYTES].hex()} is unknown."

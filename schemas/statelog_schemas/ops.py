@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
+import orjson
+
 from statelog_schemas import jsontext, pointer
 from statelog_schemas.errors import InvalidInput, PatchError
 from statelog_schemas.jsontext import Json
@@ -51,7 +53,11 @@ def parse_value(text: str, depth: int = 0) -> Json:
     """Read a logged value that will lie `depth` levels down, refusing what could not be written again."""
     value = jsontext.loads(text)
     room = LOGGED_DEPTH_MAX - depth
-    if len(text) > 2 * room and jsontext.nests_deeper(value, room):
+    if (
+        len(text) > 2 * room
+        and text.count("[") + text.count("{") > room
+        and jsontext.nests_deeper(value, room)
+    ):
         raise InvalidInput("The value is nested too deeply.")
     return value
 
@@ -80,6 +86,8 @@ class Editor:
         name, path, old, new = op
         try:
             tokens = pointer.parse(path)
+            if name == "replace" and self._replaced_scalar(tokens, old, new):
+                return
             if bool(old) != (name not in ("add", "append")) or bool(new) != (name not in ("remove", "trim")):
                 raise InvalidInput("It lacks an old or new value, or has one too many.")
             value = parse_value(new, len(tokens)) if new else None
@@ -98,6 +106,19 @@ class Editor:
                 self.remove(tokens)
         except InvalidInput as error:
             raise PatchError(f"The {name} at {path[:200]!r} does not fit. {error}", path=path) from None
+
+    def _replaced_scalar(self, tokens: Sequence[str], old: str, new: str) -> bool:
+        """The commonest op, in a few steps. False leaves it, and any error, to the general way."""
+        if not tokens or not new or new[0] in "[{ \t\r\n":
+            return False
+        parent = self._root[0]
+        if len(tokens) > 1 or id(parent) not in self._copies:
+            parent = self._container(tokens[:-1])
+        key = tokens[-1]
+        if type(parent) is not dict or key not in parent or orjson.dumps(parent[key]).decode() != old:
+            return False
+        parent[key] = jsontext.loads(new)
+        return True
 
     def insert(self, tokens: Sequence[str], value: Json) -> Json:
         """Add to a list or set a key. Returns the value that was overwritten, or MISSING."""

@@ -2,12 +2,13 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from statelog_schemas.errors import UnreadableRecord
-from statelog_schemas.framing import AvroFormat, split_batch
+from statelog_schemas.framing import CONFLUENT_BYTES, AvroFormat, split_batch
 from statelog_schemas.limits import AGENT_ID_BYTES_MAX, RECORD_BYTES_MAX, TIME_US_MAX
-from statelog_schemas.ops import Op
+from statelog_schemas.ops import Op, OpName
+from statelog_schemas.quick import usual_fields
 
 FORMAT = 1
 ZERO_HASH = bytes(32)
@@ -17,6 +18,8 @@ Kind = Literal[
     "init", "mutate", "undo", "redo", "rollback", "checkpoint", "fork", "send", "receive", "merge",
     "migrate", "crash", "end", "resolve", "erase",
 ]  # fmt: skip
+
+_KINDS, _OP_NAMES, _new = get_args(Kind), get_args(OpName), tuple.__new__
 
 
 class RecordCause(NamedTuple):
@@ -153,6 +156,29 @@ def decode_record(message: bytes) -> Record:
     """Raises UnreadableRecord for what no reader could use. The hash is not checked here."""
     if len(message) > RECORD_BYTES_MAX:
         raise UnreadableRecord(f"The record has {len(message):,} bytes; the limit is {RECORD_BYTES_MAX:,}.")
+    record = _decode_usual(message) or decode_any(message)
+    if problem := envelope_problem(record):
+        raise UnreadableRecord(problem)
+    return record
+
+
+def _decode_usual(message: bytes) -> Record | None:
+    header = MUTATION.header
+    start = len(header) if message.startswith(header) else CONFLUENT_BYTES if message[:1] == b"\0" else 0
+    if not start or (fields := usual_fields(message, start, _OP_NAMES)) is None or fields[4] >= len(_KINDS):
+        return None
+    texts, version, time_us, (imported, time_unknown), kind, tags, ops = fields
+    return Record(
+        agent_id=texts[0], agent_type=texts[1], version=version, writer=texts[2], time_us=time_us,
+        imported=imported, time_unknown=time_unknown, kind=_KINDS[kind], intent=texts[3],
+        cause=_new(RecordCause, texts[4:9]) if len(texts) > 6 else None,
+        trace_id=texts[-2], span_id=texts[-1],
+        tags=dict(zip(tags[::2], tags[1::2], strict=True)) if tags else {}, ext={}, clock={}, parents=[],
+        ops=[_new(Op, op) for op in ops], prev_hash=message[-64:-32], hash=message[-32:],
+    )  # fmt: skip
+
+
+def decode_any(message: bytes) -> Record:
     record = Record(**(fields := MUTATION.read(message)))
     record.ops = [Op._make(op.values()) for op in fields["ops"]]
     if record.cause is not None:
@@ -161,8 +187,6 @@ def decode_record(message: bytes) -> Record:
         record.parents = [Ref(**parent) for parent in fields["parents"]]
     if record.anchor is not None:
         record.anchor = Anchor(**fields["anchor"])
-    if problem := envelope_problem(record):
-        raise UnreadableRecord(problem)
     return record
 
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import uvicorn
 
 from statelog_schemas.errors import SetupError
+from statelog_schemas.garbage import collect_seldom
 from statelog_server.api.app import create_app
 from statelog_server.services import running_services
 from statelog_server.settings import Settings
@@ -44,6 +45,7 @@ def serve(settings: Settings) -> int:
 
             threading.Thread(target=stop_on_failure, daemon=True).start()
             logger.info("The console and the API are at %s", settings.console_url)
+            collect_seldom()
             server.run([listener])
     except KeyboardInterrupt:
         logger.info("Stopped.")

@@ -13,6 +13,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from statelog_infra.topics import ensure_topics
 from statelog_schemas.errors import SetupError
+from statelog_schemas.garbage import collect_seldom
 from statelog_schemas.topics import KafkaSettings
 from statelog_server.folders import owned_folder
 from statelog_server.metrics import render_metrics
@@ -58,6 +59,7 @@ def run_sink(service: Service, store_settings: StoreSettings) -> None:
         stack.enter_context(_probes(service, "sink", lambda: sink.ready, sink.stats))
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stopping.set())
+        collect_seldom()
         sink.run(stopping)
 
 

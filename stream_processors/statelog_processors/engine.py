@@ -136,7 +136,10 @@ class Engine(Stage[Entry]):
             step.review()
             integrity.applied(step, outcome)
         unchecked = entry.unchecked
+        plain = record.kind == "mutate" and not entry.alerts and not step.head.base.resources
         for rule, memory in entry.rules:
+            if plain and rule.seldom:
+                continue
             step.rule = rule.identity
             try:
                 if (

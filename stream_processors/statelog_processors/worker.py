@@ -26,6 +26,7 @@ from statelog_processors.rules.loader import RulesFile
 from statelog_processors.stage import SNAPSHOTS
 from statelog_processors.table import TableFile
 from statelog_schemas.errors import SetupError, StatelogError
+from statelog_schemas.garbage import collect_seldom
 from statelog_schemas.times import now_us
 from statelog_schemas.topics import KafkaSettings
 
@@ -70,6 +71,7 @@ def run_worker(
     with closing(TableFile(folder / "table.sqlite")) as file:
         finished = threading.Event()
         threading.Thread(target=_watch, args=(status, finished), name="watchdog", daemon=True).start()
+        collect_seldom()
         loop = asyncio.new_event_loop()
         asyncio.set_event_loop(loop)
         try:

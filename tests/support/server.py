@@ -31,10 +31,10 @@ def cli(*arguments, input=None, **variables):
 class Service:
     """A command that keeps running and answers /healthz on its port."""
 
-    def __init__(self, folder, port, arguments):
+    def __init__(self, folder, port, arguments, variables=None):
         folder.mkdir(parents=True, exist_ok=True)
         self.arguments = [*map(str, arguments)]
-        self.port = port
+        self.port, self.variables = port, variables or {}
         self.url = f"http://127.0.0.1:{port}"
         self.output = folder / f"{self.arguments[0]}-{port}.log"
         self.process, self.quiet = None, False
@@ -54,7 +54,9 @@ class Service:
     def start(self, wait=True):
         with self.output.open("a") as output:
             command = [*STATELOG, *self.arguments]
-            self.process = subprocess.Popen(command, stdout=output, stderr=output, env=environment())
+            self.process = subprocess.Popen(
+                command, stdout=output, stderr=output, env=environment(**self.variables)
+            )
         if wait:
             eventually(self.ready, timeout=180)
         return self

@@ -6,6 +6,7 @@ from importlib import import_module, metadata
 from fastapi import FastAPI
 
 from statelog_server import api
+from statelog_server.api.console import add_console
 from statelog_server.api.errors import ErrorBody, handle_errors
 from statelog_server.api.guards import Guards
 from statelog_server.services import Services
@@ -25,6 +26,7 @@ def create_app(services: Services) -> FastAPI:
     for module in pkgutil.iter_modules(api.__path__):
         if router := getattr(import_module(f"{api.__name__}.{module.name}"), "router", None):
             app.include_router(router)
+    add_console(app)
     handle_errors(app)
     app.add_middleware(Guards, settings=services.settings)
     return app

@@ -120,6 +120,8 @@ class Rule(Remembering):
     kind: ClassVar[str]
     # Whether it has on_timer() and due_us().
     timed: ClassVar[bool] = False
+    # Whether it may skip a plain mutation by an agent that shares nothing and has no open alert.
+    seldom: ClassVar[bool] = False
 
     identity: Identity
     scope = Scope()

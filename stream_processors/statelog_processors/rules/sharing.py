@@ -23,6 +23,7 @@ def _own_write(step: Step, resource: str) -> Write | None:
 
 class Conflicts(Rule):
     kind = "conflict"
+    seldom = True
     CHANGES_MAX = 100
 
     def __init__(self, settings: Source) -> None:
@@ -165,6 +166,7 @@ class Drift(Rule):
     """Replicas that hold the same writes must hold the same value."""
 
     kind = "drift"
+    seldom = True
     # A larger state is compared at its merges alone, since hashing it at each write would be slow.
     EACH_WRITE_BYTES_MAX = 64 * 1024
 

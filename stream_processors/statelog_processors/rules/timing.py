@@ -89,6 +89,7 @@ class Stall(Rule):
 
 class Crash(Rule):
     kind = "crash"
+    seldom = True
 
     def on_record(self, step: Step, memory: None) -> None:
         record = step.record

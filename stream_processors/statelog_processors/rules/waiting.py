@@ -18,6 +18,7 @@ class PingPong(Rule):
     """Each agent counts the times that a task came back to find it as it was. Both must be that far."""
 
     kind = "ping_pong"
+    seldom = True
     PEERS_MAX = 8
     STATES_MAX = 4
 
@@ -35,8 +36,6 @@ class PingPong(Rule):
 
     def on_record(self, step: Step, memory: Memory) -> None:
         record = step.record
-        if record.kind == "mutate":
-            return
         if record.kind == "send" and RESOURCE not in record.ext:
             memory.last_send = record.version
         elif record.kind == "receive" and record.parents and record.parents[0].agent_id != record.agent_id:
@@ -140,12 +139,16 @@ class Deadlock(Rule):
             fields[name].path() if name in fields else ("locks", default)
             for name, default in (("holds", "held"), ("waits", "waiting"))
         ]
+        self.top_keys = {path[0] for path in self.paths} if all(self.paths) else set()
         self.group_rule = _WaitGraph()
 
     def on_record(self, step: Step, memory: Memory) -> None:
         record, state = step.record, step.head.state
-        if not memory.told and (
-            type(state) is not dict or not any(not p or p[0] in state for p in self.paths)
+        if (
+            not memory.told
+            and type(state) is dict
+            and self.top_keys
+            and state.keys().isdisjoint(self.top_keys)
         ):
             return
         ended = record.kind in ("end", "crash")

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from types import FrameType
 from typing import Any
 
-from langgraph.channels import BaseChannel, DeltaChannel
+from langgraph.channels import BaseChannel, BinaryOperatorAggregate, DeltaChannel, LastValue
 from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint
 from langgraph.errors import EmptyChannelError
 
@@ -73,6 +73,13 @@ def values_of(checkpoint: Checkpoint, specs: Specs | None, apart: Specs) -> dict
         return {name: value for name, value in stored.items() if is_users(name)}
     found = {}
     for name, spec in specs.items():
+        if (
+            name in stored
+            and type(spec) in (LastValue, BinaryOperatorAggregate)
+            and type(stored[name]) is list
+        ):
+            found[name] = stored[name]
+            continue
         channel = apart.get(name) or (spec.from_checkpoint(stored[name]) if name in stored else spec)
         try:
             found[name] = channel.get()

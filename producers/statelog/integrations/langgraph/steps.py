@@ -1,6 +1,8 @@
 """One step of a graph as a record: its state, its nodes and its tool call."""
 
 from collections.abc import Mapping
+from itertools import compress, count, repeat
+from operator import ne
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -54,14 +56,11 @@ def logged_state(channels: dict[str, Any], before: Json) -> tuple[Json, Cause | 
 
 def _messages(messages: list[Any], like: list[Json], name: str) -> tuple[list[Json], list[Any]]:
     # Comparing fields, not identities, also finds a message that was edited in place.
-    logged, new = [], []
-    for place, message in enumerate(messages):
-        earlier = like[place] if place < len(like) else MISSING
-        if getattr(message, "__dict__", None) == earlier and not message.__pydantic_extra__:
-            logged.append(earlier)
-        else:
-            logged.append(_logged(message, earlier, (name, place)))
-            new.append(message)
+    fields = map(getattr, messages, repeat("__dict__"), repeat(None))
+    logged, new = [*like, *repeat(MISSING, len(messages) - len(like))][: len(messages)], []
+    for place in [*compress(count(), map(ne, fields, logged))]:
+        logged[place] = _logged(messages[place], logged[place], (name, place))
+        new.append(messages[place])
     known = {each.get("id") for each in like if type(each) is dict} - {None} if len(new) > 1 else ()
     return logged, [each for each in new if isinstance(each, BaseMessage) and each.id not in known]
 

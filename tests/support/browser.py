@@ -1,0 +1,35 @@
+"""Chromium, with every page watched for errors and for requests that leave the server."""
+
+from contextlib import contextmanager
+
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.programs import require
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+LAPTOP, PHONE = {"width": 1440, "height": 900}, {"width": 390, "height": 844}
+
+expect.set_options(timeout=30_000)
+
+
+@contextmanager
+def chromium():
+    program = require("chromium", "chromium-browser", "google-chrome", install="Chromium")
+    with sync_playwright() as driver, driver.chromium.launch(executable_path=program, args=QUIET) as browser:
+        yield browser
+
+
+@contextmanager
+def watched_page(browser, url, **options):
+    """A page whose `errors` must be empty at the end."""
+    with browser.new_context(base_url=url, **{"viewport": LAPTOP} | options) as context:
+        page = context.new_page()
+        page.errors = errors = []
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+        page.on(
+            "request",
+            lambda request: url in request.url or request.url == "about:blank" or errors.append(request.url),
+        )
+        yield page
+        assert errors == []
