@@ -1,6 +1,7 @@
 """Records of a made-up fleet, for the store's benchmarks.
 
-Each mutation changes two or three scalar fields, and has an intent and a cause with a random id.
+Each mutation changes two or three scalar fields, and has an intent and a cause with a random id and
+an input.
 """
 
 import random
@@ -30,7 +31,7 @@ def agent(agent_id, records, start_us, span_us, extra=None):
         if chance.random() < 0.5:
             state["status"] = chance.choice(STATUSES)
         intent, tool = chance.choice(STEPS)
-        cause = RecordCause("tool_call", tool, f"call_{chance.getrandbits(64):016x}")
+        cause = RecordCause("tool_call", tool, f"call_{chance.getrandbits(64):016x}", f'{{"page":{version}}}')
         time_us = start_us + version * step_us + chance.randrange(step_us)
         chain.add_logged(state, intent=intent, cause=cause, time_us=time_us)
     return chain

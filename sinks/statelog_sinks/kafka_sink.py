@@ -25,7 +25,7 @@ from statelog_sinks.store import Entry, Store
 
 logger = logging.getLogger(__name__)
 
-BATCH_MESSAGES_MAX = 20_000
+BATCH_MESSAGES_MAX = 50_000
 BATCH_BYTES_MAX = 32 * MIB
 # An insert costs about the same for one record as for a thousand, so inserts keep this far apart.
 # A record that arrives after a quiet spell is stored at once.
