@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 import sys
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -64,7 +65,8 @@ def test_rules(page):
 def test_commands_parse_and_links_lead_somewhere(page):
     for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
         if line.startswith("statelog "):
-            command, words = build(), shlex.split(re.split(r" [|>] ", line)[0], comments=True)[1:]
+            command, words = build(), shlex.split(line, comments=True)[1:]
+            words = list(takewhile(lambda word: word not in ("|", ">"), words))
             while hasattr(command, "commands"):
                 command = command.commands[words.pop(0)]
             command.make_context("statelog", words)
@@ -81,7 +83,11 @@ def test_every_command_and_rule_kind_is_in_the_manual():
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("langgraph_agent", "tools find_order /messages/2"), ("tool_loop", "Loop at version 3"), ("full_agent", "Resumed")],
+    [
+        ("langgraph_agent", "tools find_order /messages/2"),
+        ("tool_loop", "Loop at version 3"),
+        ("full_agent", "Resumed"),
+    ],
 )
 def test_an_example_runs_twice(name, words, module_server, tmp_path):
     command = sys.executable, ROOT / "examples" / f"{name}.py", module_server.url

@@ -13,7 +13,12 @@ from typing import Any
 import chdb
 
 from statelog_schemas.errors import SetupError, Unavailable
+from statelog_schemas.limits import MIB
 from statelog_sinks.engine import SETTINGS, Engine, Settings, bind, failure
+
+# When a write fails halfway, chDB keeps the cut part and reports nothing. So inserts stop well before
+# the disk is full.
+FREE_BYTES_MIN = 32 * MIB
 
 _IN_MEMORY = ":memory:"
 _lock = threading.RLock()
@@ -46,12 +51,9 @@ class EmbeddedEngine(Engine):
             return bytes(connection.query(sql, output_format or "TabSeparated").bytes())
 
     def _insert(self, target: str, lines: bytes) -> None:
-        with (
-            self._connection() as connection,
-            connection.send_insert(f"INSERT INTO {target}", "JSONCompactEachRow") as stream,
-        ):
-            stream.append(lines)
-            stream.finish()
+        # Not send_insert(): on a full disk, that reports success and stores nothing.
+        room = f"SETTINGS min_free_disk_bytes_to_perform_insert = {FREE_BYTES_MIN}"
+        self.raw(f"INSERT INTO {target} {room} FORMAT JSONCompactEachRow {lines.decode()}")
 
     def close(self) -> None:
         """Waits for the statements that are running."""

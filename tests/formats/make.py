@@ -26,9 +26,13 @@ STATE = {"stock": {"bolts": 7}, "seen": {(1, 2.0)}, "raw": b"\xff", "big": 2**70
 
 def write_journal(folder):
     with statelog.Log(journal=folder) as log:
-        east, west = (log.agent(name, type="site", initial={"stock": {"bolts": 10}}) for name in ("east", "west"))
+        east, west = (
+            log.agent(name, type="site", initial={"stock": {"bolts": 10}}) for name in ("east", "west")
+        )
         one, other = (each.share("inventory", "/stock", merge={"": "counter"}) for each in (east, west))
-        east.record({**STATE, "stock": {"bolts": 9}}, "picked", cause=statelog.Cause("tool_call", "pick", "1", [1]))
+        east.record(
+            {**STATE, "stock": {"bolts": 9}}, "picked", cause=statelog.Cause("tool_call", "pick", "1", [1])
+        )
         west.record({"stock": {"bolts": 8}})
         one.merge(other.deltas())
         east.checkpoint("merged")

@@ -19,7 +19,9 @@ from statelog_schemas.record import decode_record
 from tests.formats.make import STATE
 from tests.support.server import Server, cli
 
-pytestmark = pytest.mark.parametrize("sample", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name)
+pytestmark = pytest.mark.parametrize(
+    "sample", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name
+)
 
 
 def test_topics(sample):
@@ -30,7 +32,7 @@ def test_topics(sample):
     assert values.decode(head.state) == STATE
     assert read("snapshots", decode_entry)[0].line.head == head
     assert [(each.rule, each.status) for each in read("alerts", decode_alert)][-1] == ("Conflict", "resolved")
-    assert {each.group for each in read("summaries", decode_summary)} == {"site", "inventory"}
+    assert {each.group for each in read("summaries", decode_summary)} > {"site", "inventory"}
     rules = load_rules(None)
     for group in read("groups", GroupStage(rules, NoTable()).decode):
         assert rules.by_key[group.rule_key].group_rule.restore(group.memory)

@@ -64,6 +64,8 @@ def unpacking_to_gigabytes(piece):
 )
 def test_a_bomb_is_refused(tmp_path, reader, content, words):
     (tmp_path / "bomb").write_bytes(content())
-    done = subprocess.run([sys.executable, "-c", READER, reader, tmp_path / "bomb"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", READER, reader, tmp_path / "bomb"], capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     assert words in done.stdout

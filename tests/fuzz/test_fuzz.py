@@ -81,7 +81,26 @@ def test_the_path_parser(path):
 @given(
     damaged(
         [b"rules:\n" + line for line in RULES.splitlines() if line.startswith(b"  - {")],
-        st.sampled_from([b"{", b"}", b"[", b"]", b":", b",", b"*a", b"&a ", b"!!", b"'", b"-1", b"1e999", b"\xff", b"\n", b"~", b""]),
+        st.sampled_from(
+            [
+                b"{",
+                b"}",
+                b"[",
+                b"]",
+                b":",
+                b",",
+                b"*a",
+                b"&a ",
+                b"!!",
+                b"'",
+                b"-1",
+                b"1e999",
+                b"\xff",
+                b"\n",
+                b"~",
+                b"",
+            ]
+        ),
     )
 )
 def test_the_rules_loader(content):
@@ -91,8 +110,13 @@ def test_the_rules_loader(content):
         assert mistake.line >= 1
 
 
-EVENTS = [{"type": "RUN_STARTED", "threadId": "t"}, {"type": "STATE_SNAPSHOT", "snapshot": {}, "timestamp": 5}]
-EVENTS += [{"type": f"TOOL_CALL_{step}", "toolCallId": "c", "delta": "{}"} for step in ("START", "ARGS", "END")]
+EVENTS = [
+    {"type": "RUN_STARTED", "threadId": "t"},
+    {"type": "STATE_SNAPSHOT", "snapshot": {}, "timestamp": 5},
+]
+EVENTS += [
+    {"type": f"TOOL_CALL_{step}", "toolCallId": "c", "delta": "{}"} for step in ("START", "ARGS", "END")
+]
 DOCUMENTS = [
     [json.loads(line) | {"cause": {"name": "t"}, "tags": {"a": "b"}} for line in CHANGES.splitlines()],
     {"messages": OPENAI, "id": "c", "created": 1772355660},
@@ -116,7 +140,9 @@ def variations(value):
 
 def imported(content, chosen=None):
     results = []
-    Builder(Options(Secrets(["password"]), chosen), results.append, results.append).read(io.BytesIO(content), "f", "s")
+    Builder(Options(Secrets(["password"]), chosen), results.append, results.append).read(
+        io.BytesIO(content), "f", "s"
+    )
     return results
 
 
@@ -124,7 +150,9 @@ def imported(content, chosen=None):
 def test_the_importers_on_odd_values(document):
     assert not any(type(each) is str for each in imported(json.dumps(document).encode()))
     assert all(imported(json.dumps(variation).encode()) for variation in variations(document))
-    assert all(imported(json.dumps(value).encode(), chosen) for chosen in Format for value in (document, *ODD_VALUES))
+    assert all(
+        imported(json.dumps(value).encode(), chosen) for chosen in Format for value in (document, *ODD_VALUES)
+    )
 
 
 @settings(max_examples=300)

@@ -20,7 +20,7 @@ def counts(store, *views):
 
 
 def test_a_record_comes_back_whole_and_sql_rebuilds_its_hash(store):
-    odd = "'; DROP TABLE records -- \\ \0 é %(x)s {y:String}"
+    odd = "'; DROP TABLE records -- \\ \0 é %(x)s {y:String} Python(os)\n\n"
     chain = Chain(odd, {"s": "x" * 80, odd: 1.0}, tags={odd: odd}, clock={"other": 3})
     chain.add({"s": "x" * 81}, intent=odd, cause=RecordCause("tool_call", odd, "1", '{"a":1}', odd))
     put(store, chain)

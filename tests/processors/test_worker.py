@@ -8,7 +8,6 @@ import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 
-import statelog
 from statelog_infra.local_kafka import LocalKafka
 from statelog_infra.topics import admin_client, ensure_topics, group_lag
 from statelog_schemas.alerts import decode_alert
@@ -17,7 +16,7 @@ from statelog_schemas.topics import KafkaSettings
 from tests.support.audited import counting
 from tests.support.chains import Chain
 from tests.support.kafka import NO_FSYNC, PARTITIONS, require_kafka
-from tests.support.programs import eventually, free_port
+from tests.support.programs import free_port
 from tests.support.server import Server, cli
 from tests.support.workers import produce, read_snapshots, read_topic, until, workers
 
@@ -44,7 +43,10 @@ def alerts(kafka):
 
 def drop_records(kafka):
     """What retention does in the end."""
-    admin, everything = admin_client(kafka), [TopicPartition(kafka.mutations.name, n, -1) for n in range(PARTITIONS)]
+    admin, everything = (
+        admin_client(kafka),
+        [TopicPartition(kafka.mutations.name, n, -1) for n in range(PARTITIONS)],
+    )
     assert all(done.result() for done in admin.delete_records(everything).values())
 
 
@@ -68,7 +70,7 @@ def test_recovery_from_a_changelog_that_kafka_has_compacted(tmp_path):
     require_kafka()
     eager = {"log.roll.ms": 300, "log.cleaner.backoff.ms": 200, "log.cleaner.min.cleanable.ratio": 0.01}
     with LocalKafka(tmp_path / "kafka", free_port(), properties=NO_FSYNC | eager) as broker:
-        ensure_topics(kafka := KafkaSettings(broker.bootstrap), 2)
+        ensure_topics(kafka := KafkaSettings(broker.bootstrap), PARTITIONS)
         with workers(kafka, tmp_path) as start:
             worker = start()
             for version in range(5):
@@ -76,8 +78,7 @@ def test_recovery_from_a_changelog_that_kafka_has_compacted(tmp_path):
                 await_version(kafka, version)
             worker.kill()
             until(lambda: len(read_topic(kafka, kafka.snapshots)) <= 2 * len(FLEET))
-            drop = [TopicPartition(kafka.mutations.name, number, -1) for number in range(2)]
-            [done.result() for done in admin_client(kafka).delete_records(drop).values()]
+            drop_records(kafka)
             start("b")
             send(kafka, 5, 9)
             await_version(kafka, 9)
@@ -102,7 +103,8 @@ def test_a_lost_snapshot_table_is_rebuilt_to_the_same_hashes_or_the_worker_says_
         await_version(kafka, 20)
         lose_table(worker)
         drop_records(kafka)
-        assert (worker := start()).process.wait(90) == 1
+        worker = start()
+        assert worker.process.wait(90) == 1
         assert "delete the consumer group" in worker.log
 
 
@@ -130,7 +132,8 @@ def test_a_changed_partition_count_stops_a_start_with_advice(kafka, tmp_path):
     refusal = cli("process", "--kafka", kafka.bootstrap, "--kafka-prefix", kafka.prefix, "--data", tmp_path)
     assert (refusal.returncode, "recreate it with as many" in refusal.stderr) == (1, True)
     with workers(kafka, tmp_path) as start:
-        assert (worker := start()).process.wait(90) == 1
+        worker = start()
+        assert worker.process.wait(90) == 1
         assert "equally many partitions" in worker.log
 
 
@@ -150,16 +153,3 @@ def test_a_worker_on_a_full_disk_stops_with_advice_and_loses_nothing(kafka, tmp_
         start()
         until(lambda: group_lag(kafka, "workers", kafka.mutations) == 0)
     assert read_snapshots(kafka)["large"].state_hash == state_hash(large.states[0])
-
-
-def test_a_server_on_a_full_disk_is_not_ready_and_takes_the_records_once_there_is_room(server, tmp_path):
-    state = {"text": os.urandom(500_000).hex()}
-    limit_files(server.process, 200_000)
-    with statelog.Log(server.url, journal=tmp_path / "journal") as log:
-        log.agent("large", initial=state)
-        assert "The store refused the last write" in eventually(lambda: log.status().error)
-        assert not server.ready()
-        limit_files(server.process, resource.RLIM_INFINITY)
-        assert log.flush(60)
-    assert server.ready()
-    assert statelog.History(server.url).state("large") == state

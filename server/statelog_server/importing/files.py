@@ -57,8 +57,11 @@ def items(source: IO[bytes], on_read: Callable[[int], None] = lambda _: None) ->
                 f"It unpacks to over {RATIO_MAX} times its size. If that is right, unpack it first."
             )
 
+    # The buffer is large, so that a bomb is found before any of its lines is read.
     if stream.peek(2)[:2] == b"\x1f\x8b":
-        stream = io.BufferedReader(unpacked := _Counted(gzip.GzipFile(fileobj=stream), check_ratio), MIB)
+        stream = io.BufferedReader(
+            unpacked := _Counted(gzip.GzipFile(fileobj=stream), check_ratio), 2 * RATIO_FREE_BYTES
+        )
     try:
         yield from _values(stream)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:

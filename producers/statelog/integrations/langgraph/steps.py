@@ -59,8 +59,9 @@ def _messages(messages: list[Any], like: list[Json], name: str) -> tuple[list[Js
     fields = map(getattr, messages, repeat("__dict__"), repeat(None))
     logged, new = [*like, *repeat(MISSING, len(messages) - len(like))][: len(messages)], []
     for place in [*compress(count(), map(ne, fields, logged))]:
-        logged[place] = _logged(messages[place], logged[place], (name, place))
-        new.append(messages[place])
+        new.append(message := messages[place])
+        plain = isinstance(message, BaseMessage) and not message.__pydantic_extra__
+        logged[place] = _logged(vars(message) if plain else message, logged[place], (name, place))
     known = {each.get("id") for each in like if type(each) is dict} - {None} if len(new) > 1 else ()
     return logged, [each for each in new if isinstance(each, BaseMessage) and each.id not in known]
 
