@@ -10,6 +10,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from statelog_history.browse import equal_to, time_sql
@@ -127,11 +129,13 @@ def series(reader: Reader, agent_id: str, path: str, first: int, last: int, poin
     ):
         steps = _replayed_steps(reader, agent_id, pointer.parse(path), first, last) if first <= last else []
     else:
-        steps = reader.engine.rows(
-            f"""SELECT version, {_US}(since), toFloat64OrNull(value) FROM {_SPANS}
+        # Not `field_spans`, whose windows would be worked out for every agent first.
+        rows = reader.engine.rows(
+            f"""SELECT version, {_US}(time), toFloat64OrNull(value) FROM field_values(path = %(path)s)
             WHERE agent_id = %(agent_id)s AND version <= %(last)s ORDER BY version""",
             given,
         )
+        steps = [next(run) for _, run in groupby(rows, itemgetter(2))]
     width = max(1, math.ceil((last - first + 1) / points))
     buckets: dict[int, dict[str, Any]] = {}
     for version, time_us, value in steps if first <= last else ():

@@ -160,6 +160,27 @@ ORDER BY time DESC, agent_id
 COMMENT 'The agents that have not ended and have written nothing since a time.';
 
 -- A value is read from the record's anchor, or else from its last op at or above the path.
+CREATE OR REPLACE VIEW field_values AS
+WITH
+    arrayMap(
+        t -> replaceAll(replaceAll(t, '~1', '/'), '~0', '~'), arrayPopFront(splitByChar('/', {path:String}))
+    ) AS tokens,
+    arrayLastIndex(
+        (op, path) -> op NOT IN ('append', 'trim') AND startsWith({path:String} || '/', path || '/'),
+        ops.op, ops.path
+    ) AS last
+SELECT
+    agent_id, agent_type, version, time, time_unknown,
+    nullIf(arrayFold(
+        (json, token) -> if(
+            startsWith(json, '['),
+            JSONExtractRaw(json, ifNull(toUInt32OrNull(token) + 1, 0)), JSONExtractRaw(json, token)),
+        arraySlice(tokens, 1 + if(has_anchor, 0, countSubstrings(ops.path[last], '/'))),
+        JSONExtractRaw(if(has_anchor, anchor_state, ops.new[last]))
+    ), '') AS value
+FROM main_line
+WHERE has_anchor OR last > 0;
+
 CREATE OR REPLACE VIEW field_spans AS
 SELECT
     agent_id, agent_type, version, value, time AS since,
@@ -168,27 +189,7 @@ SELECT
     if(time_unknown OR leadInFrame(time_unknown) OVER onward, NULL, dateDiff('microsecond', since, until) / 1e6) AS seconds
 FROM (
     SELECT *, lagInFrame(value) OVER (PARTITION BY agent_id ORDER BY version ROWS 1 PRECEDING) AS previous
-    FROM (
-        WITH
-            arrayMap(
-                t -> replaceAll(replaceAll(t, '~1', '/'), '~0', '~'), arrayPopFront(splitByChar('/', {path:String}))
-            ) AS tokens,
-            arrayLastIndex(
-                (op, path) -> op NOT IN ('append', 'trim') AND startsWith({path:String} || '/', path || '/'),
-                ops.op, ops.path
-            ) AS last
-        SELECT
-            agent_id, agent_type, version, time, time_unknown,
-            nullIf(arrayFold(
-                (json, token) -> if(
-                    startsWith(json, '['),
-                    JSONExtractRaw(json, ifNull(toUInt32OrNull(token) + 1, 0)), JSONExtractRaw(json, token)),
-                arraySlice(tokens, 1 + if(has_anchor, 0, countSubstrings(ops.path[last], '/'))),
-                JSONExtractRaw(if(has_anchor, anchor_state, ops.new[last]))
-            ), '') AS value
-        FROM main_line
-        WHERE has_anchor OR last > 0
-    )
+    FROM field_values(path = {path:String})
 )
 WHERE ifNull(value, '') != ifNull(previous, '')
 WINDOW onward AS (PARTITION BY agent_id ORDER BY version ROWS BETWEEN CURRENT ROW AND 1 FOLLOWING)

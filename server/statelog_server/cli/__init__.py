@@ -1,5 +1,6 @@
 """The `statelog` command. Each module with an `app` holds a group of its commands."""
 
+import io
 import logging
 import pkgutil
 import sys
@@ -45,6 +46,8 @@ def _name_variables(command: Any) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build()(prog_name="statelog")
     except (StatelogError, OSError) as error:

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -17,6 +18,7 @@ VALUE_BYTES_MAX = 128 * MIB
 RATIO_MAX = 500
 RATIO_FREE_BYTES = 16 * MIB
 
+_WHOLE_LINE = re.compile(rb"\n(?:[{[].*[]}]\r?$|data:)", re.MULTILINE)
 _EVENT_FIELDS = (b"event:", b"id:", b"retry:", b":")
 
 
@@ -78,8 +80,8 @@ def _values(stream: IO[bytes]) -> Iterator[Item]:
     if (item := _parsed(text, number)).problem:
         whole = b"\n" * (number - 1) + text + _within_limit(stream.read(VALUE_BYTES_MAX + 1))
         document = _parsed(whole, None)
-        # Where another line begins an object at the margin, these are lines of which the first is bad.
-        if not document.problem or (b"\n{" not in whole[number:] and b"\ndata:" not in whole):
+        # Where another line holds a whole value, these are lines of which the first is bad.
+        if not document.problem or not _WHOLE_LINE.search(whole, number):
             yield document
             return
         yield from (_parsed(text, number) for number, text in _lines(io.BytesIO(whole)))

@@ -113,11 +113,6 @@ class Source:
         hint = f'did you mean "{close[0]}"?' if close else f"expected one of: {', '.join(allowed) or 'none'}"
         raise self.mistake(f'unknown {what} "{text[:80]}"; {hint}')
 
-    def flag(self) -> bool:
-        if type(value := self.json()) is not bool:
-            raise self.mistake("expected true or false")
-        return value
-
     def number(self, least: float = 0) -> float:
         try:
             value = float(self.text())
