@@ -26,7 +26,8 @@ _AGENTS_PER_QUERY = 500
 # Repeats are dropped here instead.
 NOT_OFF_LINE = """(agent_id, version, reinterpretAsUInt64(hash)) NOT IN (
     SELECT agent_id, entry.1, entry.2 FROM divergences FINAL ARRAY JOIN off_line AS entry WHERE {agents})"""
-_OWN = f"agent_id = %(agent)s AND {NOT_OFF_LINE.format(agents='agent_id = %(agent)s')}"
+_AGENT = "agent_id = %(agent)s"
+_OWN = f"{_AGENT} AND {NOT_OFF_LINE.format(agents=_AGENT)}"
 MAIN = f"{_OWN} AND _wrong_hash = ''"
 _BEST_FIRST = "_wrong_hash, _rank DESC"
 _BYTES = "length(anchor_state) + length(cause_input) + arraySum(length, ops.old) + arraySum(length, ops.new)"
@@ -47,13 +48,9 @@ class Reader:
     def latest(self, agent_id: str) -> int:
         """The latest version on the main line."""
         # `heads` still knows a last record that somebody has deleted, so reading it fails as it should.
-        found = self.engine.rows(
-            """SELECT max(version), (SELECT count() FROM divergences WHERE agent_id = %(agent)s)
-            FROM heads WHERE agent_id = %(agent)s GROUP BY agent_id""",
-            {"agent": agent_id},
-        )
-        if found and not found[0][1]:
-            return int(found[0][0])
+        found = self.engine.rows(f"SELECT version FROM heads WHERE {_AGENT}", {"agent": agent_id})
+        if found and self._own(agent_id) == _AGENT:
+            return int(max(found)[0])
         return self._edge(agent_id, "DESC")
 
     def span(self, agent_id: str) -> Span:
@@ -70,7 +67,8 @@ class Reader:
         """The latest version at or before a time."""
         [[before, after]] = self.engine.rows(
             f"""WITH toUnixTimestamp64Micro(time) <= %(time)s AS past
-            SELECT maxIfOrNull(version, past), minIfOrNull(version, NOT past) FROM records WHERE {MAIN}""",
+            SELECT maxIfOrNull(version, past), minIfOrNull(version, NOT past) FROM records
+            WHERE {self._own(agent_id)} AND _wrong_hash = ''""",
             {"agent": agent_id, "time": time_us},
         )
         if before is None:
@@ -96,9 +94,10 @@ class Reader:
 
     def replay_records(self, agent_id: str, version: int) -> list[Record]:
         """The nearest anchored record and those after it, up to a version. chain.replay() checks them."""
-        anchor = f"""ifNull((SELECT version FROM records WHERE {MAIN} AND version <= %(last)s AND has_anchor
+        upto = f"{self._own(agent_id)} AND version <= %(last)s"
+        anchor = f"""ifNull((SELECT version FROM records WHERE {upto} AND has_anchor AND _wrong_hash = ''
             ORDER BY agent_id DESC, version DESC LIMIT 1), 0)"""
-        records = self._select(agent_id, f"version >= {anchor} AND version <= %(last)s", last=version)
+        records = self._select(f"{upto} AND version >= {anchor}", agent=agent_id, last=version)
         if not records or records[-1].version != version:
             raise self._absent(agent_id, version)
         if records[0].anchor is None and records[0].version > 0:
@@ -119,7 +118,8 @@ class Reader:
         """
         direction = "DESC" if from_end else "ASC"
         sizes = self.engine.rows(
-            f"""SELECT version, {_BYTES} FROM records WHERE {_OWN} AND version BETWEEN %(first)s AND %(last)s
+            f"""SELECT version, {_BYTES} FROM records
+            WHERE {self._own(agent_id)} AND version BETWEEN %(first)s AND %(last)s
             ORDER BY agent_id {direction}, version {direction} LIMIT 1 BY version LIMIT %(limit)s""",
             {"agent": agent_id, "first": first, "last": last, "limit": limit},
         )
@@ -209,13 +209,18 @@ class Reader:
             given.update(start_time=end[0], start_agent=end[1], start_version=end[2])
             rest = _after("start", by_time)
 
-    def _between(self, agent_id: str, first: int, last: int) -> list[Record]:
-        return self._select(agent_id, "version BETWEEN %(first)s AND %(last)s", first=first, last=last)
+    def _own(self, agent_id: str) -> str:
+        """_OWN, or less where that is enough: asking takes a third as long as planning its subquery."""
+        diverged = self.engine.rows(f"SELECT 1 FROM divergences WHERE {_AGENT}", {"agent": agent_id})
+        return _OWN if diverged else _AGENT
 
-    def _select(self, agent_id: str, where: str, **parameters: Any) -> list[Record]:
+    def _between(self, agent_id: str, first: int, last: int) -> list[Record]:
+        where = f"{self._own(agent_id)} AND version BETWEEN %(first)s AND %(last)s"
+        return self._select(where, agent=agent_id, first=first, last=last)
+
+    def _select(self, where: str, **parameters: Any) -> list[Record]:
         rows = self.engine.rows(
-            f"SELECT {ENTRY_SQL} FROM records WHERE {_OWN} AND {where} ORDER BY version, {_BEST_FIRST}",
-            {"agent": agent_id, **parameters},
+            f"SELECT {ENTRY_SQL} FROM records WHERE {where} ORDER BY version, {_BEST_FIRST}", parameters
         )
         records = (entry_of(row).record for row in rows)
         return [next(copies) for _, copies in groupby(records, lambda record: record.version)]

@@ -1,9 +1,10 @@
 """ClickHouse inside this process, through chDB.
 
 A process holds one engine, on one folder, with any number of connections. chDB is called directly
-because clickhouse-connect passes each insert to it through a file in the system's temp folder.
+because clickhouse-connect passes each insert to it through a named file in the system's temp folder.
 """
 
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -51,9 +52,19 @@ class EmbeddedEngine(Engine):
             return bytes(connection.query(sql, output_format or "TabSeparated").bytes())
 
     def _insert(self, target: str, lines: bytes) -> None:
-        # Not send_insert(): on a full disk, that reports success and stores nothing.
+        # send_insert() reports success on a full disk, and rows inside the statement cost twice as much.
+        # The file has no name, so a crash leaves no rows behind for an erasure to miss.
         room = f"SETTINGS min_free_disk_bytes_to_perform_insert = {FREE_BYTES_MIN}"
-        self.raw(f"INSERT INTO {target} {room} FORMAT JSONCompactEachRow {lines.decode()}")
+        try:
+            with tempfile.TemporaryFile(dir=self.folder) as file:
+                file.write(lines)
+                file.seek(0)
+                source = f"FROM INFILE '/dev/fd/{file.fileno()}'"
+                self.raw(f"INSERT INTO {target} {source} {room} FORMAT JSONCompactEachRow")
+        except OSError as error:
+            raise Unavailable(
+                f"ClickHouse cannot write to {self.folder}: {error.strerror}.", reason=""
+            ) from None
 
     def close(self) -> None:
         """Waits for the statements that are running."""

@@ -131,12 +131,12 @@ SELECT
     arrayStringConcat(arrayMap(t -> if(match(t, '^[0-9]+$'), '*', t), splitByChar('/', exact)), '/') AS path,
     agent_type, sum(n) AS changes, uniqExactMerge(who) AS agents
 FROM (
-    SELECT exact, agent_type, count() AS n, uniqExactState(agent_id) AS who
+    SELECT paths, agent_type, count() AS n, uniqExactState(agent_id) AS who
     FROM activity
-    ARRAY JOIN paths AS exact
     WHERE time BETWEEN {since:DateTime64(6, 'UTC')} AND {until:DateTime64(6, 'UTC')}
-    GROUP BY exact, agent_type
+    GROUP BY paths, agent_type
 )
+ARRAY JOIN paths AS exact
 GROUP BY path, agent_type
 ORDER BY changes DESC, path, agent_type
 COMMENT 'The paths that changed most often, with * for a number.';

@@ -25,12 +25,13 @@ def cramped(tmp_path):
         yield server, Path(f"/proc/{server.process.pid}/root{server.data}")
 
 
-def test_a_record_that_does_not_fit_is_never_acknowledged(cramped, tmp_path):
+@pytest.mark.parametrize(("free", "reason"), [(1_500_000, "No space left"), (9_000_000, "NOT_ENOUGH_SPACE")])
+def test_a_record_that_does_not_fit_is_never_acknowledged(cramped, tmp_path, free, reason):
     (server, disk), state = cramped, {"text": os.urandom(2_000_000).hex()}
-    (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - 1_500_000))
+    (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - free))
     with statelog.Log(server.url, journal=tmp_path / "journal") as log:
         log.agent("large", initial=state)
-        assert "NOT_ENOUGH_SPACE" in eventually(lambda: log.status().error)
+        assert reason in eventually(lambda: log.status().error)
         assert (server.ready(), log.status().pending) == (False, 1)
         (disk / "filler").unlink()
         assert log.flush(60)
