@@ -12,7 +12,7 @@ from benchmarks.broker import broker, topics
 from statelog_schemas.framing import join_batch
 from statelog_schemas.garbage import collect_seldom
 from statelog_schemas.record import decode_record
-from statelog_sinks.kafka_sink import KafkaSink
+from statelog_sinks.kafka_sink import BATCH_OBJECTS, KafkaSink
 from statelog_sinks.store import Store
 from tests.chaos.stack import WEBHOOK_SECRET
 from tests.support.receivers import Inbox
@@ -29,7 +29,7 @@ def sink(bootstrap, folder):
     with Store.open(folder / "store") as store:
         for name, load in (("small", loads.small(2000, 200)), ("real runs", loads.real(3))):
             with topics(bootstrap, load) as settings:
-                collect_seldom()
+                collect_seldom(BATCH_OBJECTS)
                 began = time.process_time()
                 assert all(decode_record(message) for _, message in load)
                 floor, began = len(load) / (time.process_time() - began), time.process_time()

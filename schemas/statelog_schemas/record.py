@@ -114,6 +114,8 @@ def record_hash(record: Record) -> bytes:
         parts += (str(anchor.previous_version), anchor.previous_hash.hex(), anchor.reason, anchor.metadata)
         parts += _entries(anchor.clock) + _entries(anchor.resources)
     parts.append(record.prev_hash.hex())
+    if anchor is None and "".join(parts).isascii():
+        return hashlib.sha256("\xff".join(parts).encode("latin-1")).digest()  # The same bytes, sooner.
     return hashlib.sha256(b"\xff".join(map(str.encode, parts))).digest()
 
 

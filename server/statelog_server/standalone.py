@@ -48,7 +48,7 @@ def run_process(service: Service, rules: Path | None, supervisor_fd: int | None)
 
 
 def run_sink(service: Service, store_settings: StoreSettings) -> None:
-    from statelog_sinks.kafka_sink import KafkaSink
+    from statelog_sinks.kafka_sink import BATCH_OBJECTS, KafkaSink
 
     stopping = threading.Event()
     with ExitStack() as stack:
@@ -59,7 +59,7 @@ def run_sink(service: Service, store_settings: StoreSettings) -> None:
         stack.enter_context(_probes(service, "sink", lambda: sink.ready, sink.stats))
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stopping.set())
-        collect_seldom()
+        collect_seldom(BATCH_OBJECTS)
         sink.run(stopping)
 
 

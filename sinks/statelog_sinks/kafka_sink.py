@@ -27,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 BATCH_MESSAGES_MAX = 50_000
 BATCH_BYTES_MAX = 32 * MIB
+# About what a full batch of small records takes, with its rows.
+BATCH_OBJECTS = 20 * BATCH_MESSAGES_MAX
 # An insert costs about the same for one record as for a thousand, so inserts keep this far apart.
 # A record that arrives after a quiet spell is stored at once.
 INSERT_SECONDS_MIN = 0.25
