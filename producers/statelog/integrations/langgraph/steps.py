@@ -1,6 +1,7 @@
 """One step of a graph as a record: its state, its nodes and its tool call."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import compress, count, repeat
 from operator import ne
 from pathlib import PurePath
@@ -60,10 +61,17 @@ def _messages(messages: list[Any], like: list[Json], name: str) -> tuple[list[Js
     logged, new = [*like, *repeat(MISSING, len(messages) - len(like))][: len(messages)], []
     for place in [*compress(count(), map(ne, fields, logged))]:
         new.append(message := messages[place])
-        plain = isinstance(message, BaseMessage) and not message.__pydantic_extra__
-        logged[place] = _logged(vars(message) if plain else message, logged[place], (name, place))
+        logged[place] = _message(message, logged[place], (name, place))
     known = {each.get("id") for each in like if type(each) is dict} - {None} if len(new) > 1 else ()
     return logged, [each for each in new if isinstance(each, BaseMessage) and each.id not in known]
+
+
+def _message(message: Any, like: Json, path: values.Path) -> Json:
+    if isinstance(message, BaseMessage) and not message.__pydantic_extra__:
+        # Field by field, the logged form keeps the message's own strings, which then compare at once.
+        with suppress(UnsupportedValue):
+            return values.encode_mapping(vars(message), like, path)
+    return _logged(message, like, path)
 
 
 def _logged(value: Any, like: Json, path: values.Path) -> Json:
