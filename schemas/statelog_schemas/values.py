@@ -24,8 +24,7 @@ from statelog_schemas.pointer import MISSING
 Path = tuple[str | int, ...]
 
 _STRICT = orjson.OPT_PASSTHROUGH_SUBCLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_DATACLASS
-# A pattern is searched by its first byte, which is rare. `in` would stop at every colon.
-_find_tag = re.compile(re.escape(tags.PREFIX.encode())).search
+_TAG = re.compile(re.escape(tags.PREFIX.encode()))
 _COLLECTIONS: dict[str, type] = {"$sl:tuple": tuple, "$sl:set": set, "$sl:frozenset": frozenset}
 _DEQUE = "$sl:deque:"
 
@@ -86,7 +85,7 @@ def decode(logged: Json) -> Any:
     if type(logged) is not dict and type(logged) is not list:
         return logged
     text = orjson.dumps(logged)
-    if not _find_tag(text):
+    if not _has_tag(text):
         return orjson.loads(text)
     try:
         return _decode(logged)
@@ -118,6 +117,12 @@ def _decode(logged: Json) -> Any:
     raise ValueError(f"the tag {tag!r} is unknown")
 
 
+def _has_tag(text: bytes) -> bool:
+    # Both searches go by the first byte, which is rare. `in` would stop at every colon.
+    first = text.find(ord(tags.PREFIX[0]))
+    return first >= 0 and _TAG.search(text, first) is not None
+
+
 def _is_utf8(text: str) -> bool:
     try:
         text.encode()
@@ -134,7 +139,7 @@ def plain_text(value: Any) -> bytes | None:
         return None
     # orjson writes an enum as its value, and so would hide one from its codec.
     hides_codec = tags.CODECS and any(issubclass(kind, Enum) for kind in tags.CODECS)
-    return None if hides_codec or _find_tag(text) else text
+    return None if hides_codec or _has_tag(text) else text
 
 
 def _equal(value: Any, logged: Json) -> bool:
