@@ -1,5 +1,4 @@
 import json
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -30,8 +29,7 @@ def test_the_default_rules_find_the_loops_of_the_real_runs_and_no_others():
     records = [record for run in shared.recorded_runs().runs() for record in chain_of(run).records]
     alerts = backtest(load_rules(None), sorted(records, key=lambda record: record.time_us))
     assert {alert.agent_id for alert in alerts if alert.rule == "Loop"} == set(looping)
-    print(Counter(alert.rule for alert in alerts), [a.summary for a in alerts if a.rule != "Loop"])
-    assert {alert.rule for alert in alerts} <= {"Loop", "LargeDelta"}
+    assert {alert.rule for alert in alerts} == {"Loop"}
 
 
 def test_an_alert_carries_its_values_and_cause_under_a_stable_id():
