@@ -9,7 +9,8 @@ from statelog_schemas.errors import StatelogError, Unavailable
 
 logger = logging.getLogger(__name__)
 
-STOP_TIMEOUT_SECONDS = 30.0
+# Longer than a supervised worker is given to stop.
+STOP_TIMEOUT_SECONDS = 40.0
 RETRY_SECONDS = 1.0
 
 

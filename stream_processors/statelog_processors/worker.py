@@ -39,7 +39,7 @@ CHECKPOINT_SHARE = 0.1
 # A partition that is further behind, or a worker out of touch for longer, runs no timers.
 BEHIND_US_MAX = 5 * SECOND_US
 HANG_SECONDS = 120
-STOP_SECONDS = 20
+LAST_CHECKPOINT_SECONDS_MAX, FAUST_STOP_SECONDS_MAX = 30, 10
 
 log = logging.getLogger(__name__)
 
@@ -122,12 +122,14 @@ class Worker:
         jobs = (app.start(), self._tick_forever(), self._checkpoint_forever())
         tasks = [asyncio.create_task(self._guarded(job)) for job in jobs]
         await self._stop.wait()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._guarded(self._release()), STOP_SECONDS)
+        try:
+            await asyncio.wait_for(self._guarded(self._release()), LAST_CHECKPOINT_SECONDS_MAX)
+        except TimeoutError:
+            log.warning("The last checkpoint ran out of time. The next worker will redo its records.")
         self._report()
         for task in tasks:
             task.cancel()
-        await asyncio.wait([asyncio.create_task(app.stop())], timeout=STOP_SECONDS / 2)
+        await asyncio.wait([asyncio.create_task(app.stop())], timeout=FAUST_STOP_SECONDS_MAX)
         if any(
             not each.daemon and type(each).__module__.startswith("mode") for each in threading.enumerate()
         ):

@@ -24,7 +24,8 @@ logger = logging.getLogger(__name__)
 
 REPORT_SECONDS = 0.25
 SILENCE_SECONDS_MAX = 120.0
-STOP_SECONDS_MAX = 20.0
+STOP_SECONDS_MAX = 35.0
+ORPHAN_SECONDS_MAX = 5.0
 RESTART_SECONDS_MAX = 30.0
 
 
@@ -90,7 +91,7 @@ def report_to_supervisor(descriptor: int, status: Callable[[], Any]) -> dict[str
                 time.sleep(REPORT_SECONDS)
         os.kill(os.getpid(), signal.SIGTERM)
         # The broker may have gone with the server, and a clean stop would wait for it.
-        time.sleep(STOP_SECONDS_MAX / 4)
+        time.sleep(ORPHAN_SECONDS_MAX)
         os._exit(1)
 
     threading.Thread(target=report, name="supervisor", daemon=True).start()
