@@ -18,7 +18,7 @@ from statelog_processors.alerting import NEVER, SECOND_US
 from statelog_processors.kafka.app import build_app
 from statelog_processors.kafka.changelog import Changelogs
 from statelog_processors.kafka.checkpoint import Checkpoints, NotOwner
-from statelog_processors.kafka.internals import Fetch, Internals, placeholder
+from statelog_processors.kafka.internals import Fetch, Internals
 from statelog_processors.kafka.output import Output
 from statelog_processors.kafka.partition import Partition
 from statelog_processors.kafka.status import WorkerStatus
@@ -116,9 +116,9 @@ class Worker:
             loop.add_signal_handler(number, self._stop.set)
         app.on_partitions_revoked.connect(self._on_revoked)
         app.on_partitions_assigned.connect(self._on_assigned)
-        app.tables[self._changelog_topics[SNAPSHOTS]].on_recover(lambda: self._guarded(self._on_recovered()))
         app.finalize()
         self._kafka.intercept(self._on_fetch)
+        self._kafka.recover_with(lambda: self._guarded(self._recover()))
         jobs = (app.start(), self._tick_forever(), self._checkpoint_forever())
         tasks = [asyncio.create_task(self._guarded(job)) for job in jobs]
         await self._stop.wait()
@@ -166,61 +166,65 @@ class Worker:
                 )
         self._changelogs.keep_only(set(self._assigned))
 
-    async def _on_recovered(self) -> None:
+    async def _recover(self) -> None:
         if (assigned := self._assigned) is None:
             return
-        # In this order: a fetch can wait for a rebalance, whose revocation waits for the second lock.
-        async with self._kafka.fetching, self._checkpointing:
-            if assigned is not self._assigned or self._status.running or self._stop.is_set():
-                return
-            try:
+        with suppress(NotOwner):
+            async with self._kafka.fetching:
+                if self._status.running:
+                    return
                 await self._restore(assigned)
-                points = await self._checkpoints.starting_points(assigned) if assigned else {}
-                places = {
-                    TopicPartition(topic, number): offset
-                    for number, (offsets, _) in points.items()
-                    for topic, offset in zip(self._sources, offsets, strict=True)
-                }
-                await self._kafka.call(self._seek(places))
-            except NotOwner:
-                return
-            if assigned is not self._assigned:
-                return
-            for number, (offsets, changelog_end) in points.items():
-                self._changelogs.finish_restoring(number)
-                table = self._file.partition(number)
-                partition = Partition(number, offsets, self._rules.rules, table, self._status.counts)
-                partition.changelog_end = changelog_end
-                partition.engine.listen_from(now_us())
-                self._partitions[number] = partition
-            self._caught_up_us = NEVER
-            self._status.progress()
-            self._status.running = True
-            log.info("The worker owns partitions %s.", ", ".join(map(str, assigned)) or "none")
+                # Not sooner: a fetch can wait for a rebalance, whose revocation waits for this lock.
+                async with self._checkpointing:
+                    await self._begin(assigned)
+
+    def _check_owner(self, assigned: list[int]) -> None:
+        if assigned is not self._assigned or self._stop.is_set():
+            raise NotOwner
 
     async def _restore(self, assigned: list[int]) -> None:
-        """Read each changelog from where our table stops to its end.
-
-        This is not left to Faust's recovery, which after quick rebalances may go on from an earlier position.
-        """
-        kafka, read = self._kafka, self._changelogs.read
+        """Read each changelog from where our table stops to its end."""
+        kafka, changelogs = self._kafka, self._changelogs
         spaces = {
             TopicPartition(topic, number): space
             for space, topic in enumerate(self._changelog_topics)
             for number in assigned
         }
         ends = await kafka.call(kafka.consumer.end_offsets(list(spaces))) if spaces else {}
+        self._check_owner(assigned)
         for place, end in ends.items():
-            if read.get((place.partition, spaces[place]), 0) > end:
-                self._changelogs.forget(place.partition)
-        starts = {place: read.get((place.partition, space), 0) for place, space in spaces.items()}
+            if changelogs.read.get((place.partition, spaces[place]), 0) > end:
+                changelogs.forget(place.partition)
+        starts = {place: changelogs.read.get((place.partition, space), 0) for place, space in spaces.items()}
         await kafka.call(self._seek(starts))
         while behind := {place for place, end in ends.items() if (kafka.progress(place)[0] or 0) < end}:
-            if assigned is not self._assigned or self._stop.is_set():
-                raise NotOwner
-            for place, messages in (await kafka.fetch(behind)).items():
-                self._changelogs.restore(place.partition, spaces[place], messages)
+            fetched = await kafka.fetch(behind)
+            self._check_owner(assigned)
+            for place, messages in fetched.items():
+                changelogs.restore(place.partition, spaces[place], messages)
                 self._status.progress()
+
+    async def _begin(self, assigned: list[int]) -> None:
+        self._check_owner(assigned)
+        points = await self._checkpoints.starting_points(assigned) if assigned else {}
+        places = {
+            TopicPartition(topic, number): offset
+            for number, (offsets, _) in points.items()
+            for topic, offset in zip(self._sources, offsets, strict=True)
+        }
+        await self._kafka.call(self._seek(places))
+        self._check_owner(assigned)
+        for number, (offsets, changelog_end) in points.items():
+            self._changelogs.finish_restoring(number)
+            table = self._file.partition(number)
+            partition = Partition(number, offsets, self._rules.rules, table, self._status.counts)
+            partition.changelog_end = changelog_end
+            partition.engine.listen_from(now_us())
+            self._partitions[number] = partition
+        self._caught_up_us = NEVER
+        self._status.progress()
+        self._status.running = True
+        log.info("The worker owns partitions %s.", ", ".join(map(str, assigned)) or "none")
 
     async def _seek(self, offsets: dict[TopicPartition, int]) -> None:
         consumer = self._kafka.consumer
@@ -245,11 +249,11 @@ class Worker:
     async def _on_fetch(self, fetch: Awaitable[Fetch]) -> Fetch:
         assigned = self._assigned
         fetched = await fetch
-        if assigned is None or assigned is not self._assigned:
+        if assigned is not self._assigned or not self._status.running:
             return {}  # Recovery seeks every partition after a rebalance.
         try:
             for_faust = self._take(fetched)
-            if fetched and self._status.running:
+            if fetched:
                 await self._output.publish(list(self._partitions.values()), summaries=False)
         except Exception as error:
             self._fail(error)
@@ -257,13 +261,6 @@ class Worker:
         return for_faust
 
     def _take(self, fetched: Fetch) -> Fetch:
-        if not self._status.running:
-            # Faust's recovery is told that it has reached the end, so that _on_recovered() can do the work.
-            places = (
-                TopicPartition(topic, n) for topic in self._changelog_topics for n in self._assigned or ()
-            )
-            ends = {place: self._kafka.progress(place)[1] for place in places}
-            return {place: [placeholder(place, end - 1)] for place, end in ends.items() if end}
         for_faust = {}
         for place, messages in fetched.items():
             if place.topic in self._changelog_topics:
@@ -342,5 +339,12 @@ class Worker:
                     # A refused commit is followed by a revocation.
                     with suppress(NotOwner):
                         await self._checkpoints.take(list(self._partitions.values()), now_us())
-                        self._status.progress()
+                        self._note_progress()
             last = time.monotonic()
+
+    def _note_progress(self) -> None:
+        """A commit alone shows nothing: it also succeeds while Faust has our partitions paused."""
+        polled = self._kafka.polled
+        if all((topic, number) in polled for topic in self._sources for number in self._partitions):
+            polled.clear()
+            self._status.progress()

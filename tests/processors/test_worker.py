@@ -1,7 +1,9 @@
-"""Faust workers as processes, on a real broker, after things have gone wrong with Kafka's data."""
+"""Faust workers as processes, on a real broker, after trouble in their group or in Kafka's data."""
 
 import os
+import random
 import resource
+import time
 
 import psutil
 import pytest
@@ -64,6 +66,30 @@ def test_workers_join_leave_and_die_without_losing_a_state(kafka, tmp_path):
         send(kafka, 8, 15)
         await_version(kafka, 15)
     assert alerts(kafka) == set()
+
+
+def test_a_rebalance_in_the_middle_of_a_recovery_does_not_leave_the_worker_idle(kafka, tmp_path):
+    chance = random.Random(1)
+    with workers(kafka, tmp_path) as start:
+        worker = start().wait_ready()
+        for version in range(12):
+            send(kafka, version, version)
+            for _ in range(8):
+                worker.rejoin()
+                time.sleep(chance.uniform(0, 0.2))
+            await_version(kafka, version)
+        worker.stop()
+    assert alerts(kafka) == set()
+
+
+def test_a_worker_that_commits_but_reads_nothing_is_not_ready(kafka, tmp_path):
+    with workers(kafka, tmp_path) as start:
+        worker = start().wait_ready()
+        worker.pause()
+        until(lambda: not worker.status["ready"], timeout=60)
+        assert worker.status["partitions"] == PARTITIONS
+        worker.rejoin()
+        worker.wait_ready()
 
 
 def test_recovery_from_a_changelog_that_kafka_has_compacted(tmp_path):

@@ -3,14 +3,17 @@
 Run as a module, it is the worker. It writes its status to a file, which `Worker.status` reads.
 """
 
+import gc
 import json
 import logging
+import signal
 import subprocess
 import sys
 import threading
 import time
 import uuid
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
@@ -47,6 +50,14 @@ class Worker:
     def wait_ready(self, partitions=None):
         until(lambda: (now := self.status)["ready"] and partitions in (None, now["partitions"]))
         return self
+
+    def rejoin(self):
+        """Start a rebalance at this very moment, which no other member could time so closely."""
+        self.process.send_signal(signal.SIGUSR1)
+
+    def pause(self):
+        """Have Faust fetch nothing more, while heartbeats and commits go on."""
+        self.process.send_signal(signal.SIGUSR2)
 
     def stop(self):
         self.process.terminate()
@@ -114,6 +125,25 @@ def read_snapshots(settings):
     return {agent: decode_snapshot(value) for agent, value in latest.items() if value}
 
 
+@cache
+def _consumer():
+    """Faust's, which holds aiokafka's."""
+    from faust.transport.drivers.aiokafka import Consumer
+
+    gc.unfreeze()
+    return next(each for each in gc.get_objects() if type(each) is Consumer)
+
+
+def _rejoin(*_):
+    thread = _consumer()._thread
+    thread.thread_loop.call_soon_threadsafe(thread._consumer._coordinator.request_rejoin)
+
+
+def _pause(*_):
+    consumer = _consumer()
+    consumer.loop.call_soon_threadsafe(consumer.pause_partitions, consumer.assignment())
+
+
 def _main():
     from statelog_processors.worker import WorkerStatus, run_worker
 
@@ -132,6 +162,8 @@ def _main():
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(name)s %(message)s")
     threading.Thread(target=keep_reporting, daemon=True).start()
+    signal.signal(signal.SIGUSR1, _rejoin)
+    signal.signal(signal.SIGUSR2, _pause)
     settings = KafkaSettings(bootstrap, prefix, options)
     outcome = run_worker(settings, rules and Path(rules), folder, status, per_record=per_record)
     report("status.last")

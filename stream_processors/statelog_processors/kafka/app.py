@@ -1,7 +1,7 @@
 """The Faust app: two source topics, and a changelogged table for each stage."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -82,6 +82,3 @@ class _FileTable(faust.Table):  # type: ignore[type-arg]
 
     def persisted_offset(self, tp: Any) -> int:
         return self.changelogs.read.get((tp.partition, self.space), 0) - 1
-
-    def apply_changelog_batch(self, batch: Iterable[Any]) -> None:
-        """The worker has applied whole fetches already."""

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
-from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka import TopicPartition
 
 T = TypeVar("T")
 Fetch = dict[TopicPartition, list[Any]]
@@ -17,6 +17,8 @@ class Internals:
         self._app = app
         # Held from the start of a fetch until its records are dealt with. Take it to seek.
         self.fetching = asyncio.Lock()
+        # The partitions that Faust has asked for since this was last cleared.
+        self.polled: set[TopicPartition] = set()
 
     @property
     def consumer(self) -> Any:
@@ -32,18 +34,36 @@ class Internals:
 
         Faust spends four asyncio tasks on each record, which costs several times what the fold does.
         """
-        self._fetch = fetch = self._app.consumer._getmany
+        self._fetch = self._app.consumer._getmany
 
-        async def getmany(active_partitions: Any, timeout: float) -> Fetch:
-            # Faust fixes this at 1.5 s, for which other requests on the connection then wait.
-            self.consumer._fetcher._fetch_max_wait_ms = FETCH_WAIT_MS
+        async def getmany(active_partitions: set[TopicPartition], timeout: float) -> Fetch:
             async with self.fetching:
-                return await handle(fetch(active_partitions, min(timeout, FETCH_WAIT_MS / 1000)))
+                self.polled |= active_partitions
+                return await handle(self.fetch(active_partitions))
 
         self._app.consumer._getmany = getmany
 
+    def recover_with(self, recover: Callable[[], Awaitable[None]]) -> None:
+        """Let `recover` read the changelogs of each assignment, before Faust resumes the sources.
+
+        If a rebalance interrupts Faust's own reading, it reports success, and may go on from the wrong place.
+        """
+        recovery = self._app.tables.recovery
+        resume = recovery.on_recovery_completed
+
+        async def completed(generation: int) -> None:
+            if generation == self._app.consumer_generation_id:
+                # A cancelled fetch would go on in the consumer's thread, and take records from the next.
+                await asyncio.shield(recover())
+            await resume(generation)
+
+        recovery.need_recovery = lambda: False
+        recovery.on_recovery_completed = completed
+
     async def fetch(self, partitions: set[TopicPartition]) -> Fetch:
-        """For whoever holds `fetching`."""
+        """For whoever holds `fetching`. During a rebalance it waits for the next assignment."""
+        # Faust fixes this at 1.5 s, for which other requests on the connection then wait.
+        self.consumer._fetcher._fetch_max_wait_ms = FETCH_WAIT_MS
         fetched: Fetch = await self._fetch(partitions, FETCH_WAIT_MS / 1000)
         return fetched
 
@@ -60,8 +80,3 @@ class Internals:
         app = self._app
         crashed = (each for each in (app, app.consumer, app.consumer._thread) if each.crashed)
         return next((each._crash_reason or RuntimeError("no reason was given") for each in crashed), None)
-
-
-def placeholder(partition: TopicPartition, offset: int) -> Any:
-    """An empty changelog message, which moves Faust's recovery on to an offset."""
-    return ConsumerRecord(partition.topic, partition.partition, offset, 0, 0, b"", None, None, 0, 0, ())

@@ -29,7 +29,7 @@ class WorkerStatus:
 
     @property
     def ready(self) -> bool:
-        """Its tables are recovered, and Kafka has just taken a commit from it. A hang makes it false."""
+        """Its tables are recovered, and it has just read its partitions and committed. A hang ends that."""
         return self.running and self.silent_seconds < SILENCE_SECONDS_MAX
 
     def stats(self) -> dict[str, float]:
