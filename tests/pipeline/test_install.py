@@ -7,11 +7,10 @@ import pytest
 
 from tests.support.kafka import require_kafka
 from tests.support.programs import require
+from tests.support.release import UV
 from tests.support.server import environment
 
 pytestmark = pytest.mark.timeout(900)
-
-UV = [sys.executable, "-m", "uv", "--system-certs", "--quiet"]
 
 AGENT = """
 import sys, statelog

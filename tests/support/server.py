@@ -37,7 +37,7 @@ class Service:
         self.port, self.variables = port, variables or {}
         self.url = f"http://127.0.0.1:{port}"
         self.output = folder / f"{self.arguments[0]}-{port}.log"
-        self.process, self.quiet, self.launcher = None, False, []
+        self.process, self.quiet, self.launcher, self.program = None, False, [], STATELOG
 
     def __enter__(self):
         try:
@@ -53,7 +53,7 @@ class Service:
 
     def start(self, wait=True):
         with self.output.open("a") as output:
-            command = [*self.launcher, *STATELOG, *self.arguments]
+            command = [*self.launcher, *self.program, *self.arguments]
             self.process = subprocess.Popen(
                 command, stdout=output, stderr=output, env=environment(**self.variables)
             )
