@@ -10,8 +10,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from statelog_schemas import chain
-from statelog_schemas.record import decode_record
+from statelog_schemas.record import chain, decode_record
 from statelog_sinks.store import Store
 from statelog_sinks.tombstones import Tombstones
 from tests.support.audited import audited, counting

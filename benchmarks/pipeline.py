@@ -9,9 +9,9 @@ from statistics import median, quantiles
 import statelog
 from benchmarks import broker as loads
 from benchmarks.broker import broker, topics
-from statelog_schemas.framing import join_batch
 from statelog_schemas.garbage import collect_seldom
 from statelog_schemas.record import decode_record
+from statelog_schemas.record.framing import join_batch
 from statelog_sinks.kafka_sink import BATCH_OBJECTS, KafkaSink
 from statelog_sinks.store import Store
 from tests.chaos.stack import WEBHOOK_SECRET

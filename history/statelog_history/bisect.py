@@ -8,9 +8,9 @@ from typing import Any
 from statelog_history.reader import Reader
 from statelog_processors.rules.checks import Invariant
 from statelog_processors.rules.source import RulesError, parse
-from statelog_schemas.chain import Head
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record import Record
+from statelog_schemas.record.chain import Head
 
 
 def bisect(

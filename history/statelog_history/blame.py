@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from statelog_history.describe import attribution
 from statelog_history.reader import Reader
-from statelog_schemas import chain, jsontext, pointer, tags
 from statelog_schemas.errors import BrokenChain, InvalidInput
-from statelog_schemas.jsontext import Json
-from statelog_schemas.ops import Op, apply_ops, invert
-from statelog_schemas.pointer import MISSING, Tokens
-from statelog_schemas.record import Record
+from statelog_schemas.record import Record, chain
+from statelog_schemas.state import jsontext, pointer, type_tags
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.ops import Op, apply_ops, invert
+from statelog_schemas.state.pointer import MISSING, Tokens
 
 
 class Change(NamedTuple):
@@ -175,7 +175,12 @@ def _items(container: Json) -> Any:
 
 
 def _fields(mark: _Mark, value: Json, path: str, depth: int | None) -> Iterator[dict[str, Any]]:
-    if depth == 0 or type(value) not in (dict, list) or not value or tags.tag_of(value) in tags.SCALAR_TAGS:
+    if (
+        depth == 0
+        or type(value) not in (dict, list)
+        or not value
+        or type_tags.tag_of(value) in type_tags.SCALAR_TAGS
+    ):
         yield {"path": path, "value": value, "change": mark.last}
         return
     children = _open(mark, value)

@@ -12,9 +12,9 @@ from typing import Any
 from statelog_history.browse import time_sql
 from statelog_history.describe import attribution
 from statelog_history.reader import MAIN, Reader
-from statelog_schemas import jsontext
-from statelog_schemas.clocks import RECEIVED, Stamp
 from statelog_schemas.record import Record, Ref
+from statelog_schemas.record.clocks import RECEIVED, Stamp
+from statelog_schemas.state import jsontext
 from statelog_sinks.rows import ENTRY_SQL, entry_of
 
 # The kinds of cause that come from outside the fleet.

@@ -5,9 +5,9 @@ from typing import Any
 from statelog_history.browse import time_sql
 from statelog_history.causality import stamp_of
 from statelog_history.reader import Reader
-from statelog_schemas.clocks import RECEIVED, TASK
 from statelog_schemas.errors import InvalidInput, UnknownAgent
 from statelog_schemas.record import Ref
+from statelog_schemas.record.clocks import RECEIVED, TASK
 from statelog_schemas.times import format_us
 
 AGENTS_MAX = 1000

@@ -17,10 +17,10 @@ from typing import Any
 from statelog_history.browse import equal_to, time_sql
 from statelog_history.fleet import Scope
 from statelog_history.reader import Reader
-from statelog_schemas import jsontext, pointer
 from statelog_schemas.errors import BrokenChain, InvalidInput, NotFound
-from statelog_schemas.jsontext import Json
-from statelog_schemas.pointer import MISSING, Tokens
+from statelog_schemas.state import jsontext, pointer
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.pointer import MISSING, Tokens
 from statelog_schemas.times import format_us
 
 TRANSITIONS_MAX = 10_000

@@ -8,11 +8,10 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from statelog_schemas import chain
-from statelog_schemas.chain import Head
 from statelog_schemas.errors import BrokenChain, UnknownAgent, UnknownVersion
 from statelog_schemas.limits import MIB
-from statelog_schemas.record import Record, record_hash
+from statelog_schemas.record import Record, chain, record_hash
+from statelog_schemas.record.chain import Head
 from statelog_schemas.times import format_us
 from statelog_sinks.rows import ENTRY_SQL, Entry, entry_of
 from statelog_sinks.store import Store

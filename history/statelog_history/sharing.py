@@ -6,8 +6,8 @@ from itertools import combinations
 from typing import Any
 
 from statelog_history.reader import Reader
-from statelog_schemas import resources
-from statelog_schemas.resources import Write
+from statelog_schemas.merge import resources
+from statelog_schemas.merge.resources import Write
 
 
 def replicas(reader: Reader, resource: str) -> list[str]:

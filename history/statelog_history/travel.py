@@ -2,8 +2,8 @@
 
 from statelog_history.points import Point
 from statelog_history.reader import Reader
-from statelog_schemas import jsontext, pointer
 from statelog_schemas.errors import InvalidInput, NotFound, UnknownVersion
+from statelog_schemas.state import jsontext, pointer
 from statelog_schemas.times import now_us, parse_time
 
 

@@ -7,8 +7,8 @@ from contextlib import closing
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 from statelog_infra.topics import REQUEST_TIMEOUT_SECONDS
-from statelog_schemas.dead_letters import DeadLetter, decode_dead_letter
 from statelog_schemas.errors import NotFound, Unavailable
+from statelog_schemas.messages.dead_letters import DeadLetter, decode_dead_letter
 from statelog_schemas.topics import KafkaSettings
 
 log = logging.getLogger(__name__)

@@ -35,8 +35,8 @@ from statelog_schemas.errors import (
     UnreadableRecord,
     UnsupportedValue,
 )
-from statelog_schemas.patch import apply, diff
-from statelog_schemas.tags import Masked, Opaque, register_codec
+from statelog_schemas.state.patch import apply, diff
+from statelog_schemas.state.type_tags import Masked, Opaque, register_codec
 
 if TYPE_CHECKING:
     from statelog.history import History

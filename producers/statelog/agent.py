@@ -10,11 +10,12 @@ from statelog.causal import Causal
 from statelog.cause import Cause
 from statelog.errors import InvalidState
 from statelog.writer import Writer
-from statelog_schemas import chain, times, values
+from statelog_schemas import times
 from statelog_schemas.errors import InvalidInput, UnknownVersion
-from statelog_schemas.jsontext import Json
-from statelog_schemas.ops import apply_ops, invert
-from statelog_schemas.record import Kind, Record, Ref
+from statelog_schemas.record import Kind, Record, Ref, chain
+from statelog_schemas.state import values
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.ops import apply_ops, invert
 
 
 class Agent(Causal):

@@ -8,11 +8,11 @@ from statelog.drafts import draft_of
 from statelog.rebase import rebase
 from statelog.turns import THREAD_WAIT_SECONDS
 from statelog.writer import Writer
-from statelog_schemas import values
-from statelog_schemas.delta import Edits
 from statelog_schemas.errors import Conflict
-from statelog_schemas.jsontext import Json
 from statelog_schemas.record import Ref
+from statelog_schemas.state import values
+from statelog_schemas.state.diff import Edits
+from statelog_schemas.state.jsontext import Json
 
 # The open blocks that this thread or task is inside. Tasks started in a block inherit them.
 _inside: ContextVar[tuple[Any, ...]] = ContextVar("statelog_blocks", default=())

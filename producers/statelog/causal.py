@@ -6,10 +6,10 @@ from typing import Any
 from statelog.cause import Cause
 from statelog.replica import Replica
 from statelog.writer import Writer
-from statelog_schemas.clocks import TASK, Stamp, decode_token, encode_token
 from statelog_schemas.errors import InvalidInput
-from statelog_schemas.merging import Strategies, Strategy
+from statelog_schemas.merge.strategies import Strategies, Strategy
 from statelog_schemas.record import Ref
+from statelog_schemas.record.clocks import TASK, Stamp, decode_token, encode_token
 
 
 def inherited(parent: Stamp, agent_id: str) -> dict[str, Any]:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from statelog.masking import Masker
-from statelog_schemas import values
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record import RecordCause
+from statelog_schemas.state import values
 
 
 @dataclass(frozen=True, slots=True)

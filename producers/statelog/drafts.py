@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Self, SupportsIndex
 
 from statelog.views import VIEWS, DictView, ListView, SetView, moved
-from statelog_schemas import tags, values
-from statelog_schemas.delta import Edit, Edits, shared_ends
-from statelog_schemas.jsontext import Json
-from statelog_schemas.pointer import MISSING
-from statelog_schemas.values import Path
+from statelog_schemas.state import type_tags, values
+from statelog_schemas.state.diff import Edit, Edits, shared_ends
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.pointer import MISSING
+from statelog_schemas.state.values import Path
 
 # heapq takes items from a list without calling its methods. A list of lists up to this long may be
 # a heap, and so its items are drafted at once.
@@ -137,7 +137,7 @@ class DictDraft(values.Logged, dict[Any, Any]):
         before, written, removed = self._base._logged, self._written, self._removed
         values.check_depth(path)
         for key in (*written, *removed):
-            if type(key) is not str or not key.isascii() or key.startswith(tags.PREFIX):
+            if type(key) is not str or not key.isascii() or key.startswith(type_tags.PREFIX):
                 return self._logged_key_by_key(path)
         changes = {}
         for key in written:

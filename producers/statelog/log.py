@@ -21,13 +21,13 @@ from statelog.retention import Retention
 from statelog.shipper import Shipper
 from statelog.transports import HttpTransport, KafkaTransport, Transport
 from statelog.writer import Writer
-from statelog_schemas import chain, values
-from statelog_schemas.clocks import RECEIVED, Stamp, decode_token
 from statelog_schemas.errors import InvalidInput, UnknownAgent
-from statelog_schemas.jsontext import Json
 from statelog_schemas.limits import AGENT_ID_BYTES_MAX, MIB
-from statelog_schemas.pointer import MISSING
-from statelog_schemas.record import Record
+from statelog_schemas.record import Record, chain
+from statelog_schemas.record.clocks import RECEIVED, Stamp, decode_token
+from statelog_schemas.state import values
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.pointer import MISSING
 from statelog_schemas.topics import DEFAULT_PREFIX, KafkaSettings
 
 Durability = Literal["process", "fsync", "delivered"]

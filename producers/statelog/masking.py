@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from statelog_schemas import jsontext, pointer, tags
 from statelog_schemas.errors import InvalidInput
-from statelog_schemas.jsontext import Json
-from statelog_schemas.ops import Op
-from statelog_schemas.pointer import MISSING, Tokens
+from statelog_schemas.state import jsontext, pointer, type_tags
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.ops import Op
+from statelog_schemas.state.pointer import MISSING, Tokens
 
 DEFAULT_SECRETS = (
     "api_key", "apikey", "x-api-key", "password", "authorization",
@@ -19,7 +19,7 @@ MASKED_TEXT = "[masked]"
 REMEMBERED_LENGTH_MIN = 6
 REMEMBERED_MAX = 64
 
-_CONTAINER_TAGS = ("$sl:tuple", "$sl:deque:", tags.CODEC_PREFIX)
+_CONTAINER_TAGS = ("$sl:tuple", "$sl:deque:", type_tags.CODEC_PREFIX)
 _QUOTED_OR_WORD = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|(?:(?:Bearer|Basic) )?[^\s,;&)}\]"']+)"""
 
 
@@ -57,7 +57,7 @@ class Secrets:
         if any(map(f"{path}/".casefold().__contains__, self._steps)):
             return True
         return any(
-            tags.PREFIX in path or pointer.overlaps(reach, pointer.parse(path)) for reach in self._reach
+            type_tags.PREFIX in path or pointer.overlaps(reach, pointer.parse(path)) for reach in self._reach
         )
 
 
@@ -99,7 +99,7 @@ class Masker:
             return earlier
         if type(before) is not type(node) and not paths and not self.secrets.keyed_in(jsontext.dumps(node)):
             return node
-        if type(node) is dict and (tag := tags.tag_of(node)):
+        if type(node) is dict and (tag := type_tags.tag_of(node)):
             if not tag.startswith(_CONTAINER_TAGS):
                 return node
             # A path may name the tag, as those in the log do, or leave it out.
@@ -113,7 +113,7 @@ class Masker:
             below = [path[1:] for path in paths if path[0] in ("*", name, _spelled(name))]
             if () in below or name.casefold() in self.secrets.keys:
                 self._remember(item)
-                new = item if item is None or item == tags.MASKED else tags.MASKED
+                new = item if item is None or item == type_tags.MASKED else type_tags.MASKED
             else:
                 new = self._mask(item, below, pointer.lookup(before, [name]), pointer.lookup(earlier, [name]))
             if new is not item:
@@ -138,11 +138,11 @@ class Masker:
             return self.text(node)
         if type(node) is list:
             return [self._mask_strings(item) for item in node]
-        if type(node) is dict and tags.tag_of(node) not in tags.SCALAR_TAGS:
+        if type(node) is dict and type_tags.tag_of(node) not in type_tags.SCALAR_TAGS:
             return {key: self._mask_strings(item) for key, item in node.items()}
         return node
 
 
 def _spelled(name: str) -> str:
     """A logged key as a path would spell it: the integer key 7 is /7."""
-    return name.removeprefix(tags.KEY_PREFIX)
+    return name.removeprefix(type_tags.KEY_PREFIX)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from statelog.http import Http
 from statelog.journal import Journal
-from statelog_schemas import chain, times
+from statelog_schemas import times
 from statelog_schemas.errors import (
     BrokenChain,
     InvalidInput,
@@ -17,8 +17,8 @@ from statelog_schemas.errors import (
     UnknownAgent,
     UnknownVersion,
 )
-from statelog_schemas.framing import split_batch
-from statelog_schemas.record import Record, decode_batch, decode_record
+from statelog_schemas.record import Record, chain, decode_batch, decode_record
+from statelog_schemas.record.framing import split_batch
 
 # For a read that has no other way to an answer.
 PATIENT_SECONDS = 30.0

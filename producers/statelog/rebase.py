@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from statelog_schemas import jsontext, pointer, tags
-from statelog_schemas.delta import changed_spans
 from statelog_schemas.errors import Conflict
-from statelog_schemas.jsontext import Json
-from statelog_schemas.pointer import MISSING
-from statelog_schemas.values import Path
+from statelog_schemas.state import jsontext, pointer, type_tags
+from statelog_schemas.state.diff import changed_spans
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.pointer import MISSING
+from statelog_schemas.state.values import Path
 
 Settle = Callable[[Path, Json, Json, Json], Json]
 
@@ -29,7 +29,7 @@ def rebase(base: Json, ours: Json, theirs: Json, path: Path = (), settle: Settle
     if type(base) is type(ours) is type(theirs) is list:
         return _rebase_list(base, ours, theirs, path, settle)
     if type(base) is type(ours) is type(theirs) is dict:
-        kinds = {tags.tag_of(side) for side in (base, ours, theirs)}
+        kinds = {type_tags.tag_of(side) for side in (base, ours, theirs)}
         if kinds == {None}:
             return _rebase_dict(base, ours, theirs, path, settle)
         if kinds == {"$sl:set"}:

@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from statelog.writer import Writer
-from statelog_schemas import chain, jsontext, pointer
-from statelog_schemas.clocks import Stamp, decode_token, encode_token, is_clock
 from statelog_schemas.errors import InvalidInput
-from statelog_schemas.jsontext import Json
-from statelog_schemas.merging import Strategies
-from statelog_schemas.ops import Editor
-from statelog_schemas.pointer import MISSING
-from statelog_schemas.record import Record, Ref
-from statelog_schemas.replicas import Knowledge
-from statelog_schemas.resources import RESOURCE, SEEN, WRITES, merges
+from statelog_schemas.merge.replicas import Knowledge
+from statelog_schemas.merge.resources import RESOURCE, SEEN, WRITES, merges
+from statelog_schemas.merge.strategies import Strategies
+from statelog_schemas.record import Record, Ref, chain
+from statelog_schemas.record.clocks import Stamp, decode_token, encode_token, is_clock
+from statelog_schemas.state import jsontext, pointer
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.ops import Editor
+from statelog_schemas.state.pointer import MISSING
 
 
 class Replica:

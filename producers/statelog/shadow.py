@@ -10,9 +10,9 @@ from typing import Any
 
 import orjson
 
-from statelog_schemas import values
-from statelog_schemas.jsontext import Json
-from statelog_schemas.pointer import MISSING
+from statelog_schemas.state import values
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.pointer import MISSING
 
 # Below this, comparing a value afresh is as fast.
 BYTES_MIN = 8 * 1024

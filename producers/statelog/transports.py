@@ -13,8 +13,8 @@ from typing import Any, Protocol
 from statelog.http import Http
 from statelog.journal import Row
 from statelog_schemas.errors import InvalidInput, SetupError, Unavailable
-from statelog_schemas.framing import confluent_framed, join_batch
 from statelog_schemas.record import MUTATION
+from statelog_schemas.record.framing import confluent_framed, join_batch
 from statelog_schemas.topics import KafkaSettings
 
 _KAFKA_DEFAULTS = {

@@ -13,8 +13,8 @@ from functools import lru_cache
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from statelog.errors import InvalidState
-from statelog_schemas import pointer, tags
-from statelog_schemas.values import Path
+from statelog_schemas.state import pointer, type_tags
+from statelog_schemas.state.values import Path
 
 
 def is_model(kind: Any) -> bool:
@@ -24,7 +24,7 @@ def is_model(kind: Any) -> bool:
 def restore(hint: Any, value: Any, path: Path = ()) -> Any:
     """The value as the type that `hint` names. Raises InvalidState if its fields do not fit."""
     kind, arguments = get_origin(hint) or hint, get_args(hint)
-    if value is None or isinstance(value, tags.Masked):
+    if value is None or isinstance(value, type_tags.Masked):
         return value
     if kind is Annotated:
         return restore(arguments[0], value, path)

@@ -7,10 +7,9 @@ the walk jump over all that it cancelled.
 from statelog.errors import NothingToUndo
 from statelog.past import Past
 from statelog.rebase import rebase
-from statelog_schemas import chain
 from statelog_schemas.errors import Conflict
-from statelog_schemas.jsontext import Json
-from statelog_schemas.record import Record
+from statelog_schemas.record import Record, chain
+from statelog_schemas.state.jsontext import Json
 
 # In `ext`, marks the undo of one past change. To the stacks it is a change like any other.
 SELECTIVE = "selective"

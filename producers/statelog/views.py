@@ -10,13 +10,13 @@ from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from statelog.errors import ReadOnlyState
-from statelog_schemas import jsontext, tags, values
-from statelog_schemas.delta import Edits, shared_ends
-from statelog_schemas.jsontext import Json
 from statelog_schemas.limits import STATE_DEPTH_MAX
-from statelog_schemas.pointer import MISSING
+from statelog_schemas.state import jsontext, type_tags, values
+from statelog_schemas.state.diff import Edits, shared_ends
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.pointer import MISSING
 
-_IMMUTABLE_TAGS = frozenset(tags.SCALAR_TAGS) - {"$sl:bytearray"}
+_IMMUTABLE_TAGS = frozenset(type_tags.SCALAR_TAGS) - {"$sl:bytearray"}
 
 
 def _refuse(*_: Any, **__: Any) -> NoReturn:
@@ -87,7 +87,7 @@ def view_of(logged: Json, earlier: Any = None, edits: Edits | None = None, depth
     view: Any
     if kind is list:
         view = _list_view(logged, earlier if type(earlier) is ListView else None, edits, depth + 1)
-    elif len(logged) != 1 or (tag := tags.tag_of(logged)) is None:
+    elif len(logged) != 1 or (tag := type_tags.tag_of(logged)) is None:
         view = _dict_view(logged, earlier if type(earlier) is DictView else None, edits, depth + 1)
     elif tag == "$sl:set" and all(map(_is_immutable, logged[tag])):
         view = SetView(values.decode(logged[tag]))
@@ -122,7 +122,7 @@ def is_loose(view: Any, logged: Json) -> bool:
 def _is_immutable(logged: Json) -> bool:
     if type(logged) is not dict:
         return type(logged) is not list
-    tag = tags.tag_of(logged)
+    tag = type_tags.tag_of(logged)
     if tag in ("$sl:tuple", "$sl:frozenset"):
         return all(map(_is_immutable, logged[tag]))
     return tag in _IMMUTABLE_TAGS
@@ -139,7 +139,7 @@ def _dict_view(logged: Json, earlier: DictView | None, edits: Edits | None, dept
     else:
         view, names, loose = DictView(), logged, None
     for name in names:
-        key = values.decode_key(name) if name.startswith(tags.KEY_PREFIX) else name
+        key = values.decode_key(name) if name.startswith(type_tags.KEY_PREFIX) else name
         item = part = logged[name]
         if type(part) is dict or type(part) is list:
             item = view_of(part, earlier.get(key) if earlier else None, edits, depth)

@@ -22,13 +22,13 @@ from statelog.options import AgentOptions, resource_use
 from statelog.past import Found
 from statelog.turns import Turn
 from statelog.views import handed_out, view_of
-from statelog_schemas import chain, jsontext, values
-from statelog_schemas.delta import Edits, diff_ops
 from statelog_schemas.errors import InvalidInput, StatelogError
-from statelog_schemas.jsontext import Json
-from statelog_schemas.ops import Editor, Op, apply_ops
-from statelog_schemas.pointer import MISSING
-from statelog_schemas.record import Kind, Record, Ref
+from statelog_schemas.record import Kind, Record, Ref, chain
+from statelog_schemas.state import jsontext, values
+from statelog_schemas.state.diff import Edits, diff_ops
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.ops import Editor, Op, apply_ops
+from statelog_schemas.state.pointer import MISSING
 
 if TYPE_CHECKING:
     from statelog.log import Log

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from statelog.cause import Cause, stored_cause
 from statelog.masking import MASKED_TEXT, Masker, Secrets
-from statelog_schemas import chain, values
-from statelog_schemas.delta import diff_ops
-from statelog_schemas.patch import apply_logged
-from statelog_schemas.pointer import MISSING
-from statelog_schemas.record import Kind, Record
+from statelog_schemas.record import Kind, Record, chain
+from statelog_schemas.state import values
+from statelog_schemas.state.diff import diff_ops
+from statelog_schemas.state.patch import apply_logged
+from statelog_schemas.state.pointer import MISSING
 
 
 @dataclass(kw_only=True)

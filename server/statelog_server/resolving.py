@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from statelog.rebase import rebase
 from statelog_history.reader import Reader
-from statelog_schemas import chain, pointer
-from statelog_schemas.delta import diff_ops
 from statelog_schemas.errors import InvalidInput
-from statelog_schemas.jsontext import Json
-from statelog_schemas.merging import Strategies
-from statelog_schemas.record import Record, RecordCause, record_hash
+from statelog_schemas.merge.strategies import Strategies
+from statelog_schemas.record import Record, RecordCause, chain, record_hash
+from statelog_schemas.state import pointer
+from statelog_schemas.state.diff import diff_ops
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.values import Path
 from statelog_schemas.times import now_us
-from statelog_schemas.values import Path
 
 # The key in a resolve's `ext` for the hashes of the last records of the branches that it dealt with.
 SETTLED = "settled"

@@ -15,9 +15,9 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from statelog_schemas.alerts import Alert, divergence_alert
+from statelog_schemas.messages.alerts import Alert, divergence_alert
+from statelog_schemas.record.main_line import Fork, Link, MainLine, main_line
 from statelog_sinks.engine import Engine
-from statelog_sinks.mainline import Fork, Line, Link, main_line
 from statelog_sinks.rows import Entry
 
 TIPS_MAX = 500_000
@@ -53,7 +53,7 @@ def hash_prefix(hexadecimal: str) -> int:
     return int.from_bytes(bytes.fromhex(hexadecimal[:16]), "little")
 
 
-def stored_lines(engine: Engine, agents: Sequence[str]) -> Iterator[tuple[str, Line, list[list[Any]]]]:
+def stored_lines(engine: Engine, agents: Sequence[str]) -> Iterator[tuple[str, MainLine, list[list[Any]]]]:
     """Each agent's main line as its stored records give it, with the rows that it was worked out from."""
     for start in range(0, len(agents), _AGENTS_PER_SETTLE):
         found = engine.rows(_LINKS, {"agents": list(agents[start : start + _AGENTS_PER_SETTLE])})

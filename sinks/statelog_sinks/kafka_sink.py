@@ -15,9 +15,9 @@ from confluent_kafka import (
     TopicPartition,
 )
 
-from statelog_schemas.alerts import Alert, decode_alert, encode_alert
 from statelog_schemas.errors import SetupError, Unavailable, UnreadableRecord
 from statelog_schemas.limits import MIB
+from statelog_schemas.messages.alerts import Alert, decode_alert, encode_alert
 from statelog_schemas.record import decode_record
 from statelog_schemas.times import now_us
 from statelog_schemas.topics import KafkaSettings

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from statelog_schemas.ops import Op
 from statelog_schemas.record import Anchor, Record, RecordCause, Ref
+from statelog_schemas.state.ops import Op
 
 
 class Entry(NamedTuple):

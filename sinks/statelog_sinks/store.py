@@ -6,7 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Self
 
-from statelog_schemas.alerts import Alert
+from statelog_schemas.messages.alerts import Alert
 from statelog_schemas.record import record_hash
 from statelog_sinks.derived import DERIVED
 from statelog_sinks.divergences import Divergences

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from statelog_schemas.alerts import Alert
+from statelog_schemas.messages.alerts import Alert
 from statelog_sinks.engine import Engine
 from statelog_sinks.rows import Entry
 

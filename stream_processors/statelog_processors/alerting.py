@@ -7,11 +7,11 @@ traffic. The arrival clock ends or fires an alert when the agent sends nothing m
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from statelog_schemas import jsontext
-from statelog_schemas.alerts import Alert, Status, alert_id
-from statelog_schemas.jsontext import Json
-from statelog_schemas.pointer import MISSING
+from statelog_schemas.messages.alerts import Alert, Status, alert_id
 from statelog_schemas.record import Record
+from statelog_schemas.state import jsontext
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.pointer import MISSING
 
 SECOND_US = 1_000_000
 NEVER = 2**63 - 1

@@ -6,7 +6,7 @@ from statelog_processors.alerting import SECOND_US
 from statelog_processors.rules.base import RuleSet
 from statelog_processors.stage import NoTable
 from statelog_processors.stages import Stages
-from statelog_schemas.alerts import Alert
+from statelog_schemas.messages.alerts import Alert
 from statelog_schemas.record import Record
 
 _TICK_US = SECOND_US // 10

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from statelog_processors.alerting import NEVER, OpenAlerts, restore_alerts
 from statelog_processors.fold import Branch, Line
-from statelog_schemas import jsontext
-from statelog_schemas.chain import Base, Head
+from statelog_schemas.messages.snapshots import AgentSnapshot, decode_snapshot, encode_snapshot
 from statelog_schemas.record import decode_record, encode_record
-from statelog_schemas.snapshots import Snapshot, decode_snapshot, encode_snapshot
+from statelog_schemas.record.chain import Base, Head
+from statelog_schemas.state import jsontext
 
 if TYPE_CHECKING:
     from statelog_processors.rules.base import Rule, RuleSet
@@ -75,7 +75,7 @@ def encode_entry(entry: Entry) -> bytes:
     }
     memory.update((name, value) for name, value in seldom.items() if value)
     return encode_snapshot(
-        Snapshot(
+        AgentSnapshot(
             agent_id=entry.key,
             agent_type=entry.agent_type,
             tags=entry.tags,

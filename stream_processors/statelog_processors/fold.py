@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from statelog_schemas import chain
-from statelog_schemas.chain import Head
 from statelog_schemas.errors import BrokenChain
-from statelog_schemas.record import Record, record_hash
+from statelog_schemas.record import Record, chain, record_hash
+from statelog_schemas.record.chain import Head
 
 MARK_BYTES = 8
 RECENT_VERSIONS = 16

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from statelog_processors.alerting import NEVER, OpenAlerts, next_deadline, restore_alerts
 from statelog_processors.rules.base import Fact, GroupRule, GroupStep, RuleSet
 from statelog_processors.stage import GROUPS, Row, Stage, Table
-from statelog_schemas import jsontext
-from statelog_schemas.framing import AvroFormat
+from statelog_schemas.record.framing import AvroFormat
+from statelog_schemas.state import jsontext
 
 SUMMARY = AvroFormat("summary")
 GROUP = AvroFormat("group")

@@ -3,7 +3,7 @@
 from statelog_processors.alerting import LINGER_US, NEVER, Identity
 from statelog_processors.fold import Applied, Damaged
 from statelog_processors.rules.base import Step
-from statelog_schemas.alerts import DIVERGENCE_RULE, alert_id, divergence_alert
+from statelog_schemas.messages.alerts import DIVERGENCE_RULE, alert_id, divergence_alert
 from statelog_schemas.record import Record
 
 

@@ -11,7 +11,7 @@ from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from statelog_processors.alerting import NEVER, SECOND_US, Alerter
 from statelog_processors.rules.base import RuleSet
-from statelog_schemas.alerts import Alert
+from statelog_schemas.messages.alerts import Alert
 
 SNAPSHOTS, GROUPS = 0, 1
 

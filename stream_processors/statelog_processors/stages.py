@@ -5,7 +5,7 @@ from statelog_processors.engine import Engine
 from statelog_processors.groups import GroupStage
 from statelog_processors.rules.base import RuleSet
 from statelog_processors.stage import Table
-from statelog_schemas.alerts import Alert
+from statelog_schemas.messages.alerts import Alert
 
 
 class Stages:

@@ -7,7 +7,7 @@ import pytest
 
 import statelog
 from statelog.masking import DEFAULT_SECRETS, Secrets
-from statelog_schemas import values
+from statelog_schemas.state import values
 from statelog_server.importing.importer import Builder, Options
 from tests.support import shared
 

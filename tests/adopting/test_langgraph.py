@@ -17,7 +17,7 @@ from langgraph.types import Command, Send, interrupt
 
 import statelog
 from statelog.integrations.langgraph import LoggedSaver
-from statelog_schemas import values
+from statelog_schemas.state import values
 from tests.support.disk import files_holding
 from tests.support.journals import records, replayed
 from tests.support.programs import free_port

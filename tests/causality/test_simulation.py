@@ -7,9 +7,9 @@ import statelog
 from statelog_processors.rules.loader import load_rules
 from statelog_processors.stage import NoTable
 from statelog_processors.stages import Stages
-from statelog_schemas import chain
-from statelog_schemas.clocks import Stamp
-from statelog_schemas.jsontext import state_hash
+from statelog_schemas.record import chain
+from statelog_schemas.record.clocks import Stamp
+from statelog_schemas.state.jsontext import state_hash
 from statelog_schemas.times import from_us
 from tests.causality.simulation import simulate
 from tests.support import journals

@@ -6,11 +6,11 @@ import random
 from collections import Counter
 
 from statelog import History
-from statelog_schemas import chain, values
-from statelog_schemas.alerts import decode_alert
-from statelog_schemas.dead_letters import decode_dead_letter
-from statelog_schemas.jsontext import state_hash
-from statelog_schemas.record import decode_batch
+from statelog_schemas.messages.alerts import decode_alert
+from statelog_schemas.messages.dead_letters import decode_dead_letter
+from statelog_schemas.record import chain, decode_batch
+from statelog_schemas.state import values
+from statelog_schemas.state.jsontext import state_hash
 from tests.chaos import script
 from tests.support.programs import eventually
 from tests.support.workers import read_snapshots, read_topic

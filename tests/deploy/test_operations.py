@@ -3,7 +3,7 @@ import json
 import pytest
 from confluent_kafka import Producer
 
-from statelog_schemas.dead_letters import DeadLetter, encode_dead_letter
+from statelog_schemas.messages.dead_letters import DeadLetter, encode_dead_letter
 from tests.support.audited import counting
 from tests.support.programs import free_port
 from tests.support.server import cli

@@ -14,10 +14,10 @@ from statelog_processors.groups import encode_summary
 from statelog_processors.rules.loader import load_rules
 from statelog_processors.stage import NoTable
 from statelog_processors.stages import Stages
-from statelog_schemas.alerts import encode_alert
-from statelog_schemas.dead_letters import DeadLetter, encode_dead_letter
-from statelog_schemas.framing import join_batch
+from statelog_schemas.messages.alerts import encode_alert
+from statelog_schemas.messages.dead_letters import DeadLetter, encode_dead_letter
 from statelog_schemas.record import decode_record
+from statelog_schemas.record.framing import join_batch
 from tests.support import journals
 from tests.support.server import Server, cli
 

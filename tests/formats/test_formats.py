@@ -11,11 +11,11 @@ from statelog_processors.entry import decode_entry
 from statelog_processors.groups import GroupStage, decode_summary
 from statelog_processors.rules.loader import load_rules
 from statelog_processors.stage import NoTable
-from statelog_schemas import chain, values
-from statelog_schemas.alerts import decode_alert
-from statelog_schemas.dead_letters import decode_dead_letter
-from statelog_schemas.framing import split_batch
-from statelog_schemas.record import decode_record
+from statelog_schemas.messages.alerts import decode_alert
+from statelog_schemas.messages.dead_letters import decode_dead_letter
+from statelog_schemas.record import chain, decode_record
+from statelog_schemas.record.framing import split_batch
+from statelog_schemas.state import values
 from tests.formats.make import STATE
 from tests.support.server import Server, cli
 

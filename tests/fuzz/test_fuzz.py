@@ -13,10 +13,10 @@ from statelog.masking import Secrets
 from statelog_processors.backtest import backtest
 from statelog_processors.rules.loader import load_rules, parse_rules
 from statelog_processors.rules.source import RulesError
-from statelog_schemas import pointer
 from statelog_schemas.errors import PatchError, UnreadableRecord
-from statelog_schemas.framing import confluent_framed
 from statelog_schemas.record import RecordCause, decode_any, decode_record, envelope_problem, record_hash
+from statelog_schemas.record.framing import confluent_framed
+from statelog_schemas.state import pointer
 from statelog_server.importing.formats import Format
 from statelog_server.importing.importer import Builder, Options
 from tests.adopting.test_import import ANTHROPIC, CHANGES, OPENAI

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from statelog_history import blame
 from statelog_history.reader import Span
-from statelog_schemas import chain as chains
-from statelog_schemas import pointer
-from statelog_schemas.pointer import MISSING
+from statelog_schemas.record import chain as chains
+from statelog_schemas.state import pointer
+from statelog_schemas.state.pointer import MISSING
 from tests.support.chains import Chain
 
 

@@ -6,9 +6,9 @@ import pytest
 
 from statelog.history.integrity import verify_receipt
 from statelog_history.integrity import removal
-from statelog_schemas.alerts import divergence_alert
 from statelog_schemas.errors import Conflict, InvalidInput, NotFound, Unavailable, UnknownAgent
-from statelog_schemas.notes import BadProof
+from statelog_schemas.messages.alerts import divergence_alert
+from statelog_schemas.proofs.notes import BadProof
 from statelog_schemas.record import RecordCause, Ref
 from statelog_sinks.rows import INSERT_COLUMNS, row_of
 from statelog_sinks.store import Store

@@ -6,10 +6,10 @@ import sys
 import pytest
 
 from statelog.history.integrity import verify_export
-from statelog_schemas import exports
-from statelog_schemas.audit import Logged
 from statelog_schemas.errors import BrokenChain, UnknownAgent
-from statelog_schemas.notes import BadProof, Signer
+from statelog_schemas.proofs import exports
+from statelog_schemas.proofs.audit import PlacedRecord
+from statelog_schemas.proofs.notes import BadProof, Signer
 from statelog_schemas.record import encode_record
 from tests.support.audited import counting
 from tests.support.chains import Chain
@@ -34,7 +34,7 @@ def with_records(log, records):
     data = log.path.read_bytes()
     start = data.index(encode_record(log.chain.records[0])) - 21
     header = exports.Header("", b"", "")
-    _, *frames = exports.write_export(header, [], [Logged((-1, n), r) for n, r in enumerate(records)])
+    _, *frames = exports.write_export(header, [], [PlacedRecord((-1, n), r) for n, r in enumerate(records)])
     return data[:start] + b"".join(frames)
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from statelog_schemas import merkle
+from statelog_schemas.proofs import merkle
 from tests.support import shared
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from statelog_schemas import merkle
-from statelog_schemas.notes import BadProof, PublicKey, Signer
-from statelog_schemas.seals import Seal
+from statelog_schemas.proofs import merkle
+from statelog_schemas.proofs.notes import BadProof, PublicKey, Signer
+from statelog_schemas.proofs.seals import Seal
 
 # The example in the signed-note specification, c2sp.org/signed-note.
 EXAMPLE_KEY = "example.com/foo+530d903a+AekyeRrm56hApGFkyQR4ZCbV54Id2LKaANYcrnKv3U2k"

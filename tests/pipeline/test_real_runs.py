@@ -8,7 +8,7 @@ import os
 import random
 
 import statelog
-from statelog_schemas.jsontext import state_hash
+from statelog_schemas.state.jsontext import state_hash
 from tests.support import shared
 from tests.support.programs import eventually
 from tests.support.runs import cause_of

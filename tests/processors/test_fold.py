@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from statelog_processors.local import LocalProcessor
-from statelog_schemas.ops import Op
 from statelog_schemas.record import record_hash
+from statelog_schemas.state.ops import Op
 from tests.support.audited import counting
 from tests.support.chains import START_US
 

@@ -12,8 +12,8 @@ from confluent_kafka.admin import NewPartitions
 
 from statelog_infra.local_kafka import LocalKafka
 from statelog_infra.topics import admin_client, ensure_topics, group_lag
-from statelog_schemas.alerts import decode_alert
-from statelog_schemas.jsontext import state_hash
+from statelog_schemas.messages.alerts import decode_alert
+from statelog_schemas.state.jsontext import state_hash
 from statelog_schemas.topics import KafkaSettings
 from tests.support.audited import counting
 from tests.support.chains import Chain

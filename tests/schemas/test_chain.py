@@ -3,11 +3,19 @@ import json
 
 import pytest
 
-from statelog_schemas import chain, framing
 from statelog_schemas.errors import BrokenChain, InvalidInput, LimitExceeded, UnreadableRecord
 from statelog_schemas.limits import STATE_BYTES_MAX
-from statelog_schemas.ops import Op
-from statelog_schemas.record import MUTATION, RecordCause, Ref, decode_batch, decode_record, record_hash
+from statelog_schemas.record import (
+    MUTATION,
+    RecordCause,
+    Ref,
+    chain,
+    decode_batch,
+    decode_record,
+    framing,
+    record_hash,
+)
+from statelog_schemas.state.ops import Op
 from tests.support.chains import Chain
 
 

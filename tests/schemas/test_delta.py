@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from statelog_schemas import patch, values
-from statelog_schemas.delta import diff_ops
 from statelog_schemas.errors import PatchError
-from statelog_schemas.jsontext import canonical
-from statelog_schemas.ops import Op, apply_ops, invert
+from statelog_schemas.state import patch, values
+from statelog_schemas.state.diff import diff_ops
+from statelog_schemas.state.jsontext import canonical
+from statelog_schemas.state.ops import Op, apply_ops, invert
 from tests.support import shared, strategies
 from tests.support.strategies import exact
 

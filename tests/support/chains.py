@@ -1,8 +1,8 @@
 """Valid chains of records, written without a journal or a network."""
 
-from statelog_schemas import chain, values
-from statelog_schemas.delta import diff_ops
-from statelog_schemas.record import Record
+from statelog_schemas.record import Record, chain
+from statelog_schemas.state import values
+from statelog_schemas.state.diff import diff_ops
 
 START_US = 1_700_000_000_000_000
 

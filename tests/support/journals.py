@@ -3,8 +3,8 @@
 import sqlite3
 from contextlib import closing
 
-from statelog_schemas import chain, values
-from statelog_schemas.record import decode_record
+from statelog_schemas.record import chain, decode_record
+from statelog_schemas.state import values
 
 
 def messages(log, agent_id):

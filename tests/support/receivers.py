@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import urllib3
 
-from statelog_schemas.alerts import Alert, alert_id
+from statelog_schemas.messages.alerts import Alert, alert_id
 from tests.support.programs import eventually, free_port, require
 
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from statelog.http import Http
-from statelog_schemas.framing import join_batch
+from statelog_schemas.record.framing import join_batch
 from tests.support.programs import eventually, free_port
 
 STATELOG = [sys.executable, "-m", "statelog_server"]

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
-from statelog_schemas.snapshots import decode_snapshot
+from statelog_schemas.messages.snapshots import decode_snapshot
 from statelog_schemas.topics import KafkaSettings
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -12,11 +12,11 @@ from statelog_history.integrity.sealing import changes_since, head_leaves
 from statelog_history.integrity.selection import Erasure, Expiry
 from statelog_history.integrity.tree import TREE_FILE, Tree
 from statelog_history.integrity.verify import Page, Verifier
-from statelog_schemas.audit import Problem
 from statelog_schemas.errors import BrokenChain, Unavailable, UnknownAgent
-from statelog_schemas.exports import Header, write_export
-from statelog_schemas.notes import PublicKey
-from statelog_schemas.seals import Leaf, LeafKind, Seal
+from statelog_schemas.proofs.audit import Problem
+from statelog_schemas.proofs.exports import Header, write_export
+from statelog_schemas.proofs.notes import PublicKey
+from statelog_schemas.proofs.seals import Leaf, LeafKind, Seal
 from statelog_schemas.times import now_us
 from statelog_sinks.store import Store
 

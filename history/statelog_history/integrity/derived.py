@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from statelog_history.integrity.scan import among
-from statelog_schemas.audit import Problem
+from statelog_schemas.proofs.audit import Problem
 from statelog_sinks.derived import DERIVED, DerivedTable
 from statelog_sinks.divergences import hash_prefix, stored_lines
 from statelog_sinks.engine import Engine

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from statelog_history.integrity.files import write_text
 from statelog_schemas.errors import SetupError
-from statelog_schemas.notes import Signer, from_base64, to_base64
-from statelog_schemas.seals import subject_of
+from statelog_schemas.proofs.notes import Signer, from_base64, to_base64
+from statelog_schemas.proofs.seals import subject_of
 
 SECRET_FILE = "secret.json"
 

@@ -23,8 +23,8 @@ from statelog_history.integrity.selection import Cut, Erasure, Expiry
 from statelog_history.integrity.tree import Tree
 from statelog_history.integrity.verify import Verifier
 from statelog_schemas.errors import InvalidInput, LimitExceeded, UnknownAgent
-from statelog_schemas.receipts import ERASURE_AGENTS_MAX, Receipt
-from statelog_schemas.seals import Leaf, LeafKind
+from statelog_schemas.proofs.receipts import ERASURE_AGENTS_MAX, Receipt
+from statelog_schemas.proofs.seals import Leaf, LeafKind
 from statelog_schemas.times import now_us
 from statelog_sinks.store import Store
 from statelog_sinks.tombstones import ERASED, Tombstones, digest, digest_sql

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from statelog_schemas.audit import Logged
 from statelog_schemas.limits import MIB
+from statelog_schemas.proofs.audit import PlacedRecord
 from statelog_sinks.engine import Engine, bind
 from statelog_sinks.rows import ENTRY_SQL, RECORD_HASH_SQL, entry_of
 
@@ -20,7 +20,7 @@ def among(agents: Sequence[str]) -> str:
     return bind("agent_id IN %(agents)s", {"agents": list(agents)})
 
 
-def stored_records(engine: Engine, where: str) -> Iterator[Logged]:
+def stored_records(engine: Engine, where: str) -> Iterator[PlacedRecord]:
     """The rows that match, by agent and version. Exact copies come once, at their first place in the log."""
     # Places are in hexadecimal, because an edited id may not be UTF-8.
     after = "1"
@@ -44,7 +44,7 @@ def stored_records(engine: Engine, where: str) -> Iterator[Logged]:
         after = f"(agent_id > {agent} OR (agent_id = {agent} AND version > {version}))"
 
 
-def by_agent(engine: Engine, where: str) -> Iterator[tuple[str, Iterator[Logged]]]:
+def by_agent(engine: Engine, where: str) -> Iterator[tuple[str, Iterator[PlacedRecord]]]:
     return groupby(stored_records(engine, where), key=lambda logged: logged.record.agent_id)
 
 
@@ -56,12 +56,12 @@ def _last_that_fits(sizes: list[list[Any]]) -> int:
     return len(sizes) - 1
 
 
-def _distinct(rows: list[list[Any]]) -> Iterator[Logged]:
+def _distinct(rows: list[list[Any]]) -> Iterator[PlacedRecord]:
     previous = None
     for row in rows:
         record, partition, position, _ = entry_of(row)
         if row[-1]:
             record.ext["statelog.unsound"] = "true"
         if previous is None or record.hash != previous.hash or record != previous:
-            yield Logged((partition, position), record)
+            yield PlacedRecord((partition, position), record)
         previous = record

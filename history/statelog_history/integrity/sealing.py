@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from statelog_history.integrity.keys import Keys
 from statelog_history.integrity.tree import TreeReader
-from statelog_schemas.seals import Leaf, LeafKind
+from statelog_schemas.proofs.seals import Leaf, LeafKind
 from statelog_sinks.divergences import stored_lines
 from statelog_sinks.engine import Engine
 

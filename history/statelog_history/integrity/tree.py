@@ -10,11 +10,11 @@ from typing import Any
 import orjson
 
 from statelog_history.integrity.files import write_text
-from statelog_schemas import merkle
 from statelog_schemas.errors import NotFound, SetupError, Unavailable
-from statelog_schemas.exports import ProvenLeaf
-from statelog_schemas.notes import BadProof, Signer
-from statelog_schemas.seals import Leaf, Seal
+from statelog_schemas.proofs import merkle
+from statelog_schemas.proofs.exports import ProvenLeaf
+from statelog_schemas.proofs.notes import BadProof, Signer
+from statelog_schemas.proofs.seals import Leaf, Seal
 
 TREE_FILE = "tree.db"
 SEAL_FILE = "latest.seal"

@@ -8,10 +8,10 @@ from itertools import chain
 from statelog_history.integrity.keys import Keys
 from statelog_history.integrity.scan import among, by_agent
 from statelog_history.integrity.tree import Tree
-from statelog_schemas.audit import AgentAudit, Logged, Problem
 from statelog_schemas.errors import UnknownAgent
-from statelog_schemas.notes import to_base64
-from statelog_schemas.seals import Leaf, LeafKind, fold_leaf
+from statelog_schemas.proofs.audit import AgentAudit, PlacedRecord, Problem
+from statelog_schemas.proofs.notes import to_base64
+from statelog_schemas.proofs.seals import Leaf, LeafKind, fold_leaf
 from statelog_sinks.engine import Engine
 
 PAGE_RECORDS = 20_000
@@ -75,7 +75,7 @@ class Verifier:
         return {audit.agent_id for audit, _ in audits if not audit.problems}
 
     def _audit(
-        self, page: Page, agents: Iterable[tuple[str, Iterator[Logged]]]
+        self, page: Page, agents: Iterable[tuple[str, Iterator[PlacedRecord]]]
     ) -> Iterator[tuple[AgentAudit, list[Leaf]]]:
         counts = page.counts
         with self._tree.reading() as tree:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from statelog.history.results import Attribution, attribution_of
 from statelog.http import Http
-from statelog_schemas import chain, values
 from statelog_schemas.errors import BrokenChain, UnknownAgent
-from statelog_schemas.record import Ref, decode_batch
+from statelog_schemas.record import Ref, chain, decode_batch
+from statelog_schemas.state import values
 
 FOLLOW_SECONDS = 0.2
 

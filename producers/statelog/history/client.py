@@ -10,9 +10,9 @@ from statelog.history.causality import CausalityMethods
 from statelog.history.integrity import IntegrityMethods
 from statelog.history.results import Change, Field, LogEntry, StoredAlert
 from statelog.http import DEFAULT_URL, Http
-from statelog_schemas import values
 from statelog_schemas.errors import BrokenChain, InvalidInput
-from statelog_schemas.patch import Patch, decode_patch
+from statelog_schemas.state import values
+from statelog_schemas.state.patch import Patch, decode_patch
 
 REPLAY_SECONDS_MAX = 600.0
 _PAGE = 5000

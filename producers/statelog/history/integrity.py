@@ -15,13 +15,21 @@ from typing import Any
 import orjson
 
 from statelog.http import Http
-from statelog_schemas import exports, merkle
-from statelog_schemas.audit import Problem, Verification
 from statelog_schemas.errors import InvalidInput, LimitExceeded, Unavailable
-from statelog_schemas.exports import ExportVerification
-from statelog_schemas.notes import BadProof, PublicKey, from_base64
-from statelog_schemas.receipts import RECEIPT_BYTES_MAX, Receipt
-from statelog_schemas.seals import SEAL_BYTES_MAX, Leaf, LeafKind, Seal, fold_leaf, split_leaves, subject_of
+from statelog_schemas.proofs import exports, merkle
+from statelog_schemas.proofs.audit import Problem, Verification
+from statelog_schemas.proofs.exports import ExportVerification
+from statelog_schemas.proofs.notes import BadProof, PublicKey, from_base64
+from statelog_schemas.proofs.receipts import RECEIPT_BYTES_MAX, Receipt
+from statelog_schemas.proofs.seals import (
+    SEAL_BYTES_MAX,
+    Leaf,
+    LeafKind,
+    Seal,
+    fold_leaf,
+    split_leaves,
+    subject_of,
+)
 
 SLOW_CALL_SECONDS = 3600.0
 LEAVES_PAGE = 50_000

@@ -7,8 +7,8 @@ from datetime import date, datetime
 from typing import Any, NamedTuple
 
 from statelog.cause import Cause
-from statelog_schemas import jsontext, values
 from statelog_schemas.record import Ref
+from statelog_schemas.state import jsontext, values
 
 
 @dataclass(frozen=True, kw_only=True)

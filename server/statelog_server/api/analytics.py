@@ -11,10 +11,10 @@ from statelog_history.fleet import Scope
 from statelog_history.sql.cookbook import recipes
 from statelog_history.sql.gate import Gate
 from statelog_history.sql.spreadsheet import to_csv
-from statelog_schemas.alerts import Status
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.limits import TIME_US_MAX
-from statelog_schemas.ops import parse_value
+from statelog_schemas.messages.alerts import Status
+from statelog_schemas.state.ops import parse_value
 from statelog_schemas.times import now_us, parse_time
 from statelog_server.api.context import READ, ServicesDep
 from statelog_server.api.reading import Path, ReaderDep, as_json

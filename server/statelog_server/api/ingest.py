@@ -5,8 +5,8 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
 
 from statelog_schemas.errors import UnreadableRecord
-from statelog_schemas.framing import split_batch
 from statelog_schemas.record import decode_batch
+from statelog_schemas.record.framing import split_batch
 from statelog_server.api.context import WRITE, ServicesDep
 from statelog_server.pipeline import Pipeline
 

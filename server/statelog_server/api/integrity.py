@@ -9,11 +9,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from statelog_history.integrity.selection import Erasure, Expiry
 from statelog_history.integrity.verify import Page
-from statelog_schemas import exports
-from statelog_schemas.audit import Problem
 from statelog_schemas.limits import AGENT_ID_BYTES_MAX, MIB
-from statelog_schemas.notes import to_base64
-from statelog_schemas.receipts import ERASURE_AGENTS_MAX
+from statelog_schemas.proofs import exports
+from statelog_schemas.proofs.audit import Problem
+from statelog_schemas.proofs.notes import to_base64
+from statelog_schemas.proofs.receipts import ERASURE_AGENTS_MAX
 from statelog_schemas.times import now_us, parse_time
 from statelog_server.api.context import ADMIN, READ, ServicesDep
 from statelog_server.api.kafka_copies import kafka_copies

@@ -11,10 +11,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from statelog.cause import Cause
 from statelog.masking import DEFAULT_SECRETS, Masker, Secrets
 from statelog_history.reader import VERSION_MAX, Reader
-from statelog_schemas import chain, values
 from statelog_schemas.errors import Conflict, InvalidInput, UnknownAgent
-from statelog_schemas.pointer import MISSING
-from statelog_schemas.record import Record
+from statelog_schemas.record import Record, chain
+from statelog_schemas.state import values
+from statelog_schemas.state.pointer import MISSING
 from statelog_schemas.times import now_us
 from statelog_server.api.context import RESUME, WRITE, ServicesDep
 from statelog_server.api.reading import FRESH_SECONDS_MAX, ReaderDep, as_json

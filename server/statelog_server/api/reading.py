@@ -14,13 +14,13 @@ from statelog_history.describe import attribution, described
 from statelog_history.points import Point
 from statelog_history.reader import PAGE_BYTES, VERSION_MAX, Reader, hash_problem
 from statelog_history.travel import locate
-from statelog_schemas import chain, jsontext, pointer
-from statelog_schemas.delta import diff_ops
 from statelog_schemas.errors import NotFound
-from statelog_schemas.framing import BATCH_MEDIA_TYPE, join_batch
-from statelog_schemas.patch import diff_logged
-from statelog_schemas.pointer import MISSING
-from statelog_schemas.record import Record, encode_record
+from statelog_schemas.record import Record, chain, encode_record
+from statelog_schemas.record.framing import BATCH_MEDIA_TYPE, join_batch
+from statelog_schemas.state import jsontext, pointer
+from statelog_schemas.state.diff import diff_ops
+from statelog_schemas.state.patch import diff_logged
+from statelog_schemas.state.pointer import MISSING
 from statelog_schemas.times import format_us
 from statelog_server.api.context import READ, RESUME, ServicesDep
 

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Query, Response
 
 from statelog_history.backtest import page, records_by_time
 from statelog_history.reader import Reader
-from statelog_schemas.framing import BATCH_MEDIA_TYPE, join_batch
 from statelog_schemas.limits import AGENT_ID_BYTES_MAX, TIME_US_MAX
+from statelog_schemas.record.framing import BATCH_MEDIA_TYPE, join_batch
 from statelog_server.api.context import READ, ServicesDep
 
 router = APIRouter(prefix="/v1", dependencies=[READ], tags=["rules"])

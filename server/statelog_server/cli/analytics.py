@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from statelog_schemas import jsontext
 from statelog_schemas.errors import InvalidInput, NotFound
+from statelog_schemas.state import jsontext
 from statelog_schemas.times import parse_duration
 from statelog_server.cli.common import (
     DEFAULT_URL,

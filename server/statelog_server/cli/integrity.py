@@ -25,7 +25,7 @@ from statelog_server.cli.services import DEFAULT_DATA
 if TYPE_CHECKING:
     from statelog.history import History
     from statelog.history.integrity import Erasure
-    from statelog_schemas.audit import Verification
+    from statelog_schemas.proofs.audit import Verification
     from statelog_schemas.record import Record
 
 app = typer.Typer()
@@ -115,7 +115,7 @@ def verify_export(
 ) -> None:
     """Check an export, with no server. Exits with 1 if anything is wrong."""
     from statelog.history import integrity
-    from statelog_schemas.exports import read_records
+    from statelog_schemas.proofs.exports import read_records
 
     result = integrity.verify_export(file, key, seal=seal)
     if records and result.ok:

@@ -8,8 +8,8 @@ import typer
 from typer import Option
 
 from statelog.http import Http
-from statelog_schemas.dead_letters import DeadLetter
 from statelog_schemas.errors import InvalidInput, UnreadableRecord
+from statelog_schemas.messages.dead_letters import DeadLetter
 from statelog_schemas.record import decode_record
 from statelog_schemas.times import format_us
 from statelog_server.cli import common

@@ -7,8 +7,8 @@ from typing import Any, cast
 
 from statelog.cause import Cause
 from statelog_schemas.errors import InvalidInput
-from statelog_schemas.pointer import MISSING
 from statelog_schemas.record import Kind
+from statelog_schemas.state.pointer import MISSING
 from statelog_server.changes import Change
 from statelog_server.importing import transcripts
 from statelog_server.importing.fields import TIME_KEYS, embedded, name_of, timed, typed

@@ -12,9 +12,9 @@ from typing import IO
 from statelog.http import Http
 from statelog.masking import Secrets
 from statelog_schemas.errors import InvalidInput
-from statelog_schemas.framing import join_batch
 from statelog_schemas.limits import MIB
 from statelog_schemas.record import decode_batch
+from statelog_schemas.record.framing import join_batch
 from statelog_server.changes import Change, Tip, extended
 from statelog_server.importing import files
 from statelog_server.importing.formats import Format, Reading, parts

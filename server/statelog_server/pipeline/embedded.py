@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from statelog_processors.local import LocalProcessor
-from statelog_schemas.alerts import Alert
 from statelog_schemas.errors import StatelogError, Unavailable
+from statelog_schemas.messages.alerts import Alert
 from statelog_schemas.record import Record
 from statelog_schemas.times import now_us
 from statelog_server.background import Background

@@ -12,8 +12,8 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Produ
 
 from statelog_infra.local_kafka import LocalKafka
 from statelog_infra.topics import ensure_topics, group_lag, wait_for_group
-from statelog_schemas.alerts import Alert, decode_alert
 from statelog_schemas.errors import Unavailable, UnreadableRecord
+from statelog_schemas.messages.alerts import Alert, decode_alert
 from statelog_schemas.record import Record, encode_record
 from statelog_schemas.topics import KafkaSettings
 from statelog_server.background import Background

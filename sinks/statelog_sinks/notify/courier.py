@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from http import HTTPStatus
 
-from statelog_schemas.alerts import Alert
+from statelog_schemas.messages.alerts import Alert
 from statelog_sinks.notify.endpoint import NotDelivered
 from statelog_sinks.notify.outbox import Group, Message, Outbox
 from statelog_sinks.notify.receiver import Pace, Receiver, Timing

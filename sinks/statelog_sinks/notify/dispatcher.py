@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from statelog_schemas.alerts import Alert
 from statelog_schemas.errors import InvalidInput
+from statelog_schemas.messages.alerts import Alert
 from statelog_sinks.notify.alertmanager import Alertmanager
 from statelog_sinks.notify.courier import Courier
 from statelog_sinks.notify.outbox import Outbox

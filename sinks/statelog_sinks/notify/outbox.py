@@ -14,8 +14,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from statelog_schemas.alerts import Alert
 from statelog_schemas.errors import Unavailable
+from statelog_schemas.messages.alerts import Alert
 from statelog_sinks.notify.receiver import Pace
 
 # Longer than Kafka keeps an alert by default, so that reading the whole topic again pages nobody.

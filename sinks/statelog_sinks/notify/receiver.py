@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from statelog_schemas.alerts import Alert
+from statelog_schemas.messages.alerts import Alert
 from statelog_sinks.notify.endpoint import Endpoint
 
 

@@ -5,8 +5,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from statelog_schemas.alerts import Alert
 from statelog_schemas.limits import MIB
+from statelog_schemas.messages.alerts import Alert
 from statelog_sinks.notify.endpoint import Endpoint
 from statelog_sinks.notify.receiver import Pace, Receiver, Timing, clip
 

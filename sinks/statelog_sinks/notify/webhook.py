@@ -7,9 +7,9 @@ from typing import Any
 
 import standardwebhooks
 
-from statelog_schemas.alerts import Alert
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.limits import MIB
+from statelog_schemas.messages.alerts import Alert
 from statelog_schemas.times import format_us, from_us
 from statelog_sinks.notify.endpoint import Endpoint
 from statelog_sinks.notify.receiver import Pace, Receiver, Timing

@@ -6,8 +6,8 @@ from typing import Any
 
 from statelog_processors.groups import encode_summary
 from statelog_processors.kafka.partition import Partition
-from statelog_schemas.alerts import encode_alert
-from statelog_schemas.dead_letters import encode_dead_letter
+from statelog_schemas.messages.alerts import encode_alert
+from statelog_schemas.messages.dead_letters import encode_dead_letter
 from statelog_schemas.topics import KafkaSettings
 
 

@@ -8,9 +8,9 @@ from statelog_processors.engine import Engine
 from statelog_processors.groups import GroupStage, decode_summary
 from statelog_processors.rules.base import RuleSet
 from statelog_processors.stage import SNAPSHOTS, Table
-from statelog_schemas.dead_letters import DeadLetter
 from statelog_schemas.errors import InvalidInput, UnreadableRecord
 from statelog_schemas.limits import RECORD_BYTES_MAX
+from statelog_schemas.messages.dead_letters import DeadLetter
 from statelog_schemas.record import decode_record
 
 _KEY_BYTES_MAX = 64 * 1024

@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 from statelog_processors.alerting import NEVER, SECOND_US, Alerter, Identity, origin
 from statelog_processors.entry import Entry
 from statelog_processors.rules.source import Source
-from statelog_schemas import jsontext, pointer
-from statelog_schemas.chain import Head
-from statelog_schemas.jsontext import Json
 from statelog_schemas.record import Record
+from statelog_schemas.record.chain import Head
+from statelog_schemas.state import jsontext, pointer
+from statelog_schemas.state.jsontext import Json
 
 # A fact for a group: the position and arrival time of the record that it comes from, and the rule's own part.
 Fact = tuple[int, int, Json]

@@ -9,10 +9,10 @@ from statelog_processors.alerting import shorten
 from statelog_processors.rules.base import Rule, Step, digest
 from statelog_processors.rules.source import Source
 from statelog_processors.rules.timing import HOUR_US
-from statelog_schemas import jsontext
 from statelog_schemas.errors import InvalidInput
-from statelog_schemas.jsontext import Json
 from statelog_schemas.record import RecordCause
+from statelog_schemas.state import jsontext
+from statelog_schemas.state.jsontext import Json
 
 # Calls made side by side return in any order, so more than the last id is needed.
 RECENT_CALLS = 8

@@ -10,10 +10,10 @@ from statelog_processors.alerting import LINGER_US, shorten
 from statelog_processors.rules.base import Rule, Step
 from statelog_processors.rules.plain import plain, prune
 from statelog_processors.rules.source import Source, parse, read_file
-from statelog_schemas import jsontext, pointer, values
 from statelog_schemas.errors import InvalidInput
-from statelog_schemas.pointer import MISSING, Tokens
 from statelog_schemas.record import Record
+from statelog_schemas.state import jsontext, pointer, values
+from statelog_schemas.state.pointer import MISSING, Tokens
 from statelog_schemas.times import from_us
 
 # The CEL library recurses on the native stack, which Python cannot guard.

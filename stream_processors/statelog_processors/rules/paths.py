@@ -9,11 +9,11 @@ from statelog_processors.alerting import LINGER_US, shorten, spell
 from statelog_processors.rules.base import Rule, Step, digest
 from statelog_processors.rules.plain import plain
 from statelog_processors.rules.source import Source
-from statelog_schemas import jsontext, pointer
-from statelog_schemas.jsontext import Json, fingerprint
-from statelog_schemas.ops import Op, apply_ops, invert
-from statelog_schemas.pointer import MISSING, Tokens
 from statelog_schemas.record import Kind
+from statelog_schemas.state import jsontext, pointer
+from statelog_schemas.state.jsontext import Json, fingerprint
+from statelog_schemas.state.ops import Op, apply_ops, invert
+from statelog_schemas.state.pointer import MISSING, Tokens
 
 ALERTS_PER_RECORD_MAX = 20
 

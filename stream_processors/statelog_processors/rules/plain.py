@@ -6,15 +6,19 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import Any
 
-from statelog_schemas import jsontext, tags, values
-from statelog_schemas.jsontext import Json
-from statelog_schemas.pointer import Tokens
+from statelog_schemas.state import jsontext, type_tags, values
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.pointer import Tokens
 
 
 def prune(state: Json, patterns: Iterable[Tokens]) -> Json:
     """The state without the keys that no pattern reaches."""
     wanted = list(patterns)
-    if type(state) is not dict or any(not each or each[0] == "*" for each in wanted) or tags.tag_of(state):
+    if (
+        type(state) is not dict
+        or any(not each or each[0] == "*" for each in wanted)
+        or type_tags.tag_of(state)
+    ):
         return state
     keys = dict.fromkeys(each[0] for each in wanted if each[0] in state)
     return {key: prune(state[key], (each[1:] for each in wanted if each[0] == key)) for key in keys}
@@ -22,7 +26,7 @@ def prune(state: Json, patterns: Iterable[Tokens]) -> Json:
 
 def plain(logged: Json, *, times: bool = True) -> Any:
     """Tuples and sets become lists, decimals floats, and other types text. Datetimes stay, if `times`."""
-    if type(logged) not in (dict, list) or tags.PREFIX not in jsontext.dumps(logged):
+    if type(logged) not in (dict, list) or type_tags.PREFIX not in jsontext.dumps(logged):
         return logged
     return _plain(values.decode(logged), times)
 
@@ -40,6 +44,6 @@ def _plain(value: Any, times: bool) -> Any:
         return float(value)
     if isinstance(value, datetime) and times:
         return value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
-    if isinstance(value, tags.Opaque):
+    if isinstance(value, type_tags.Opaque):
         return _plain(value.value, times)
     return value.isoformat() if isinstance(value, date | time) else str(value)

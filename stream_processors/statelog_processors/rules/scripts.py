@@ -10,13 +10,13 @@ from statelog_processors.integrity import NAMES as INTEGRITY_NAMES
 from statelog_processors.rules.base import RuleSet
 from statelog_processors.rules.loader import load_rules
 from statelog_processors.rules.source import RulesError, Source, parse, read_file
-from statelog_schemas import chain, jsontext, pointer
-from statelog_schemas.alerts import STATUS_RANK, Alert
-from statelog_schemas.delta import diff_ops
 from statelog_schemas.errors import InvalidInput
-from statelog_schemas.jsontext import Json
-from statelog_schemas.ops import Editor
-from statelog_schemas.record import Kind, Record, RecordCause
+from statelog_schemas.messages.alerts import STATUS_RANK, Alert
+from statelog_schemas.record import Kind, Record, RecordCause, chain
+from statelog_schemas.state import jsontext, pointer
+from statelog_schemas.state.diff import diff_ops
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.ops import Editor
 
 START_US = 1_700_000_000 * SECOND_US
 RECORDS_MAX = 100_000

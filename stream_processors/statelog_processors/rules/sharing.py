@@ -7,10 +7,11 @@ from statelog_processors.alerting import origin, shorten, spell
 from statelog_processors.rules.base import Fact, GroupRule, GroupStep, Rule, Step, digest
 from statelog_processors.rules.source import Source
 from statelog_processors.rules.timing import HOUR_US
-from statelog_schemas import jsontext, pointer, resources
-from statelog_schemas.clocks import Stamp
-from statelog_schemas.pointer import MISSING
-from statelog_schemas.resources import Change, Write
+from statelog_schemas.merge import resources
+from statelog_schemas.merge.resources import PathChange, Write
+from statelog_schemas.record.clocks import Stamp
+from statelog_schemas.state import jsontext, pointer
+from statelog_schemas.state.pointer import MISSING
 
 LASTS_US = 24 * HOUR_US
 
@@ -136,7 +137,7 @@ def _writes(facts: list[dict[str, Any]]) -> list[Write]:
     writes, clock = [], dict[str, int]()
     for fact in facts:
         clock = clock if fact["clock"] is None else fact["clock"]
-        changes = [Change(tuple(path), old, new) for path, old, new in fact["changes"]]
+        changes = [PathChange(tuple(path), old, new) for path, old, new in fact["changes"]]
         writes.append(Write(Stamp(fact["agent_id"], fact["version"], clock), fact["time_us"], changes))
     return writes
 
@@ -154,7 +155,7 @@ def _is_settled(conflict: list[Any], memory: Any, known: dict[str, list[Write]])
     both = [sides[:2], sides[2:]]
     if any(all(seen.get(name, -1) >= version for name, version in both) for seen in memory.merged.values()):
         return True
-    disputed = Write(Stamp("", 0, {}), 0, [Change(pointer.parse(path), MISSING, MISSING)])
+    disputed = Write(Stamp("", 0, {}), 0, [PathChange(pointer.parse(path), MISSING, MISSING)])
     return any(
         all(write.stamp.has_seen(*side) for side in both) and resources.overlap(write, disputed)
         for own in known.values()

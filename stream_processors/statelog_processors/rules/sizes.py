@@ -6,7 +6,7 @@ from statelog_processors.alerting import LINGER_US
 from statelog_processors.rules.base import Rule, Step
 from statelog_processors.rules.source import Source
 from statelog_processors.rules.timing import seconds
-from statelog_schemas import jsontext
+from statelog_schemas.state import jsontext
 
 
 class LargeDelta(Rule):

@@ -11,9 +11,9 @@ from typing import Any
 from ruamel.yaml import YAML, events, nodes
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from statelog_schemas import pointer, values
 from statelog_schemas.errors import InvalidInput
-from statelog_schemas.jsontext import Json
+from statelog_schemas.state import pointer, values
+from statelog_schemas.state.jsontext import Json
 from statelog_schemas.times import parse_duration
 
 FILE_BYTES_MAX = 256 * 1024

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from statelog_processors.alerting import NEVER, SECOND_US
 from statelog_processors.rules.base import Rule, Step, touches
 from statelog_processors.rules.source import Source
-from statelog_schemas import pointer
+from statelog_schemas.state import pointer
 
 HOUR_US = 3600 * SECOND_US
 

@@ -8,10 +8,10 @@ from statelog_processors.rules.base import Fact, GroupRule, GroupStep, Rule, Ste
 from statelog_processors.rules.plain import plain, prune
 from statelog_processors.rules.source import Source
 from statelog_processors.rules.timing import HOUR_US
-from statelog_schemas import pointer
-from statelog_schemas.clocks import TASK
-from statelog_schemas.jsontext import Json
-from statelog_schemas.resources import RESOURCE
+from statelog_schemas.merge.resources import RESOURCE
+from statelog_schemas.record.clocks import TASK
+from statelog_schemas.state import pointer
+from statelog_schemas.state.jsontext import Json
 
 
 class PingPong(Rule):

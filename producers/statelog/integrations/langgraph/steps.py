@@ -12,10 +12,10 @@ from langgraph.checkpoint.base import Checkpoint
 
 from statelog.cause import Cause
 from statelog.integrations.langgraph.channels import SENDS
-from statelog_schemas import values
 from statelog_schemas.errors import UnsupportedValue
-from statelog_schemas.jsontext import Json
-from statelog_schemas.pointer import MISSING
+from statelog_schemas.state import values
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.pointer import MISSING
 
 # How far back a tool's result looks for its call.
 CALL_DISTANCE_MAX = 200

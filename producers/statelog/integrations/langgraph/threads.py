@@ -15,8 +15,8 @@ from statelog.integrations.langgraph.steps import Progress, intent_of, logged_st
 from statelog.log import Log
 from statelog.options import AgentOptions
 from statelog_schemas.errors import UnknownAgent
-from statelog_schemas.pointer import MISSING
 from statelog_schemas.record import Ref, decode_record
+from statelog_schemas.state.pointer import MISSING
 
 Tags = Mapping[str, str] | Callable[[Any], Mapping[str, str]]
 

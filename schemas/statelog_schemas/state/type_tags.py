@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
 from statelog_schemas.errors import InvalidInput
-from statelog_schemas.jsontext import Json
+from statelog_schemas.state.jsontext import Json
 
 PREFIX = "$sl:"
 KEY_PREFIX = "$sl:key:"

@@ -15,16 +15,16 @@ from typing import Any
 
 import orjson
 
-from statelog_schemas import jsontext, pointer, tags
 from statelog_schemas.errors import InvalidInput, LimitExceeded, UnsupportedValue
-from statelog_schemas.jsontext import Json
 from statelog_schemas.limits import STATE_DEPTH_MAX
-from statelog_schemas.pointer import MISSING
+from statelog_schemas.state import jsontext, pointer, type_tags
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.pointer import MISSING
 
 Path = tuple[str | int, ...]
 
 _STRICT = orjson.OPT_PASSTHROUGH_SUBCLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_DATACLASS
-_TAG = re.compile(re.escape(tags.PREFIX.encode()))
+_TAG = re.compile(re.escape(type_tags.PREFIX.encode()))
 _COLLECTIONS: dict[str, type] = {"$sl:tuple": tuple, "$sl:set": set, "$sl:frozenset": frozenset}
 _DEQUE = "$sl:deque:"
 
@@ -70,14 +70,14 @@ def check_depth(path: Path) -> None:
 
 
 def encode_key(key: Any, path: Path = ()) -> str:
-    if type(key) is str and not key.startswith(tags.PREFIX) and (key.isascii() or _is_utf8(key)):
+    if type(key) is str and not key.startswith(type_tags.PREFIX) and (key.isascii() or _is_utf8(key)):
         return key
     logged = encode(key, path=path)
-    if type(logged) is str and not logged.startswith(tags.PREFIX):
+    if type(logged) is str and not logged.startswith(type_tags.PREFIX):
         return logged
-    if type(logged) is dict and not tags.tag_of(logged):
+    if type(logged) is dict and not type_tags.tag_of(logged):
         raise _unsupported(key, path, "a key of type")
-    return tags.KEY_PREFIX + jsontext.canonical(logged).decode()
+    return type_tags.KEY_PREFIX + jsontext.canonical(logged).decode()
 
 
 def decode(logged: Json) -> Any:
@@ -94,7 +94,11 @@ def decode(logged: Json) -> Any:
 
 
 def decode_key(key: str) -> Any:
-    return decode(jsontext.loads(key[len(tags.KEY_PREFIX) :])) if key.startswith(tags.KEY_PREFIX) else key
+    return (
+        decode(jsontext.loads(key[len(type_tags.KEY_PREFIX) :]))
+        if key.startswith(type_tags.KEY_PREFIX)
+        else key
+    )
 
 
 def _decode(logged: Json) -> Any:
@@ -102,24 +106,24 @@ def _decode(logged: Json) -> Any:
         return [_decode(item) for item in logged]
     if type(logged) is not dict:
         return logged
-    if (tag := tags.tag_of(logged)) is None:
+    if (tag := type_tags.tag_of(logged)) is None:
         return {decode_key(key): _decode(item) for key, item in logged.items()}
     content = _decode(logged[tag])
-    if codec := tags.SCALAR_TAGS.get(tag) or tags.CODEC_TAGS.get(tag):
+    if codec := type_tags.SCALAR_TAGS.get(tag) or type_tags.CODEC_TAGS.get(tag):
         return codec.decode(content)
     if tag in _COLLECTIONS:
         return _COLLECTIONS[tag](content)
     if tag.startswith(_DEQUE):
         bound = tag.removeprefix(_DEQUE)
         return deque(content, int(bound) if bound else None)
-    if tag.startswith(tags.CODEC_PREFIX):
-        return tags.Opaque(tag.removeprefix(tags.CODEC_PREFIX), content)
+    if tag.startswith(type_tags.CODEC_PREFIX):
+        return type_tags.Opaque(tag.removeprefix(type_tags.CODEC_PREFIX), content)
     raise ValueError(f"the tag {tag!r} is unknown")
 
 
 def _has_tag(text: bytes) -> bool:
     # Both searches go by the first byte, which is rare. `in` would stop at every colon.
-    first = text.find(ord(tags.PREFIX[0]))
+    first = text.find(ord(type_tags.PREFIX[0]))
     return first >= 0 and _TAG.search(text, first) is not None
 
 
@@ -138,7 +142,7 @@ def plain_text(value: Any) -> bytes | None:
     except TypeError:
         return None
     # orjson writes an enum as its value, and so would hide one from its codec.
-    hides_codec = tags.CODECS and any(issubclass(kind, Enum) for kind in tags.CODECS)
+    hides_codec = type_tags.CODECS and any(issubclass(kind, Enum) for kind in type_tags.CODECS)
     return None if hides_codec or _has_tag(text) else text
 
 
@@ -189,12 +193,12 @@ def _encode_items(value: Any, like: Json, path: Path) -> list[Json]:
 
 def _encode_other(value: Any, like: Json, path: Path) -> Json:
     kind = type(value)
-    if codec := tags.SCALARS.get(kind):
+    if codec := type_tags.SCALARS.get(kind):
         return {codec.tag: codec.encode(value)}
-    if codec := next((tags.CODECS[base] for base in kind.__mro__ if base in tags.CODECS), None):
+    if codec := next((type_tags.CODECS[base] for base in kind.__mro__ if base in type_tags.CODECS), None):
         return _encode_coded(codec.tag, codec.encode(value), like, path)
-    if kind is tags.Opaque:
-        return _encode_coded(tags.CODEC_PREFIX + value.codec, value.value, like, path)
+    if kind is type_tags.Opaque:
+        return _encode_coded(type_tags.CODEC_PREFIX + value.codec, value.value, like, path)
     if isinstance(value, Enum):
         return encode(value.value, like, path)
     if isinstance(value, tuple | deque):
@@ -204,7 +208,7 @@ def _encode_other(value: Any, like: Json, path: Path) -> Json:
         tag = "$sl:set" if isinstance(value, set) else "$sl:frozenset"
         items = _encode_items(value, MISSING, path)
         for member, item in zip(value, items, strict=True):
-            if type(item) is dict and not tags.tag_of(item):
+            if type(item) is dict and not type_tags.tag_of(item):
                 raise _unsupported(member, path, "a set member of type")
         return {tag: sorted(items, key=jsontext.canonical)}
     if isinstance(value, Mapping):

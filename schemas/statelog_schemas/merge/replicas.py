@@ -7,16 +7,8 @@ their clocks, and each is merged in three ways: the value that its writer saw is
 
 from bisect import bisect_right
 
-from statelog_schemas import jsontext, pointer
-from statelog_schemas.chain import Head
-from statelog_schemas.clocks import Clock, Stamp, is_clock
 from statelog_schemas.errors import Conflict, InvalidInput
-from statelog_schemas.jsontext import Json
-from statelog_schemas.merging import Strategies
-from statelog_schemas.ops import Editor
-from statelog_schemas.pointer import MISSING, Tokens
-from statelog_schemas.record import Record
-from statelog_schemas.resources import (
+from statelog_schemas.merge.resources import (
     WRITES,
     Write,
     changes_json,
@@ -25,6 +17,14 @@ from statelog_schemas.resources import (
     merges,
     write_of,
 )
+from statelog_schemas.merge.strategies import Strategies
+from statelog_schemas.record import Record
+from statelog_schemas.record.chain import Head
+from statelog_schemas.record.clocks import Clock, Stamp, is_clock
+from statelog_schemas.state import jsontext, pointer
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.ops import Editor
+from statelog_schemas.state.pointer import MISSING, Tokens
 
 
 class Knowledge:

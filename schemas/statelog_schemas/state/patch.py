@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from statelog_schemas import jsontext, pointer, values
-from statelog_schemas.delta import diff_ops
 from statelog_schemas.errors import PatchError
-from statelog_schemas.jsontext import Json
-from statelog_schemas.ops import Editor
-from statelog_schemas.pointer import MISSING, Tokens
+from statelog_schemas.state import jsontext, pointer, values
+from statelog_schemas.state.diff import diff_ops
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.ops import Editor
+from statelog_schemas.state.pointer import MISSING, Tokens
 
 Patch = list[dict[str, Any]]
 

@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
-from statelog_schemas import chain
 from statelog_schemas.errors import BrokenChain
-from statelog_schemas.record import ZERO_HASH, Record, record_hash
-from statelog_schemas.seals import Leaf, LeafKind
+from statelog_schemas.proofs.seals import Leaf, LeafKind
+from statelog_schemas.record import ZERO_HASH, Record, chain, record_hash
 
 # A run without branches is replayed in one go, which copies each changed container only once.
 _RUN_RECORDS_MAX = 256
@@ -57,7 +56,7 @@ class Verification:
         return self.ok
 
 
-class Logged(NamedTuple):
+class PlacedRecord(NamedTuple):
     """A record with its place in the log. A smaller `order` came earlier."""
 
     order: tuple[int, int]
@@ -70,7 +69,7 @@ class AgentAudit:
     After the first break in the chain, the records that follow are only counted.
     """
 
-    def __init__(self, agent_id: str, leaves: Sequence[Leaf], records: Iterable[Logged]) -> None:
+    def __init__(self, agent_id: str, leaves: Sequence[Leaf], records: Iterable[PlacedRecord]) -> None:
         self.agent_id = agent_id
         self.problems: list[Problem] = []
         self.records = 0
@@ -107,12 +106,12 @@ class AgentAudit:
             self._check_forks()
             self._check_leaves()
 
-    def _counted(self, records: Iterable[Logged]) -> Iterator[Logged]:
+    def _counted(self, records: Iterable[PlacedRecord]) -> Iterator[PlacedRecord]:
         for logged in records:
             self.records += 1
             yield logged
 
-    def _take(self, group: list[Logged]) -> None:
+    def _take(self, group: list[PlacedRecord]) -> None:
         records = [logged.record for logged in group]
         first = records[0]
         if first.version != self.last_version + 1 or any(r.agent_id != self.agent_id for r in records):
@@ -152,7 +151,7 @@ class AgentAudit:
         message = f"Version {record.version} of agent {self.agent_id!r} {what}."
         return BrokenChain(message, version=record.version, problem="link")
 
-    def _note_branches(self, group: list[Logged]) -> None:
+    def _note_branches(self, group: list[PlacedRecord]) -> None:
         for order, record in group:
             if record.kind == "resolve":
                 self._resolved_at = max(order, self._resolved_at or order)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from statelog_schemas.framing import AvroFormat
+from statelog_schemas.record.framing import AvroFormat
 
 DEAD_LETTER = AvroFormat("dead_letter")
 

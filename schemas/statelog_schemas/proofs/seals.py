@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
-from statelog_schemas import merkle
-from statelog_schemas.notes import BadProof, PublicKey, Signer, from_base64, split_note, to_base64
+from statelog_schemas.proofs import merkle
+from statelog_schemas.proofs.notes import BadProof, PublicKey, Signer, from_base64, split_note, to_base64
 from statelog_schemas.record import ZERO_HASH
 
 SEAL_BYTES_MAX = 128 * 1024

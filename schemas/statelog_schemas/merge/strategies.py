@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 
-from statelog_schemas import jsontext, pointer, tags, values
 from statelog_schemas.errors import InvalidInput
-from statelog_schemas.jsontext import Json
-from statelog_schemas.pointer import MISSING, Tokens
-from statelog_schemas.resources import is_object
+from statelog_schemas.merge.resources import is_object
+from statelog_schemas.state import jsontext, pointer, type_tags, values
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.pointer import MISSING, Tokens
 
 Strategy = str | Callable[[Any, Any, Any], Any]
 
@@ -75,12 +75,12 @@ def _united(ancestor: Json, earlier: Json, later: Json) -> Json:
     kept = {
         key: item for key, item in (one | other).items() if key not in start or (key in one and key in other)
     }
-    tag = tags.tag_of(later)
+    tag = type_tags.tag_of(later)
     return {tag: [kept[key] for key in sorted(kept)]} if tag else list(kept.values())
 
 
 def _members(value: Json) -> dict[bytes, Json] | None:
-    if (tag := tags.tag_of(value)) in ("$sl:set", "$sl:frozenset"):
+    if (tag := type_tags.tag_of(value)) in ("$sl:set", "$sl:frozenset"):
         value = value[tag]
     items = [] if value is MISSING else value
     return {jsontext.canonical(item): item for item in items} if type(items) is list else None

@@ -7,10 +7,10 @@ from itertools import compress, count
 from operator import is_not
 from typing import Any, NamedTuple
 
-from statelog_schemas import tags
-from statelog_schemas.jsontext import Json, dumps, fingerprint, same
-from statelog_schemas.ops import Op
-from statelog_schemas.pointer import MISSING, escape
+from statelog_schemas.state import type_tags
+from statelog_schemas.state.jsontext import Json, dumps, fingerprint, same
+from statelog_schemas.state.ops import Op
+from statelog_schemas.state.pointer import MISSING, escape
 
 # A shorter string is replaced whole, so that a reader of the log sees both of its values.
 APPEND_LENGTH_MIN = 64
@@ -70,10 +70,10 @@ class _Differ:
             self.ops.append(Op("replace", path, dumps(before), dumps(after)))
 
     def _can_enter(self, before: Json, after: Json) -> bool:
-        tag = tags.tag_of(before)
-        if tag != tags.tag_of(after):
+        tag = type_tags.tag_of(before)
+        if tag != type_tags.tag_of(after):
             return False
-        return tag is None or not (self.portable or tag in tags.SCALAR_TAGS)
+        return tag is None or not (self.portable or tag in type_tags.SCALAR_TAGS)
 
     def _dict(
         self, before: dict[str, Json], after: dict[str, Json], path: str, keys: Collection[str]

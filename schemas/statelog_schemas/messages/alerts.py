@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlencode
 
-from statelog_schemas.framing import AvroFormat
+from statelog_schemas.record.framing import AvroFormat
 
 ALERT = AvroFormat("alert")
 

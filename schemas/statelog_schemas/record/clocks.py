@@ -9,10 +9,10 @@ import zlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from statelog_schemas import jsontext
 from statelog_schemas.errors import InvalidInput
-from statelog_schemas.jsontext import Json
 from statelog_schemas.limits import AGENT_ID_BYTES_MAX, MIB
+from statelog_schemas.state import jsontext
+from statelog_schemas.state.jsontext import Json
 
 Clock = Mapping[str, int]
 

@@ -5,11 +5,11 @@ from typing import Any, Literal, NamedTuple
 
 import orjson
 
-from statelog_schemas import jsontext, pointer
 from statelog_schemas.errors import InvalidInput, PatchError
-from statelog_schemas.jsontext import Json
 from statelog_schemas.limits import LOGGED_DEPTH_MAX
-from statelog_schemas.pointer import MISSING
+from statelog_schemas.state import jsontext, pointer
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.pointer import MISSING
 
 OpName = Literal["add", "remove", "replace", "append", "trim"]
 

@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import orjson
 
-from statelog_schemas.audit import AgentAudit, Logged, Problem, Verification
 from statelog_schemas.errors import UnreadableRecord
 from statelog_schemas.limits import MIB, RECORD_BYTES_MAX
-from statelog_schemas.merkle import HASH_BYTES
-from statelog_schemas.notes import BadProof, PublicKey, from_base64, to_base64
+from statelog_schemas.proofs.audit import AgentAudit, PlacedRecord, Problem, Verification
+from statelog_schemas.proofs.merkle import HASH_BYTES
+from statelog_schemas.proofs.notes import BadProof, PublicKey, from_base64, to_base64
+from statelog_schemas.proofs.seals import LEAF_BYTES, Leaf, LeafKind, Seal, subject_of
 from statelog_schemas.record import Record, decode_record, encode_record
-from statelog_schemas.seals import LEAF_BYTES, Leaf, LeafKind, Seal, subject_of
 
 MAGIC = b"statelog export 1\n"
 MEDIA_TYPE = "application/vnd.statelog.export"
@@ -62,7 +62,9 @@ class ExportVerification(Verification):
     earlier_seal_version: int | None = None
 
 
-def write_export(header: Header, leaves: Iterable[ProvenLeaf], records: Iterable[Logged]) -> Iterator[bytes]:
+def write_export(
+    header: Header, leaves: Iterable[ProvenLeaf], records: Iterable[PlacedRecord]
+) -> Iterator[bytes]:
     spelled = {"salt": to_base64(header.salt), "consistency": [to_base64(h) for h in header.consistency]}
     yield MAGIC + _frame(_HEADER, orjson.dumps(header._asdict() | spelled))
     for position, leaf, proof in leaves:
@@ -159,17 +161,17 @@ class _Frames:
             proof = [body[at : at + HASH_BYTES] for at in range(start, len(body), HASH_BYTES)]
             yield ProvenLeaf(int.from_bytes(body[: _INDEX.size]), body[_INDEX.size : start], proof)
 
-    def records(self) -> Iterator[Logged]:
+    def records(self) -> Iterator[PlacedRecord]:
         for count, body in enumerate(self._bodies(_RECORD), 1):
             try:
                 record = decode_record(body[_ORDER.size :])
             except UnreadableRecord as error:
                 raise BadProof(f"Record {count} of the export is unreadable. {error}") from None
-            yield Logged(_ORDER.unpack_from(body), record)
+            yield PlacedRecord(_ORDER.unpack_from(body), record)
         if self._kind != _END or self._read(1):
             raise BadProof("The export's parts are out of order, or something follows its end.")
 
-    def skip_to_records(self) -> Iterator[Logged]:
+    def skip_to_records(self) -> Iterator[PlacedRecord]:
         self.header()
         for _ in self.leaves():
             pass

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
 from statelog_schemas.errors import UnreadableRecord
-from statelog_schemas.framing import CONFLUENT_BYTES, AvroFormat, split_batch
 from statelog_schemas.limits import AGENT_ID_BYTES_MAX, RECORD_BYTES_MAX, TIME_US_MAX
-from statelog_schemas.ops import Op, OpName
-from statelog_schemas.quick import usual_fields
+from statelog_schemas.record.framing import CONFLUENT_BYTES, AvroFormat, split_batch
+from statelog_schemas.record.quick import usual_fields
+from statelog_schemas.state.ops import Op, OpName
 
 FORMAT = 1
 ZERO_HASH = bytes(32)

@@ -31,13 +31,13 @@ class Fork(NamedTuple):
 
 
 @dataclass
-class Line:
+class MainLine:
     tip: Link | None = None
     off: list[Link] = field(default_factory=list)
     forks: list[Fork] = field(default_factory=list)
 
 
-def main_line(links: Iterable[Link]) -> Line:
+def main_line(links: Iterable[Link]) -> MainLine:
     """`links` are one agent's records with a true hash, in log order. Repeats are ignored."""
     distinct = {link.hash: link for link in links}
     pins = _pins(distinct)
@@ -45,7 +45,7 @@ def main_line(links: Iterable[Link]) -> Line:
     for link in distinct.values():
         claims[link.version].append(link)
 
-    line = Line()
+    line = MainLine()
     lost: set[str] = set()
     for version in sorted(claims):
         rivals = claims[version]

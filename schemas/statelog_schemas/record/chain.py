@@ -6,12 +6,19 @@ Writers, workers and readers all move a Head forward through these functions.
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from statelog_schemas import jsontext
 from statelog_schemas.errors import BrokenChain, InvalidInput, LimitExceeded
-from statelog_schemas.jsontext import Json
 from statelog_schemas.limits import RECORD_BYTES_MAX, STATE_BYTES_MAX
-from statelog_schemas.ops import Editor, Op, apply_ops, parse_value
-from statelog_schemas.record import ZERO_HASH, Anchor, Record, encode_record, envelope_problem, record_hash
+from statelog_schemas.record.model import (
+    ZERO_HASH,
+    Anchor,
+    Record,
+    encode_record,
+    envelope_problem,
+    record_hash,
+)
+from statelog_schemas.state import jsontext
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.ops import Editor, Op, apply_ops, parse_value
 
 # An anchor is due once the deltas since the last one outweigh both it and this minimum. Storage
 # then stays linear, and a read costs the size of the state rather than the length of the history.

@@ -30,7 +30,9 @@ class AvroFormat:
 
     @cached_property
     def text(self) -> str:
-        return (resources.files(__package__) / "avro" / f"{self.name}.avsc").read_text(encoding="utf-8")
+        return (resources.files("statelog_schemas") / "avro" / f"{self.name}.avsc").read_text(
+            encoding="utf-8"
+        )
 
     @cached_property
     def schema(self) -> Any:

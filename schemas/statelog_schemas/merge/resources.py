@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from statelog_schemas import jsontext, pointer, tags
-from statelog_schemas.chain import Head
-from statelog_schemas.clocks import Stamp
-from statelog_schemas.jsontext import Json
-from statelog_schemas.pointer import MISSING, Tokens
 from statelog_schemas.record import Record
+from statelog_schemas.record.chain import Head
+from statelog_schemas.record.clocks import Stamp
+from statelog_schemas.state import jsontext, pointer, type_tags
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.pointer import MISSING, Tokens
 from statelog_schemas.times import format_us
 
 # Keys of a merge record's `ext`: the resource, the writes that it took in, and the latest write of
@@ -18,7 +18,7 @@ RESOURCE, WRITES, SEEN = "resource", "writes", "seen"
 IsWhole = Callable[[Tokens], bool]
 
 
-class Change(NamedTuple):
+class PathChange(NamedTuple):
     """The path starts at the resource. `old` and `new` are logged values, or MISSING."""
 
     path: Tokens
@@ -31,15 +31,15 @@ class Write(NamedTuple):
 
     stamp: Stamp
     time_us: int
-    changes: list[Change]
+    changes: list[PathChange]
     declares: bool = False
 
 
 def is_object(value: Json) -> bool:
-    return type(value) is dict and tags.tag_of(value) is None
+    return type(value) is dict and type_tags.tag_of(value) is None
 
 
-def _changes(old: Json, new: Json, path: Tokens, whole: IsWhole | None) -> Iterator[Change]:
+def _changes(old: Json, new: Json, path: Tokens, whole: IsWhole | None) -> Iterator[PathChange]:
     """Objects are opened. A list or a set is one value, since an edit may move all of its items."""
     if old is new:
         return
@@ -48,7 +48,7 @@ def _changes(old: Json, new: Json, path: Tokens, whole: IsWhole | None) -> Itera
             if (before := old.get(key, MISSING)) is not (after := new.get(key, MISSING)):
                 yield from _changes(before, after, (*path, key), whole)
     elif not jsontext.same(old, new):
-        yield Change(path, old, new)
+        yield PathChange(path, old, new)
 
 
 def copy_of(head: Head, resource: str) -> Json:
@@ -63,7 +63,7 @@ def write_of(
         return None
     stamp, value = Stamp(agent_id, after.version, after.clock), copy_of(after, resource)
     if before is None or resource not in before.base.resources:
-        return Write(stamp, after.time_us, [Change((), MISSING, value)], declares=True)
+        return Write(stamp, after.time_us, [PathChange((), MISSING, value)], declares=True)
     changes = list(_changes(copy_of(before, resource), value, (), whole))
     return Write(stamp, after.time_us, changes) if changes else None
 
@@ -76,7 +76,7 @@ def concurrent(one: Stamp, other: Stamp) -> bool:
     return not (one.has_seen(other.agent_id, other.version) or other.has_seen(one.agent_id, one.version))
 
 
-def overlap(one: Write, other: Write) -> tuple[Change, Change] | None:
+def overlap(one: Write, other: Write) -> tuple[PathChange, PathChange] | None:
     """The first change of each at one path, or with one path inside the other."""
     for ours in one.changes:
         for theirs in other.changes:
@@ -85,7 +85,7 @@ def overlap(one: Write, other: Write) -> tuple[Change, Change] | None:
     return None
 
 
-def shown(write: Write, change: Change) -> dict[str, Json]:
+def shown(write: Write, change: PathChange) -> dict[str, Json]:
     """One side of a conflict."""
     values = {
         name: value for name, value in (("old", change.old), ("new", change.new)) if value is not MISSING
@@ -94,12 +94,12 @@ def shown(write: Write, change: Change) -> dict[str, Json]:
     return {**place, "time": format_us(write.time_us), "path": pointer.join(change.path), **values}
 
 
-def changes_json(changes: list[Change]) -> list[Json]:
+def changes_json(changes: list[PathChange]) -> list[Json]:
     """A value is in a list of one, which is empty if it is MISSING."""
     return [
         [list(path), *([] if each is MISSING else [each] for each in values)] for path, *values in changes
     ]
 
 
-def changes_of(listed: list[Json]) -> list[Change]:
-    return [Change(tuple(path), (*old, MISSING)[0], (*new, MISSING)[0]) for path, old, new in listed]
+def changes_of(listed: list[Json]) -> list[PathChange]:
+    return [PathChange(tuple(path), (*old, MISSING)[0], (*new, MISSING)[0]) for path, old, new in listed]

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 import orjson
 
-from statelog_schemas import merkle
 from statelog_schemas.limits import MIB
-from statelog_schemas.notes import BadProof, PublicKey, Signer, from_base64, to_base64
-from statelog_schemas.seals import Leaf, LeafKind, Seal, subject_of
+from statelog_schemas.proofs import merkle
+from statelog_schemas.proofs.notes import BadProof, PublicKey, Signer, from_base64, to_base64
+from statelog_schemas.proofs.seals import Leaf, LeafKind, Seal, subject_of
 from statelog_schemas.times import format_us
 
 TITLE = "statelog erasure receipt 1\n"

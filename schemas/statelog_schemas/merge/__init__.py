@@ -1,0 +1,1 @@
+"""Combining changes that were made apart: the three-way merge, and replicas of a shared resource."""

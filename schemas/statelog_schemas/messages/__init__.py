@@ -1,0 +1,1 @@
+"""What travels on the topics other than the mutation topic."""

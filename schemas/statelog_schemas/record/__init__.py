@@ -1,0 +1,22 @@
+"""The record, which is one change to one agent: its fields, its bytes, and the chain that records form."""
+
+from statelog_schemas.record.model import (
+    MUTATION,
+    ZERO_HASH,
+    Anchor,
+    Kind,
+    Record,
+    RecordCause,
+    Ref,
+    decode_any,
+    decode_batch,
+    decode_record,
+    encode_record,
+    envelope_problem,
+    record_hash,
+)
+
+__all__ = [
+    "MUTATION", "ZERO_HASH", "Anchor", "Kind", "Record", "RecordCause", "Ref", "decode_any", "decode_batch",
+    "decode_record", "encode_record", "envelope_problem", "record_hash",
+]  # fmt: skip
