@@ -10,10 +10,10 @@ import time
 
 from quixstreams import Application
 
-from statelog_processors.entry import encode_entry
+from statelog_processors.core.stage import NoTable
+from statelog_processors.core.stages import Stages
+from statelog_processors.core.tracked_agent import encode_entry
 from statelog_processors.rules.loader import load_rules
-from statelog_processors.stage import NoTable
-from statelog_processors.stages import Stages
 from statelog_schemas.garbage import collect_seldom
 from statelog_schemas.limits import MESSAGE_BYTES_MAX
 from statelog_schemas.record import decode_record

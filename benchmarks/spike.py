@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy
 
-from statelog_processors.spike import SpikeDetector
+from statelog_processors.rules.spike_detector import SpikeDetector
 from tests.support.shared import SHARED
 
 FALSE_ALERT_COST = 0.11

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from statelog_history.reader import Reader
-from statelog_processors.rules.checks import Invariant
+from statelog_processors.rules.kinds.checks import Invariant
 from statelog_processors.rules.source import RulesError, parse
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record import Record

@@ -32,7 +32,7 @@ class Service:
 
 
 def run_process(service: Service, rules: Path | None, supervisor_fd: int | None) -> int:
-    from statelog_processors.worker import WorkerStatus, run_worker
+    from statelog_processors.kafka.worker import WorkerStatus, run_worker
 
     status, kafka = WorkerStatus(), service.kafka
     if supervisor_fd is not None:

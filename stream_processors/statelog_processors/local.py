@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from statelog_processors.core.stages import Stages
 from statelog_processors.rules.loader import RulesFile
-from statelog_processors.stages import Stages
 from statelog_processors.table import TableFile
 from statelog_schemas.messages.alerts import Alert
 from statelog_schemas.record import Record

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from statelog_processors.alerting import NEVER
-from statelog_processors.stage import Row
+from statelog_processors.core.alerting import NEVER
+from statelog_processors.core.stage import TableRow
 from statelog_schemas.errors import SetupError
 
 _SCHEMA = """
@@ -45,7 +45,7 @@ class TableFile:
     def position(self) -> int:
         return int(next(self.db.execute("SELECT position FROM progress"), (-1,))[0])
 
-    def write(self, partition: int, rows: Iterable[Row], position: int | None = None) -> None:
+    def write(self, partition: int, rows: Iterable[TableRow], position: int | None = None) -> None:
         """All in one transaction."""
         with self._explained(), self.db:
             for row in rows:
@@ -88,10 +88,10 @@ class PartitionTable(NamedTuple):
         row = self.row(space, key)
         return row.value if row else None
 
-    def row(self, space: int, key: str) -> Row | None:
+    def row(self, space: int, key: str) -> TableRow | None:
         query = f"SELECT value, revision, due_us, rules FROM entries WHERE {_KEY}"
         found = self.db.execute(query, (self.number, space, key)).fetchone()
-        return Row(space, key, *found) if found else None
+        return TableRow(space, key, *found) if found else None
 
     def keys(self, space: int) -> list[str]:
         query = "SELECT key FROM entries WHERE part = ? AND space = ?"

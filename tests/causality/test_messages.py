@@ -5,7 +5,7 @@ import zlib
 import pytest
 
 import statelog
-from statelog_processors.backtest import backtest
+from statelog_processors.core.backtest import backtest
 from statelog_processors.rules.loader import load_rules
 from tests.support.journals import records
 

@@ -4,9 +4,9 @@ import random
 import pytest
 
 import statelog
+from statelog_processors.core.stage import NoTable
+from statelog_processors.core.stages import Stages
 from statelog_processors.rules.loader import load_rules
-from statelog_processors.stage import NoTable
-from statelog_processors.stages import Stages
 from statelog_schemas.record import chain
 from statelog_schemas.record.clocks import Stamp
 from statelog_schemas.state.jsontext import state_hash

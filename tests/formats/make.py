@@ -10,10 +10,10 @@ import tempfile
 from pathlib import Path
 
 import statelog
-from statelog_processors.groups import encode_summary
+from statelog_processors.core.group_stage import encode_summary
+from statelog_processors.core.stage import NoTable
+from statelog_processors.core.stages import Stages
 from statelog_processors.rules.loader import load_rules
-from statelog_processors.stage import NoTable
-from statelog_processors.stages import Stages
 from statelog_schemas.messages.alerts import encode_alert
 from statelog_schemas.messages.dead_letters import DeadLetter, encode_dead_letter
 from statelog_schemas.record import decode_record

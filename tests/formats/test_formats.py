@@ -7,10 +7,10 @@ import pytest
 
 import statelog
 from statelog.history.integrity import verify_export, verify_receipt
-from statelog_processors.entry import decode_entry
-from statelog_processors.groups import GroupStage, decode_summary
+from statelog_processors.core.group_stage import GroupStage, decode_summary
+from statelog_processors.core.stage import NoTable
+from statelog_processors.core.tracked_agent import decode_entry
 from statelog_processors.rules.loader import load_rules
-from statelog_processors.stage import NoTable
 from statelog_schemas.messages.alerts import decode_alert
 from statelog_schemas.messages.dead_letters import decode_dead_letter
 from statelog_schemas.record import chain, decode_record

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from statelog.masking import Secrets
-from statelog_processors.backtest import backtest
+from statelog_processors.core.backtest import backtest
 from statelog_processors.rules.loader import load_rules, parse_rules
 from statelog_processors.rules.source import RulesError
 from statelog_schemas.errors import PatchError, UnreadableRecord

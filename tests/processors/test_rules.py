@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from statelog_processors.backtest import backtest
+from statelog_processors.core.backtest import backtest
+from statelog_processors.core.stage import NoTable
+from statelog_processors.core.stages import Stages
 from statelog_processors.rules.loader import KINDS, load_rules, parse_rules
 from statelog_processors.rules.scripts import run_scripts
 from statelog_processors.rules.source import RulesError
-from statelog_processors.stage import NoTable
-from statelog_processors.stages import Stages
 from statelog_schemas.record import RecordCause
 from tests.support import shared
 from tests.support.chains import Chain

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.spike import alert_rows, load_series, points, published_scores, score
-from statelog_processors.spike import SpikeDetector
+from statelog_processors.rules.spike_detector import SpikeDetector
 from statelog_schemas.errors import InvalidInput
 from tests.support.shared import data
 

@@ -145,7 +145,7 @@ def _pause(*_):
 
 
 def _main():
-    from statelog_processors.worker import WorkerStatus, run_worker
+    from statelog_processors.kafka.worker import WorkerStatus, run_worker
 
     bootstrap, prefix, options, folder, rules, per_record = json.loads(sys.argv[1])
     folder, status = Path(folder), WorkerStatus()

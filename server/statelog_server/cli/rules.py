@@ -76,7 +76,7 @@ def backtest(
 ) -> None:
     """Show what a rules file would have fired on stored history. The rules run here, and notify nobody."""
     with server_extra():
-        from statelog_processors.backtest import backtest as run
+        from statelog_processors.core.backtest import backtest as run
         from statelog_processors.rules.loader import load_rules
 
         ruleset = load_rules(file)

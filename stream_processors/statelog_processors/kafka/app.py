@@ -7,9 +7,9 @@ from typing import Any
 
 import faust
 
+from statelog_processors.core.stage import GROUPS, SNAPSHOTS
 from statelog_processors.kafka.changelog import Changelogs
 from statelog_processors.kafka.security import credentials
-from statelog_processors.stage import GROUPS, SNAPSHOTS
 from statelog_schemas.limits import MESSAGE_BYTES_MAX, MIB
 from statelog_schemas.topics import KafkaSettings
 

@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from statelog_processors.engine import marker_key
-from statelog_processors.stage import GROUPS, SNAPSHOTS, Row
+from statelog_processors.core.agent_stage import marker_key
+from statelog_processors.core.stage import GROUPS, SNAPSHOTS, TableRow
 from statelog_processors.table import TableFile
 
 _HEADER = "statelog"
@@ -29,18 +29,18 @@ class Changelogs:
         self._stale: defaultdict[int, set[tuple[int, str]]] = defaultdict(set)
         self._contested: set[int] = set()
 
-    def headers(self, row: Row) -> list[tuple[str, bytes]]:
+    def headers(self, row: TableRow) -> list[tuple[str, bytes]]:
         return [(_HEADER, _STAMP.pack(self._writer, row.revision, row.due_us, row.rules))]
 
     def restore(self, partition: int, space: int, messages: Sequence[Any]) -> None:
         """Take messages into the table, while the partition is not being processed."""
         table, stale = self._file.partition(partition), self._stale[partition]
-        rows: dict[str, Row] = {}
+        rows: dict[str, TableRow] = {}
         for message in messages:
             key, stamp = _read(message)
             if key is None or stamp is None:
                 continue
-            row = Row(space, key, message.value, *_STAMP.unpack(stamp)[1:])
+            row = TableRow(space, key, message.value, *_STAMP.unpack(stamp)[1:])
             known = rows[key].revision if key in rows else table.revision(space, key)
             if row.value is None or row.revision >= known:
                 rows[key] = row
@@ -56,7 +56,7 @@ class Changelogs:
         table = self._file.partition(partition)
         if markers := {key for key in table.keys(GROUPS) if key.startswith("erased/")}:
             erased = [key for key in table.keys(SNAPSHOTS) if marker_key(key) in markers]
-            self._file.write(partition, [Row(SNAPSHOTS, key, None) for key in erased])
+            self._file.write(partition, [TableRow(SNAPSHOTS, key, None) for key in erased])
             self._stale[partition].update((SNAPSHOTS, key) for key in erased)
         self._file.scrub()
 
@@ -69,13 +69,13 @@ class Changelogs:
                 self._contested.add(partition)
         self.read[partition, space] = messages[-1].offset + 1
 
-    def take_repairs(self, partition: int) -> list[Row]:
+    def take_repairs(self, partition: int) -> list[TableRow]:
         table, rows = self._file.partition(partition), []
         for space, key in self._stale.pop(partition, ()):
             if row := table.row(space, key):
                 rows.append(row)
             elif space == SNAPSHOTS and table.get(GROUPS, marker_key(key)):
-                rows.append(Row(space, key, None))
+                rows.append(TableRow(space, key, None))
         return rows
 
     def keep_only(self, partitions: set[int]) -> None:

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from aiokafka import TopicPartition
 from aiokafka.errors import BrokerResponseError, CommitFailedError, IllegalStateError
 
+from statelog_processors.core.stage import GROUPS, MEMORY_BYTES_MAX, SNAPSHOTS, TableRow
 from statelog_processors.kafka.changelog import Changelogs
 from statelog_processors.kafka.internals import Internals
 from statelog_processors.kafka.output import Output
 from statelog_processors.kafka.partition import Partition
-from statelog_processors.stage import GROUPS, MEMORY_BYTES_MAX, SNAPSHOTS, Row
 from statelog_processors.table import TableFile
 from statelog_schemas.errors import SetupError
 from statelog_schemas.topics import KafkaSettings
@@ -21,7 +21,7 @@ from statelog_schemas.topics import KafkaSettings
 SLICE_ROWS_MAX = 1000
 SLICE_BYTES_MAX = 4 * 1024 * 1024
 # A deletion of no agent. It keeps the changelog of a partition without agents from looking lost.
-_PLACEHOLDER = Row(SNAPSHOTS, "", None)
+_PLACEHOLDER = TableRow(SNAPSHOTS, "", None)
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class NotOwner(Exception):
     """The group has moved on, and our partitions may be another worker's."""
 
 
-class Checkpoints:
+class Checkpointer:
     def __init__(
         self,
         settings: KafkaSettings,
@@ -80,7 +80,7 @@ class Checkpoints:
             await self._write(partition, [_PLACEHOLDER])
         return offsets
 
-    def _slices(self, rows: Iterator[Row]) -> Iterator[list[Row]]:
+    def _slices(self, rows: Iterator[TableRow]) -> Iterator[list[TableRow]]:
         while True:
             started = time.thread_time()
             taken, size = [], 0
@@ -94,7 +94,7 @@ class Checkpoints:
                 return
             yield taken
 
-    async def _write(self, partition: Partition, rows: list[Row]) -> None:
+    async def _write(self, partition: Partition, rows: list[TableRow]) -> None:
         if not rows:
             return
         number = partition.number

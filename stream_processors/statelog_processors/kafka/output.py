@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable
 from typing import Any
 
-from statelog_processors.groups import encode_summary
+from statelog_processors.core.group_stage import encode_summary
 from statelog_processors.kafka.partition import Partition
 from statelog_schemas.messages.alerts import encode_alert
 from statelog_schemas.messages.dead_letters import encode_dead_letter

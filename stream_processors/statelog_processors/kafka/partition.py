@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from statelog_processors.engine import Engine
-from statelog_processors.groups import GroupStage, decode_summary
-from statelog_processors.rules.base import RuleSet
-from statelog_processors.stage import SNAPSHOTS, Table
+from statelog_processors.core.agent_stage import AgentStage
+from statelog_processors.core.group_stage import GroupStage, decode_summary
+from statelog_processors.core.rule import RuleSet
+from statelog_processors.core.stage import SNAPSHOTS, Table
 from statelog_schemas.errors import InvalidInput, UnreadableRecord
 from statelog_schemas.limits import RECORD_BYTES_MAX
 from statelog_schemas.messages.dead_letters import DeadLetter
@@ -23,7 +23,7 @@ class Partition:
         self, number: int, offsets: list[int], rules: RuleSet, table: Table, counts: Counter[str]
     ) -> None:
         self.number = number
-        self.engine = Engine(rules, table, number, counts)
+        self.engine = AgentStage(rules, table, number, counts)
         self.groups = GroupStage(rules, table)
         self.stages = self.engine, self.groups
         self.next_offsets = list(offsets)

@@ -5,10 +5,10 @@ import logging
 import re
 from pathlib import Path
 
-from statelog_processors.alerting import SECOND_US, Identity
-from statelog_processors.integrity import NAMES as INTEGRITY_NAMES
-from statelog_processors.rules import calls, checks, paths, sharing, sizes, spikes, timing, waiting
-from statelog_processors.rules.base import Rule, RuleSet, Scope, digest
+from statelog_processors.core.alerting import SECOND_US, Identity
+from statelog_processors.core.chain_alerts import NAMES as INTEGRITY_NAMES
+from statelog_processors.core.rule import AgentFilter, Rule, RuleSet, digest
+from statelog_processors.rules.kinds import calls, checks, paths, sharing, sizes, spikes, timing, waiting
 from statelog_processors.rules.source import RulesError, Source, parse, read_file
 
 _CLASSES: tuple[type[Rule], ...] = (
@@ -120,7 +120,7 @@ def _labels(source: Source) -> dict[str, str]:
     return source.texts()
 
 
-def _scope(source: Source) -> Scope:
+def _scope(source: Source) -> AgentFilter:
     def options(choices: Source) -> frozenset[str]:
         if not choices.items():
             raise choices.mistake("expected a value or a list of them; as it is, no agent would match")
@@ -128,7 +128,7 @@ def _scope(source: Source) -> Scope:
 
     fields = source.fields(optional=["type", "id", "tags"])
     tags = fields["tags"].pairs() if "tags" in fields else []
-    return Scope(
+    return AgentFilter(
         types=options(fields["type"]) if "type" in fields else None,
         ids=re.compile("|".join(map(fnmatch.translate, options(fields["id"])))) if "id" in fields else None,
         tags={key.text(): options(value) for key, value in tags},

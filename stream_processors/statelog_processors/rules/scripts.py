@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, cast, get_args
 
-from statelog_processors.alerting import SECOND_US
-from statelog_processors.backtest import backtest
-from statelog_processors.integrity import NAMES as INTEGRITY_NAMES
-from statelog_processors.rules.base import RuleSet
+from statelog_processors.core.alerting import SECOND_US
+from statelog_processors.core.backtest import backtest
+from statelog_processors.core.chain_alerts import NAMES as INTEGRITY_NAMES
+from statelog_processors.core.rule import RuleSet
 from statelog_processors.rules.loader import load_rules
 from statelog_processors.rules.source import RulesError, Source, parse, read_file
 from statelog_schemas.errors import InvalidInput

@@ -4,9 +4,9 @@ import logging
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from statelog_processors.alerting import NEVER, OpenAlerts, next_deadline, restore_alerts
-from statelog_processors.rules.base import Fact, GroupRule, GroupStep, RuleSet
-from statelog_processors.stage import GROUPS, Row, Stage, Table
+from statelog_processors.core.alerting import NEVER, OpenAlerts, next_deadline, restore_alerts
+from statelog_processors.core.rule import Fact, GroupRule, GroupStep, RuleSet
+from statelog_processors.core.stage import GROUPS, Stage, Table, TableRow
 from statelog_schemas.record.framing import AvroFormat
 from statelog_schemas.state import jsontext
 
@@ -105,7 +105,7 @@ class GroupStage(Stage[Group]):
             size_bytes=len(value),
         )
 
-    def encode(self, entry: Group) -> Row:
+    def encode(self, entry: Group) -> TableRow:
         memory = {
             "rule": entry.rule.save(entry.memory) if entry.rule else entry.memory,
             "marks": entry.marks,
@@ -113,7 +113,7 @@ class GroupStage(Stage[Group]):
         }
         fields = {"rule": entry.rule_key, "group": entry.name, "revision": entry.revision}
         value = GROUP.write(fields | {"memory": jsontext.dumps(memory)})
-        return Row(GROUPS, entry.key, value, entry.revision, rules=self.rules.stamp)
+        return TableRow(GROUPS, entry.key, value, entry.revision, rules=self.rules.stamp)
 
     def _rule(self, key: str) -> GroupRule | None:
         return self.rules.by_key[key].group_rule if key in self.rules.by_key else None

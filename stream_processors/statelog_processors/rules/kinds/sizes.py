@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from statelog_processors.alerting import LINGER_US
-from statelog_processors.rules.base import Rule, Step
+from statelog_processors.core.alerting import LINGER_US
+from statelog_processors.core.rule import AgentStep, Rule
+from statelog_processors.rules.kinds.timing import seconds
 from statelog_processors.rules.source import Source
-from statelog_processors.rules.timing import seconds
 from statelog_schemas.state import jsontext
 
 
@@ -27,7 +27,7 @@ class LargeDelta(Rule):
         self.factor = fields["factor"].number(1) if "factor" in fields else 20
         self.at_least = fields["at_least"].size_bytes() if "at_least" in fields else 64 * 1024
 
-    def on_record(self, step: Step, memory: Memory) -> None:
+    def on_record(self, step: AgentStep, memory: Memory) -> None:
         record = step.record
         if not record.ops:
             return
@@ -71,7 +71,7 @@ class Growth(Rule):
         self.above = fields["above"].size_bytes()
         self.per_us = fields["per"].duration_us() if "per" in fields else 0
 
-    def on_record(self, step: Step, memory: Memory) -> None:
+    def on_record(self, step: AgentStep, memory: Memory) -> None:
         size = step.head.state_bytes
         if self.per_us and step.record.time_unknown:
             return
@@ -92,7 +92,7 @@ class Growth(Rule):
                 {"bytes": size, "above": self.above},
             )
 
-    def _low(self, step: Step, memory: Memory) -> int:
+    def _low(self, step: AgentStep, memory: Memory) -> int:
         """The smallest size that the state had in the window."""
         size = min(step.head.state_bytes, (step.before or step.head).state_bytes)
         lows = memory.lows

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
-from statelog_processors.alerting import NEVER, SECOND_US, Alerter, Identity, origin
-from statelog_processors.entry import Entry
+from statelog_processors.core.alerting import NEVER, SECOND_US, Alerter, Identity, origin
+from statelog_processors.core.tracked_agent import TrackedAgent
 from statelog_processors.rules.source import Source
 from statelog_schemas.record import Record
 from statelog_schemas.record.chain import Head
@@ -24,12 +24,12 @@ def digest(value: Json) -> str:
     return hashlib.blake2b(jsontext.fingerprint(value), digest_size=8).hexdigest()
 
 
-class Step(Alerter):
+class AgentStep(Alerter):
     """One agent at one record or timer. A rule must not keep it, nor change the states in it."""
 
     __slots__ = ("before", "entry", "facts", "head", "listening_since_us", "on_timer", "position", "record")
 
-    entry: Entry
+    entry: TrackedAgent
     head: Head
     # Not set on a timer. `before` is None at version 0, and after a jump to an anchor.
     record: Record
@@ -101,12 +101,12 @@ class GroupRule(Remembering):
 
 
 @dataclass(frozen=True)
-class Scope:
+class AgentFilter:
     types: frozenset[str] | None = None
     ids: re.Pattern[str] | None = None
     tags: dict[str, frozenset[str]] = field(default_factory=dict)
 
-    def holds(self, entry: Entry) -> bool:
+    def holds(self, entry: TrackedAgent) -> bool:
         return (
             (self.types is None or entry.agent_type in self.types)
             and (self.ids is None or self.ids.match(entry.key) is not None)
@@ -124,7 +124,7 @@ class Rule(Remembering):
     seldom: ClassVar[bool] = False
 
     identity: Identity
-    scope = Scope()
+    scope = AgentFilter()
     # If set, the rule runs only on records that touch one of these patterns, and when it meets an agent.
     reads: Sequence[pointer.Tokens] | None = None
     group_rule: GroupRule | None = None
@@ -132,13 +132,13 @@ class Rule(Remembering):
     def __init__(self, settings: Source) -> None:
         settings.fields()
 
-    def on_record(self, step: Step, memory: Any) -> None:
+    def on_record(self, step: AgentStep, memory: Any) -> None:
         raise NotImplementedError
 
-    def on_timer(self, step: Step, memory: Any) -> None:
+    def on_timer(self, step: AgentStep, memory: Any) -> None:
         """Called when any of the agent's timers is due, and only while the worker is caught up."""
 
-    def due_us(self, step: Step, memory: Any) -> int:
+    def due_us(self, step: AgentStep, memory: Any) -> int:
         return NEVER
 
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from statelog_processors.alerting import NEVER, SECOND_US, origin, shorten
-from statelog_processors.rules.base import Fact, GroupRule, GroupStep, Rule, Step, digest, touches
+from statelog_processors.core.alerting import NEVER, SECOND_US, origin, shorten
+from statelog_processors.core.rule import AgentStep, Fact, GroupRule, GroupStep, Rule, digest, touches
+from statelog_processors.rules.kinds.timing import HOUR_US
 from statelog_processors.rules.plain import plain, prune
 from statelog_processors.rules.source import Source
-from statelog_processors.rules.timing import HOUR_US
 from statelog_schemas.merge.resources import RESOURCE
 from statelog_schemas.record.clocks import TASK
 from statelog_schemas.state import pointer
@@ -34,7 +34,7 @@ class PingPong(Rule):
         self.progress = [item.path() for item in fields["progress"].items()] if "progress" in fields else [()]
         self.group_rule = _PingPongOfPair()
 
-    def on_record(self, step: Step, memory: Memory) -> None:
+    def on_record(self, step: AgentStep, memory: Memory) -> None:
         record = step.record
         if record.kind == "send" and RESOURCE not in record.ext:
             memory.last_send = record.version
@@ -44,7 +44,7 @@ class PingPong(Rule):
             for peer in list(memory.peers):
                 self._leave(step, peer, memory.peers.pop(peer))
 
-    def _on_receive(self, step: Step, memory: Memory, peer: str, sent: int) -> None:
+    def _on_receive(self, step: AgentStep, memory: Memory, peer: str, sent: int) -> None:
         record = step.record
         past = memory.peers.pop(peer, None)
         if past is not None and sent <= past["sent"]:
@@ -73,7 +73,7 @@ class PingPong(Rule):
         if len(memory.peers) > self.PEERS_MAX:
             self._leave(step, oldest := next(iter(memory.peers)), memory.peers.pop(oldest))
 
-    def _leave(self, step: Step, peer: str, past: dict[str, Any]) -> None:
+    def _leave(self, step: AgentStep, peer: str, past: dict[str, Any]) -> None:
         if past["idle"] >= self.rounds:
             step.tell(_pair(step.entry.key, peer), {"left": step.entry.key}, names_agent=True)
 
@@ -142,7 +142,7 @@ class Deadlock(Rule):
         self.top_keys = {path[0] for path in self.paths} if all(self.paths) else set()
         self.group_rule = _WaitGraph()
 
-    def on_record(self, step: Step, memory: Memory) -> None:
+    def on_record(self, step: AgentStep, memory: Memory) -> None:
         record, state = step.record, step.head.state
         if (
             not memory.told

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from statelog_processors.alerting import shorten
-from statelog_processors.rules.base import Rule, Step, digest
+from statelog_processors.core.alerting import shorten
+from statelog_processors.core.rule import AgentStep, Rule, digest
+from statelog_processors.rules.kinds.timing import HOUR_US
 from statelog_processors.rules.source import Source
-from statelog_processors.rules.timing import HOUR_US
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record import RecordCause
 from statelog_schemas.state import jsontext
@@ -36,12 +36,12 @@ class _CallRule(Rule):
             self.causes = {item.text() for item in fields["causes"].items()}
         self.ignored = {item.text() for item in fields["ignore"].items()} if "ignore" in fields else set()
 
-    def on_record(self, step: Step, memory: Any) -> None:
+    def on_record(self, step: AgentStep, memory: Any) -> None:
         cause = step.record.cause
         if cause is not None and cause.kind in self.causes and cause.name not in self.ignored:
             self.on_call(step, memory, cause)
 
-    def on_call(self, step: Step, memory: Any, cause: RecordCause) -> None:
+    def on_call(self, step: AgentStep, memory: Any, cause: RecordCause) -> None:
         raise NotImplementedError
 
     @staticmethod
@@ -64,7 +64,7 @@ class Loop(_CallRule):
         count: int = 0
         ids: list[str] = field(default_factory=list)
 
-    def on_call(self, step: Step, memory: Memory, cause: RecordCause) -> None:
+    def on_call(self, step: AgentStep, memory: Memory, cause: RecordCause) -> None:
         if not self.is_new(cause, memory.ids):
             return
         arguments = _arguments(cause)
@@ -115,7 +115,7 @@ class RepeatedFailure(_CallRule):
         memory.tools = {name: _Streak(**streak) for name, streak in (saved or {}).get("tools", {}).items()}
         return memory
 
-    def on_call(self, step: Step, memory: Memory, cause: RecordCause) -> None:
+    def on_call(self, step: AgentStep, memory: Memory, cause: RecordCause) -> None:
         tool = shorten(cause.name, 80)
         streak = memory.tools.get(tool)
         if self.is_new(cause, memory.ids):

@@ -9,8 +9,8 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
-from statelog_processors.alerting import NEVER, SECOND_US, Alerter
-from statelog_processors.rules.base import RuleSet
+from statelog_processors.core.alerting import NEVER, SECOND_US, Alerter
+from statelog_processors.core.rule import RuleSet
 from statelog_schemas.messages.alerts import Alert
 
 SNAPSHOTS, GROUPS = 0, 1
@@ -25,7 +25,7 @@ ENTRY_BYTES = 1000
 TIMERS_PER_TICK_MAX = 2000
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     """An entry as it is stored. A row without a value deletes its key."""
 
     space: int
@@ -90,7 +90,7 @@ class Stage(Generic[E]):
     def decode(self, value: bytes) -> E:
         raise NotImplementedError
 
-    def encode(self, entry: E) -> Row:
+    def encode(self, entry: E) -> TableRow:
         raise NotImplementedError
 
     def on_timer(self, entry: E, now_us: int) -> None:
@@ -169,11 +169,11 @@ class Stage(Generic[E]):
             keys.append(key)
         return keys, needed
 
-    def take_rows(self, key: str, now_us: int) -> list[Row]:
+    def take_rows(self, key: str, now_us: int) -> list[TableRow]:
         """The entry as it is now. The alerts and summaries taken after this call must be durable first."""
         del self._dirty[key]
         if (entry := self.live.get(key)) is None:
-            return [Row(self.space, key, None)]
+            return [TableRow(self.space, key, None)]
         self._rest(entry, now_us)
         return [self.encode(entry)._replace(due_us=self._due.get(key, NEVER))]
 

@@ -56,7 +56,7 @@ class Branch:
 
 
 @dataclass(slots=True)
-class Line:
+class Fold:
     head: Head = field(default_factory=Head)
     # The highest version that seems to be on the main line.
     top: int = -1

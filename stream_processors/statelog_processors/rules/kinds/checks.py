@@ -6,8 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from statelog_processors.alerting import LINGER_US, shorten
-from statelog_processors.rules.base import Rule, Step
+from statelog_processors.core.alerting import LINGER_US, shorten
+from statelog_processors.core.rule import AgentStep, Rule
 from statelog_processors.rules.plain import plain, prune
 from statelog_processors.rules.source import Source, parse, read_file
 from statelog_schemas.errors import InvalidInput
@@ -80,7 +80,7 @@ class Invariant(Rule):
         reads = (match["path"] for match in _READ.finditer(self.expression) if match["name"] == variable)
         return list(dict.fromkeys(tuple(map("".join, re.findall(_SELECTOR, path))) for path in reads)) or [()]
 
-    def on_record(self, step: Step, memory: None) -> None:
+    def on_record(self, step: AgentStep, memory: None) -> None:
         states = {"state": step.head.state}
         if "previous" in self.paths:
             if step.before is None or step.before.version < 0:
@@ -119,7 +119,7 @@ class Invariant(Rule):
             raise InvalidInput(f"the expression gave {type(result).__name__}, not true or false")
         return result
 
-    def _culprit(self, step: Step) -> Tokens:
+    def _culprit(self, step: AgentStep) -> Tokens:
         paths = self.paths.get("state", [])
         before = step.before.state if step.before else MISSING
         changed = (
@@ -183,7 +183,7 @@ class Schema(Rule):
                 ()
             ]
 
-    def on_record(self, step: Step, memory: None) -> None:
+    def on_record(self, step: AgentStep, memory: None) -> None:
         state = plain(prune(step.head.state, self.reads or [()]), times=False)
         if (error := next(self.validator.iter_errors(state), None)) is None:
             step.clear()
@@ -207,7 +207,7 @@ class Python(Rule):
         if "reads" in fields:
             self.reads = [item.path() for item in fields["reads"].items()]
 
-    def on_record(self, step: Step, memory: None) -> None:
+    def on_record(self, step: AgentStep, memory: None) -> None:
         # Decoding makes copies, so the function cannot harm the fold's states.
         state, previous = (
             values.decode(prune(head.state, self.reads or [()])) if head else None

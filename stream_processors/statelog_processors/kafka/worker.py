@@ -14,16 +14,16 @@ from typing import Any
 
 from aiokafka import TopicPartition
 
-from statelog_processors.alerting import NEVER, SECOND_US
+from statelog_processors.core.alerting import NEVER, SECOND_US
+from statelog_processors.core.stage import SNAPSHOTS
 from statelog_processors.kafka.app import build_app
 from statelog_processors.kafka.changelog import Changelogs
-from statelog_processors.kafka.checkpoint import Checkpoints, NotOwner
+from statelog_processors.kafka.checkpoint import Checkpointer, NotOwner
 from statelog_processors.kafka.internals import Fetch, Internals
 from statelog_processors.kafka.output import Output
 from statelog_processors.kafka.partition import Partition
 from statelog_processors.kafka.status import WorkerStatus
 from statelog_processors.rules.loader import RulesFile
-from statelog_processors.stage import SNAPSHOTS
 from statelog_processors.table import TableFile
 from statelog_schemas.errors import SetupError, StatelogError
 from statelog_schemas.garbage import collect_seldom
@@ -100,7 +100,7 @@ class Worker:
         self._app = build_app(settings, folder, self._changelogs, self._on_event)
         self._kafka = Internals(self._app)
         self._output = Output(self._app, settings)
-        self._checkpoints = Checkpoints(settings, self._kafka, self._output, file, self._changelogs)
+        self._checkpoints = Checkpointer(settings, self._kafka, self._output, file, self._changelogs)
         self._sources, self._changelog_topics = self._checkpoints.sources, self._checkpoints.changelog_topics
         # A new list for each assignment, and None between a revocation and the next.
         self._assigned: list[int] | None = None

@@ -7,13 +7,13 @@ import hashlib
 import logging
 from collections import Counter
 
-from statelog_processors import integrity
-from statelog_processors.alerting import LINGER_US, NEVER, next_deadline
-from statelog_processors.entry import Entry, decode_entry, encode_entry
-from statelog_processors.fold import Applied, Damaged, Diverged
-from statelog_processors.groups import Summary
-from statelog_processors.rules.base import Rule, RuleSet, Step, touches
-from statelog_processors.stage import GROUPS, SNAPSHOTS, Row, Stage, Table
+from statelog_processors.core import chain_alerts
+from statelog_processors.core.alerting import LINGER_US, NEVER, next_deadline
+from statelog_processors.core.fold import Applied, Damaged, Diverged
+from statelog_processors.core.group_stage import Summary
+from statelog_processors.core.rule import AgentStep, Rule, RuleSet, touches
+from statelog_processors.core.stage import GROUPS, SNAPSHOTS, Stage, Table, TableRow
+from statelog_processors.core.tracked_agent import TrackedAgent, decode_entry, encode_entry
 from statelog_schemas.record import Record
 
 log = logging.getLogger(__name__)
@@ -24,14 +24,14 @@ def marker_key(agent_id: str) -> str:
     return f"erased/{hashlib.sha256(agent_id.encode()).hexdigest()}"
 
 
-class Engine(Stage[Entry]):
+class AgentStage(Stage[TrackedAgent]):
     space = SNAPSHOTS
-    step: Step
+    step: AgentStep
 
     def __init__(
         self, rules: RuleSet, table: Table, source: int = -1, counts: Counter[str] | None = None
     ) -> None:
-        self.step = Step()
+        self.step = AgentStep()
         self.source = source
         self.counts: Counter[str] = Counter() if counts is None else counts
         self._failed: set[str] = set()
@@ -62,13 +62,13 @@ class Engine(Stage[Entry]):
             if type(outcome) is Applied:
                 self._apply(entry, outcome)
             elif type(outcome) is Diverged:
-                integrity.diverged(step, current)
+                chain_alerts.diverged(step, current)
             elif type(outcome) is Damaged:
-                integrity.damaged(step, outcome)
+                chain_alerts.damaged(step, outcome)
             else:
                 self.counts["duplicates"] += 1
         if entry.line.missing or entry.gap_since_us != NEVER:
-            integrity.follow_gap(step)
+            chain_alerts.follow_gap(step)
             self._reschedule(entry)
         elif entry.alerts or self.rules.timed:
             self._reschedule(entry)
@@ -85,41 +85,43 @@ class Engine(Stage[Entry]):
         """Say that records could not reach the log until now, so that the silence is held against nobody."""
         self.step.listening_since_us = now_us
 
-    def on_timer(self, entry: Entry, now_us: int) -> None:
+    def on_timer(self, entry: TrackedAgent, now_us: int) -> None:
         step = self.step
         step.entry, step.alerts, step.head, step.on_timer = entry, entry.alerts, entry.line.head, True
         step.time_us, step.now_us, step.notify = 0, now_us, not entry.imported
         if entry.chosen_from is not self.rules and self._choose_rules(entry):
             self.touch(entry.key, NEVER, now_us)
         step.review()
-        if integrity.gap_due_us(step, self.rules.gap_grace_us) <= now_us:
-            integrity.raise_gap(step)
+        if chain_alerts.gap_due_us(step, self.rules.gap_grace_us) <= now_us:
+            chain_alerts.raise_gap(step)
         for rule, memory in entry.rules:
             if rule.timed:
                 step.rule = rule.identity
                 rule.on_timer(step, memory)
         self._reschedule(entry)
 
-    def decode(self, value: bytes) -> Entry:
+    def decode(self, value: bytes) -> TrackedAgent:
         return decode_entry(value)
 
-    def encode(self, entry: Entry) -> Row:
+    def encode(self, entry: TrackedAgent) -> TableRow:
         stamp = entry.chosen_from.stamp if entry.chosen_from else 1
         at_rest = entry.ended and not entry.alerts
-        return Row(SNAPSHOTS, entry.key, encode_entry(entry), entry.revision, rules=0 if at_rest else stamp)
+        return TableRow(
+            SNAPSHOTS, entry.key, encode_entry(entry), entry.revision, rules=0 if at_rest else stamp
+        )
 
-    def take_rows(self, key: str, now_us: int) -> list[Row]:
-        marker = [] if key in self.live else [Row(GROUPS, marker_key(key), b"\x01")]
+    def take_rows(self, key: str, now_us: int) -> list[TableRow]:
+        marker = [] if key in self.live else [TableRow(GROUPS, marker_key(key), b"\x01")]
         return marker + super().take_rows(key, now_us)
 
-    def _create(self, record: Record) -> Entry | None:
+    def _create(self, record: Record) -> TrackedAgent | None:
         key = record.agent_id
         if key in self._deleted or self.table.get(GROUPS, marker_key(key)):
             return None
-        entry = self.live[key] = Entry(key, record.agent_type, record.tags, imported=record.imported)
+        entry = self.live[key] = TrackedAgent(key, record.agent_type, record.tags, imported=record.imported)
         return entry
 
-    def _apply(self, entry: Entry, outcome: Applied) -> None:
+    def _apply(self, entry: TrackedAgent, outcome: Applied) -> None:
         step = self.step
         record, before = outcome
         step.head, step.before = entry.line.head, before if record.version else None
@@ -134,7 +136,7 @@ class Engine(Stage[Entry]):
             self._choose_rules(entry)
         if entry.alerts:
             step.review()
-            integrity.applied(step, outcome)
+            chain_alerts.applied(step, outcome)
         unchecked = entry.unchecked
         plain = record.kind == "mutate" and not entry.alerts and not step.head.base.resources
         for rule, memory in entry.rules:
@@ -156,7 +158,7 @@ class Engine(Stage[Entry]):
         if entry.ended and entry.alerts:
             self._wind_down(entry)
 
-    def _choose_rules(self, entry: Entry) -> bool:
+    def _choose_rules(self, entry: TrackedAgent) -> bool:
         """Give the entry the rules in whose scope it is, and close the alerts of others. True on a change."""
         saved = entry.saved
         known = {rule.identity.key: memory for rule, memory in entry.rules} if saved is None else saved
@@ -169,18 +171,18 @@ class Engine(Stage[Entry]):
         entry.chosen_from, entry.saved = self.rules, None
         entry.unchecked |= {key for key in keys if key not in known}
         for found in list(entry.alerts.values()):
-            owner = found.detail if found.rule_key == integrity.RULE_FAILED.key else found.rule_key
+            owner = found.detail if found.rule_key == chain_alerts.RULE_FAILED.key else found.rule_key
             if (
                 owner not in (self.rules.by_key if owner is found.detail else keys)
-                and owner not in integrity.NAMES
+                and owner not in chain_alerts.NAMES
             ):
                 self.step.resolve(found)
         return known.keys() != set(keys)
 
-    def _wind_down(self, entry: Entry) -> None:
+    def _wind_down(self, entry: TrackedAgent) -> None:
         """No record will clear the alerts of an agent that has ended, so they run out."""
         for found in list(entry.alerts.values()):
-            if found.rule_key in integrity.NAMES or found.alert.kind == "crash":
+            if found.rule_key in chain_alerts.NAMES or found.alert.kind == "crash":
                 continue
             if found.alert.status == "pending":
                 self.step.resolve(found)
@@ -197,11 +199,11 @@ class Engine(Stage[Entry]):
             log.warning(
                 "The rule %s failed with %s; see its alert.", rule.identity.name, type(error).__name__
             )
-            integrity.rule_failed(self.step, rule.identity, error)
+            chain_alerts.rule_failed(self.step, rule.identity, error)
 
-    def _reschedule(self, entry: Entry) -> None:
+    def _reschedule(self, entry: TrackedAgent) -> None:
         step = self.step
-        due_us = integrity.gap_due_us(step, self.rules.gap_grace_us)
+        due_us = chain_alerts.gap_due_us(step, self.rules.gap_grace_us)
         if entry.alerts:
             due_us = min(due_us, next_deadline(entry.alerts))
         for rule, memory in entry.rules:

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from statelog_processors.alerting import NEVER, SECOND_US, origin
-from statelog_processors.rules.base import Fact, GroupRule, GroupStep, Rule, Step
+from statelog_processors.core.alerting import NEVER, SECOND_US, origin
+from statelog_processors.core.rule import AgentStep, Fact, GroupRule, GroupStep, Rule
+from statelog_processors.rules.kinds.timing import seconds
 from statelog_processors.rules.source import Source
-from statelog_processors.rules.timing import seconds
-from statelog_processors.spike import SpikeDetector
+from statelog_processors.rules.spike_detector import SpikeDetector
 
 # Until an agent has this many buckets behind it, it is compared with others.
 YOUNG_BUCKETS = 30
@@ -54,7 +54,7 @@ class Spike(_WithDetector, Rule):
         self.at_least = fields["at_least"].count(1) if "at_least" in fields else 15
         self.group_rule = TypeSpike(self.bucket_us, self.at_least)
 
-    def on_record(self, step: Step, memory: Memory) -> None:
+    def on_record(self, step: AgentStep, memory: Memory) -> None:
         record = step.record
         if record.time_unknown:
             return
@@ -67,7 +67,7 @@ class Spike(_WithDetector, Rule):
             fact = (bucket, count, record.version == 0, burst)
             step.tell(record.agent_type[:TYPE_CHARACTERS_MAX], fact, names_agent=burst is not None)
 
-    def _close(self, step: Step, memory: Memory, bucket: int) -> None:
+    def _close(self, step: AgentStep, memory: Memory, bucket: int) -> None:
         empty = bucket - memory.bucket - 1
         if memory.bucket >= 0:
             memory.detector.observe(memory.count)
@@ -87,7 +87,7 @@ class Spike(_WithDetector, Rule):
         if not (step.alerts and step.is_open()):
             memory.limit = None
 
-    def _judge(self, step: Step, memory: Memory) -> dict[str, Any] | None:
+    def _judge(self, step: AgentStep, memory: Memory) -> dict[str, Any] | None:
         """Judge a busy bucket against the agent's past, or describe the burst for its type to judge."""
         count = memory.count
         if memory.reported or memory.detector.buckets < YOUNG_BUCKETS:

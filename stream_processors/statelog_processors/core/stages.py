@@ -1,16 +1,16 @@
 """Both stages in one process, with nothing between them."""
 
-from statelog_processors.alerting import NEVER
-from statelog_processors.engine import Engine
-from statelog_processors.groups import GroupStage
-from statelog_processors.rules.base import RuleSet
-from statelog_processors.stage import Table
+from statelog_processors.core.agent_stage import AgentStage
+from statelog_processors.core.alerting import NEVER
+from statelog_processors.core.group_stage import GroupStage
+from statelog_processors.core.rule import RuleSet
+from statelog_processors.core.stage import Table
 from statelog_schemas.messages.alerts import Alert
 
 
 class Stages:
     def __init__(self, rules: RuleSet, table: Table) -> None:
-        self.engine = Engine(rules, table)
+        self.engine = AgentStage(rules, table)
         self.groups = GroupStage(rules, table)
         self.both = self.engine, self.groups
 

@@ -1,8 +1,8 @@
 """The alerts that the fold itself raises, whatever the rules are."""
 
-from statelog_processors.alerting import LINGER_US, NEVER, Identity
-from statelog_processors.fold import Applied, Damaged
-from statelog_processors.rules.base import Step
+from statelog_processors.core.alerting import LINGER_US, NEVER, Identity
+from statelog_processors.core.fold import Applied, Damaged
+from statelog_processors.core.rule import AgentStep
 from statelog_schemas.messages.alerts import DIVERGENCE_RULE, alert_id, divergence_alert
 from statelog_schemas.record import Record
 
@@ -18,7 +18,7 @@ RULE_FAILED = _identity("RuleFailed", "rule_failed", "warning")
 NAMES = frozenset(each.name for each in (DIVERGENCE, BROKEN_CHAIN, GAP, RULE_FAILED))
 
 
-def diverged(step: Step, record: Record) -> None:
+def diverged(step: AgentStep, record: Record) -> None:
     step.rule = DIVERGENCE
     if not step.is_open(str(record.version)):
         alert = divergence_alert(
@@ -27,7 +27,7 @@ def diverged(step: Step, record: Record) -> None:
         step.adopt(alert, str(record.version))
 
 
-def damaged(step: Step, damage: Damaged) -> None:
+def damaged(step: AgentStep, damage: Damaged) -> None:
     """One alert covers all damage until the line heals. A bad copy of an old version stops nothing."""
     step.rule = BROKEN_CHAIN
     blocks = damage.record.version == step.entry.line.head.version + 1
@@ -39,7 +39,7 @@ def damaged(step: Step, damage: Damaged) -> None:
     )
 
 
-def applied(step: Step, outcome: Applied) -> None:
+def applied(step: AgentStep, outcome: Applied) -> None:
     """Close what a move of the head has put right."""
     step.rule = BROKEN_CHAIN
     step.clear()
@@ -48,7 +48,7 @@ def applied(step: Step, outcome: Applied) -> None:
             step.resolve(found)
 
 
-def follow_gap(step: Step) -> None:
+def follow_gap(step: AgentStep) -> None:
     """After a record: start the grace period of a gap, or end the gap."""
     entry, line = step.entry, step.entry.line
     step.rule = GAP
@@ -63,7 +63,7 @@ def follow_gap(step: Step) -> None:
         entry.gap_since_us = step.now_us
 
 
-def gap_due_us(step: Step, grace_us: int) -> int:
+def gap_due_us(step: AgentStep, grace_us: int) -> int:
     since_us = step.entry.gap_since_us
     found = step.alerts.get((GAP.key, ""))
     if since_us == NEVER or (found is not None and found.end_arrival_us == NEVER):
@@ -71,7 +71,7 @@ def gap_due_us(step: Step, grace_us: int) -> int:
     return max(since_us, step.listening_since_us) + grace_us
 
 
-def raise_gap(step: Step) -> None:
+def raise_gap(step: AgentStep) -> None:
     entry, line = step.entry, step.entry.line
     first, last = line.missing[0]
     what = f"Version {first} is" if first == last else f"Versions {first} to {last} are"
@@ -90,7 +90,7 @@ def raise_gap(step: Step) -> None:
         entry.gap_since_us = entry.gap_since_us if line.missing else NEVER
 
 
-def rule_failed(step: Step, rule: Identity, error: Exception) -> None:
+def rule_failed(step: AgentStep, rule: Identity, error: Exception) -> None:
     """The id is the rule's alone, so that workers which all meet the fault raise one alert."""
     step.rule = RULE_FAILED
     reason = f"{type(error).__name__}: {error}".encode(errors="replace").decode()

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, get_args
 
-from statelog_processors.alerting import LINGER_US, shorten, spell
-from statelog_processors.rules.base import Rule, Step, digest
+from statelog_processors.core.alerting import LINGER_US, shorten, spell
+from statelog_processors.core.rule import AgentStep, Rule, digest
 from statelog_processors.rules.plain import plain
 from statelog_processors.rules.source import Source
 from statelog_schemas.record import Kind
@@ -20,7 +20,7 @@ ALERTS_PER_RECORD_MAX = 20
 Change = tuple[Tokens, Json, Json]
 
 
-def changes(step: Step, pattern: Tokens) -> Iterator[Change]:
+def changes(step: AgentStep, pattern: Tokens) -> Iterator[Change]:
     """Each place that the pattern names and the record changed, with its old and new value or MISSING.
 
     Wildcards follow the ops, so an item that only moved up its list has not changed.
@@ -70,11 +70,11 @@ class _ChangeRule(Rule):
         self.excepted = {kind.choice(get_args(Kind), "record kind") for kind in kinds}
         return fields
 
-    def judge(self, step: Step, memory: Any, path: str, old: Json, new: Json) -> str | None:
+    def judge(self, step: AgentStep, memory: Any, path: str, old: Json, new: Json) -> str | None:
         """What is wrong with the change, if anything."""
         raise NotImplementedError
 
-    def on_record(self, step: Step, memory: Any) -> None:
+    def on_record(self, step: AgentStep, memory: Any) -> None:
         if step.record.kind in self.excepted:
             return
         wrong: dict[str, tuple[str, Json, Json]] = {}
@@ -88,7 +88,7 @@ class _ChangeRule(Rule):
         for path, (problem, old, new) in islice(wrong.items(), ALERTS_PER_RECORD_MAX):
             self.report(step, path, f"{path or 'The state'} {problem}.", {"old": old, "new": new})
 
-    def report(self, step: Step, path: str, summary: str, values: dict[str, Json]) -> None:
+    def report(self, step: AgentStep, path: str, summary: str, values: dict[str, Json]) -> None:
         step.clear(path)
         step.violate(summary, values, detail=path, path=path, lasts_us=LINGER_US)
 
@@ -101,7 +101,7 @@ class Transitions(_ChangeRule):
         self.allowed = {fingerprint(old.json()): _choices(new) for old, new in fields["allow"].pairs()}
         self.initial = _choices(fields["initial"]) if "initial" in fields else None
 
-    def judge(self, step: Step, memory: None, path: str, old: Json, new: Json) -> str | None:
+    def judge(self, step: AgentStep, memory: None, path: str, old: Json, new: Json) -> str | None:
         if new is MISSING:
             return None
         if old is MISSING:
@@ -122,7 +122,7 @@ class Immutable(_ChangeRule):
     def __init__(self, settings: Source) -> None:
         self.read(settings)
 
-    def judge(self, step: Step, memory: None, path: str, old: Json, new: Json) -> str | None:
+    def judge(self, step: AgentStep, memory: None, path: str, old: Json, new: Json) -> str | None:
         if old is MISSING or old is None:
             return None
         return f"must not change, but went from {spell(old)} to {spell(new)}"
@@ -136,7 +136,7 @@ class Monotonic(_ChangeRule):
         direction = fields.get("direction")
         self.rising = direction is None or direction.choice(["increasing", "decreasing"]) == "increasing"
 
-    def judge(self, step: Step, memory: None, path: str, old: Json, new: Json) -> str | None:
+    def judge(self, step: AgentStep, memory: None, path: str, old: Json, new: Json) -> str | None:
         if old is MISSING or old is None or new is MISSING:
             return None
         low, high = (plain(old), plain(new)) if self.rising else (plain(new), plain(old))
@@ -162,7 +162,7 @@ class FlipFlop(_ChangeRule):
         self.flips = fields["flips"].count(2) if "flips" in fields else 4
         self.within_us = fields["within"].duration_us() if "within" in fields else None
 
-    def judge(self, step: Step, memory: Memory, path: str, old: Json, new: Json) -> str | None:
+    def judge(self, step: AgentStep, memory: Memory, path: str, old: Json, new: Json) -> str | None:
         if step.record.version == 0:
             return None
         left, times = memory.paths.pop(path, (None, []))
@@ -177,7 +177,7 @@ class FlipFlop(_ChangeRule):
             return None
         return f"flipped {self.flips} times between {spell(old)} and {spell(new)}"
 
-    def report(self, step: Step, path: str, summary: str, values: dict[str, Json]) -> None:
+    def report(self, step: AgentStep, path: str, summary: str, values: dict[str, Json]) -> None:
         step.violate(summary, values, detail=path, path=path, lasts_us=self.within_us or 12 * LINGER_US)
 
 
@@ -189,7 +189,7 @@ class References(Rule):
         self.source, self.target = fields["from"].path(), fields["to"].path()
         self.reads = [self.source, self.target]
 
-    def on_record(self, step: Step, memory: None) -> None:
+    def on_record(self, step: AgentStep, memory: None) -> None:
         state = step.head.state
         known: set[bytes] = set()
         for place, value in pointer.expand(state, self.target):

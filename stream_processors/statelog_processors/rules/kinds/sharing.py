@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from statelog_processors.alerting import origin, shorten, spell
-from statelog_processors.rules.base import Fact, GroupRule, GroupStep, Rule, Step, digest
+from statelog_processors.core.alerting import origin, shorten, spell
+from statelog_processors.core.rule import AgentStep, Fact, GroupRule, GroupStep, Rule, digest
+from statelog_processors.rules.kinds.timing import HOUR_US
 from statelog_processors.rules.source import Source
-from statelog_processors.rules.timing import HOUR_US
 from statelog_schemas.merge import resources
 from statelog_schemas.merge.resources import PathChange, Write
 from statelog_schemas.record.clocks import Stamp
@@ -16,7 +16,7 @@ from statelog_schemas.state.pointer import MISSING
 LASTS_US = 24 * HOUR_US
 
 
-def _own_write(step: Step, resource: str) -> Write | None:
+def _own_write(step: AgentStep, resource: str) -> Write | None:
     if resources.merges(step.record, resource) or (step.before is None and step.record.version):
         return None
     return resources.write_of(step.entry.key, resource, step.before, step.head)
@@ -32,7 +32,7 @@ class Conflicts(Rule):
         self.ignored = [item.path() for item in fields["ignore"].items()] if "ignore" in fields else []
         self.group_rule = _ConflictsOfResource()
 
-    def on_record(self, step: Step, memory: None) -> None:
+    def on_record(self, step: AgentStep, memory: None) -> None:
         record = step.record
         for resource in step.head.base.resources:
             if resources.merges(record, resource):
@@ -41,7 +41,7 @@ class Conflicts(Rule):
             elif (write := _own_write(step, resource)) and not write.declares and not record.imported:
                 self._tell_write(step, resource, write)
 
-    def _tell_write(self, step: Step, resource: str, write: Write) -> None:
+    def _tell_write(self, step: AgentStep, resource: str, write: Write) -> None:
         changes = [
             [list(path), spell(old), spell(new)]
             for path, old, new in write.changes
@@ -180,7 +180,7 @@ class Drift(Rule):
         super().__init__(settings)
         self.group_rule = _DriftOfResource()
 
-    def on_record(self, step: Step, memory: Memory) -> None:
+    def on_record(self, step: AgentStep, memory: Memory) -> None:
         record = step.record
         for resource in step.head.base.resources:
             if resources.merges(record, resource):

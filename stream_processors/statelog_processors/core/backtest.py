@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from statelog_processors.alerting import SECOND_US
-from statelog_processors.rules.base import RuleSet
-from statelog_processors.stage import NoTable
-from statelog_processors.stages import Stages
+from statelog_processors.core.alerting import SECOND_US
+from statelog_processors.core.rule import RuleSet
+from statelog_processors.core.stage import NoTable
+from statelog_processors.core.stages import Stages
 from statelog_schemas.messages.alerts import Alert
 from statelog_schemas.record import Record
 

@@ -3,23 +3,23 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from statelog_processors.alerting import NEVER, OpenAlerts, restore_alerts
-from statelog_processors.fold import Branch, Line
+from statelog_processors.core.alerting import NEVER, OpenAlerts, restore_alerts
+from statelog_processors.core.fold import Branch, Fold
 from statelog_schemas.messages.snapshots import AgentSnapshot, decode_snapshot, encode_snapshot
 from statelog_schemas.record import decode_record, encode_record
 from statelog_schemas.record.chain import Base, Head
 from statelog_schemas.state import jsontext
 
 if TYPE_CHECKING:
-    from statelog_processors.rules.base import Rule, RuleSet
+    from statelog_processors.core.rule import Rule, RuleSet
 
 
 @dataclass(slots=True)
-class Entry:
+class TrackedAgent:
     key: str
     agent_type: str = ""
     tags: dict[str, str] = field(default_factory=dict)
-    line: Line = field(default_factory=Line)
+    line: Fold = field(default_factory=Fold)
     ended: bool = False
     imported: bool = False
     position: int = -1
@@ -51,7 +51,7 @@ class Entry:
         return {rule.identity.key: rule.save(memory) for rule, memory in self.rules}
 
 
-def encode_entry(entry: Entry) -> bytes:
+def encode_entry(entry: TrackedAgent) -> bytes:
     line = entry.line
     head, base = line.head, line.head.base
     memory: dict[str, Any] = {
@@ -96,14 +96,14 @@ def encode_entry(entry: Entry) -> bytes:
     )
 
 
-def decode_entry(value: bytes) -> Entry:
+def decode_entry(value: bytes) -> TrackedAgent:
     snapshot = decode_snapshot(value)
     memory = jsontext.loads(snapshot.memory)
     base_version, base_hash, base_weight, resources = memory["base"]
     state_bytes, delta_bytes, clock = memory["head"]
     base = Base(base_version, bytes.fromhex(base_hash), base_weight, snapshot.schema_version, resources)
     state = jsontext.loads(snapshot.state)
-    line = Line(
+    line = Fold(
         head=Head(
             snapshot.version, snapshot.hash, snapshot.time_us, state, state_bytes, delta_bytes, clock, base
         ),
@@ -116,7 +116,7 @@ def decode_entry(value: bytes) -> Entry:
     )
     for message in snapshot.held:
         line.hold(decode_record(message))
-    return Entry(
+    return TrackedAgent(
         key=snapshot.agent_id,
         agent_type=snapshot.agent_type,
         tags=snapshot.tags,

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from statelog_processors.alerting import NEVER, SECOND_US
-from statelog_processors.rules.base import Rule, Step, touches
+from statelog_processors.core.alerting import NEVER, SECOND_US
+from statelog_processors.core.rule import AgentStep, Rule, touches
 from statelog_processors.rules.source import Source
 from statelog_schemas.state import pointer
 
@@ -32,7 +32,7 @@ class Rate(Rule):
         self.stride = max(1, -(-self.above // self.TIMES_MAX))
         self.span = -(-self.above // self.stride)
 
-    def on_record(self, step: Step, memory: Memory) -> None:
+    def on_record(self, step: AgentStep, memory: Memory) -> None:
         record = step.record
         if record.time_unknown or (self.path is not None and not touches(record, [self.path])):
             return
@@ -66,10 +66,10 @@ class Stall(Rule):
         after = settings.fields("after")["after"] if settings.is_mapping else settings
         self.after_us = after.duration_us()
 
-    def on_record(self, step: Step, memory: None) -> None:
+    def on_record(self, step: AgentStep, memory: None) -> None:
         step.clear()
 
-    def due_us(self, step: Step, memory: None) -> int:
+    def due_us(self, step: AgentStep, memory: None) -> int:
         entry = step.entry
         found = entry.alerts.get((self.identity.key, ""))
         if entry.ended or entry.imported or entry.line.head.version < 0:
@@ -79,7 +79,7 @@ class Stall(Rule):
         heard_us = entry.arrival_us if entry.line.top > entry.line.head.version else entry.moved_us
         return max(heard_us + self.after_us, step.listening_since_us + min(self.after_us, self.RECONNECT_US))
 
-    def on_timer(self, step: Step, memory: None) -> None:
+    def on_timer(self, step: AgentStep, memory: None) -> None:
         if self.due_us(step, memory) <= step.now_us:
             step.violate(
                 f"The agent has not ended, and has logged nothing for {seconds(self.after_us)}.",
@@ -91,7 +91,7 @@ class Crash(Rule):
     kind = "crash"
     seldom = True
 
-    def on_record(self, step: Step, memory: None) -> None:
+    def on_record(self, step: AgentStep, memory: None) -> None:
         record = step.record
         if record.kind == "crash":
             error = record.cause.error if record.cause else ""
@@ -124,7 +124,7 @@ class ClockSkew(Rule):
         fields = settings.fields(optional=["above"])
         self.above_us = fields["above"].duration_us() if fields else 60 * SECOND_US
 
-    def on_record(self, step: Step, memory: Memory) -> None:
+    def on_record(self, step: AgentStep, memory: Memory) -> None:
         record = step.record
         lag_us = step.now_us - record.time_us
         if -self.above_us <= lag_us <= self.above_us or record.imported or record.time_unknown:
