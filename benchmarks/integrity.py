@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from statelog_schemas.record import chain, decode_record
-from statelog_sinks.store import Store
-from statelog_sinks.tombstones import Tombstones
+from statelog_sinks.clickhouse.store import Store
+from statelog_sinks.clickhouse.tombstones import Tombstones
 from tests.support.audited import audited, counting
 from tests.support.stores import entries, put
 

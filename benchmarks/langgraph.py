@@ -17,7 +17,7 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 
 import statelog
 from statelog.integrations.langgraph import LoggedSaver
-from statelog_sinks.store import Store
+from statelog_sinks.clickhouse.store import Store
 from tests.support import shared
 from tests.support.server import Server
 from tests.support.stores import put

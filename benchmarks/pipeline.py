@@ -12,8 +12,8 @@ from benchmarks.broker import broker, topics
 from statelog_schemas.garbage import collect_seldom
 from statelog_schemas.record import decode_record
 from statelog_schemas.record.framing import join_batch
+from statelog_sinks.clickhouse.store import Store
 from statelog_sinks.kafka_sink import BATCH_OBJECTS, KafkaSink
-from statelog_sinks.store import Store
 from tests.chaos.stack import WEBHOOK_SECRET
 from tests.support.receivers import Inbox
 from tests.support.server import Server

@@ -14,10 +14,10 @@ from itertools import islice
 from pathlib import Path
 
 from benchmarks.fleet_load import agent, interleaved
-from statelog_history import blame, fields, fleet
-from statelog_history.fleet import Scope
+from statelog_history.queries import blame, fields, fleet
+from statelog_history.queries.fleet import FleetRange
 from statelog_history.reader import Reader
-from statelog_sinks.store import Store
+from statelog_sinks.clickhouse.store import Store
 from tests.support.chains import START_US
 from tests.support.stores import put
 
@@ -108,7 +108,7 @@ def agent_reads(reader):
 
 
 def fleet_reads(reader):
-    hour = Scope(START_US + DAY_US - HOUR_US, START_US + DAY_US)
+    hour = FleetRange(START_US + DAY_US - HOUR_US, START_US + DAY_US)
     print("The last hour of the fleet")
     measure("rate", lambda _: fleet.rate(reader, hour), 7)
     for view in (fleet.top_mutators, fleet.hot_paths, fleet.delta_sizes, fleet.quiet_agents):

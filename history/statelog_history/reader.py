@@ -13,8 +13,8 @@ from statelog_schemas.limits import MIB
 from statelog_schemas.record import Record, chain, record_hash
 from statelog_schemas.record.chain import Head
 from statelog_schemas.times import format_us
-from statelog_sinks.rows import ENTRY_SQL, Entry, entry_of
-from statelog_sinks.store import Store
+from statelog_sinks.clickhouse.rows import ENTRY_SQL, Entry, entry_of
+from statelog_sinks.clickhouse.store import Store
 
 VERSION_MAX = 2**63 - 1
 PAGE_RECORDS = 10_000

@@ -60,8 +60,8 @@ def examine_kafka(kafka: KafkaSettings, lag_max: int) -> Iterator[Finding]:
 
 
 def examine_clickhouse(url: str, database: str) -> Iterator[Finding]:
-    from statelog_sinks.engine import ServerEngine
-    from statelog_sinks.migrate import pending
+    from statelog_sinks.clickhouse.engine import ServerEngine
+    from statelog_sinks.clickhouse.migrate import pending
 
     def version() -> str:
         with closing(ServerEngine(url, None)) as engine:

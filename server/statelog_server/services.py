@@ -6,14 +6,14 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from statelog_history.integrity import Auditor
+from statelog_history.auditor import Auditor
 from statelog_schemas.times import now_us
 from statelog_server.background import Background
 from statelog_server.folders import owned_folder
 from statelog_server.pipeline import Pipeline
 from statelog_server.settings import Settings
+from statelog_sinks.clickhouse.store import Store
 from statelog_sinks.notify import Dispatcher
-from statelog_sinks.store import Store
 
 RETENTION_SECONDS_MAX = 3600.0
 

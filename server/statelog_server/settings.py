@@ -9,8 +9,8 @@ from statelog_schemas.errors import SetupError
 from statelog_schemas.topics import KafkaSettings
 
 if TYPE_CHECKING:
+    from statelog_sinks.clickhouse.store import Store
     from statelog_sinks.notify import Receivers
-    from statelog_sinks.store import Store
 
 Scope = Literal["write", "read", "admin"]
 
@@ -27,7 +27,7 @@ class StoreSettings:
     replicated: bool = False
 
     def open(self, data: Path) -> "Store":
-        from statelog_sinks.store import Store  # A worker has no use for the database's libraries.
+        from statelog_sinks.clickhouse.store import Store
 
         location = self.url or data / "clickhouse"
         return Store.open(

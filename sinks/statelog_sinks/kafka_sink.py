@@ -21,7 +21,7 @@ from statelog_schemas.messages.alerts import Alert, decode_alert, encode_alert
 from statelog_schemas.record import decode_record
 from statelog_schemas.times import now_us
 from statelog_schemas.topics import KafkaSettings
-from statelog_sinks.store import Entry, Store
+from statelog_sinks.clickhouse.store import Entry, Store
 
 logger = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ import urllib3
 
 import statelog
 from statelog_schemas.errors import StatelogError
-from statelog_sinks.engine import ServerEngine
+from statelog_sinks.clickhouse.engine import ServerEngine
 from tests.support.clickhouse import ClickHouseServer
 from tests.support.programs import eventually, free_port, require
 from tests.support.receivers import AlertmanagerServer

@@ -6,7 +6,7 @@ from itertools import count
 from hypothesis import given
 from hypothesis import strategies as st
 
-from statelog_history import blame
+from statelog_history.queries import blame
 from statelog_history.reader import Span
 from statelog_schemas.record import chain as chains
 from statelog_schemas.state import pointer

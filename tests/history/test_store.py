@@ -7,8 +7,8 @@ import pytest
 from statelog_history.reader import Reader
 from statelog_schemas.errors import SetupError
 from statelog_schemas.record import RecordCause
-from statelog_sinks import migrate
-from statelog_sinks.rows import RECORD_HASH_SQL
+from statelog_sinks.clickhouse import migrate
+from statelog_sinks.clickhouse.rows import RECORD_HASH_SQL
 from tests.support.audited import counting
 from tests.support.chains import Chain
 from tests.support.receivers import make_alert

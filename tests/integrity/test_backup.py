@@ -3,7 +3,7 @@ import tarfile
 
 import pytest
 
-from statelog_history.integrity.backup import MARK, back_up, restore
+from statelog_history.admin.backup import MARK, back_up, restore
 from statelog_schemas.errors import InvalidInput
 
 

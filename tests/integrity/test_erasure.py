@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 
 from statelog.history.integrity import verify_receipt
-from statelog_history.integrity import removal
+from statelog_history.admin import removal
 from statelog_schemas.errors import Conflict, InvalidInput, NotFound, Unavailable, UnknownAgent
 from statelog_schemas.messages.alerts import divergence_alert
 from statelog_schemas.proofs.notes import BadProof
 from statelog_schemas.record import RecordCause, Ref
-from statelog_sinks.rows import INSERT_COLUMNS, row_of
-from statelog_sinks.store import Store
+from statelog_sinks.clickhouse.rows import INSERT_COLUMNS, row_of
+from statelog_sinks.clickhouse.store import Store
 from tests.support.audited import audited, counting
 from tests.support.chains import START_US, Chain
 from tests.support.clickhouse import ClickHouseServer

@@ -8,7 +8,7 @@ from statelog_history.integrity.sealing import changes_since
 from statelog_history.integrity.tree import TreeReader
 from statelog_schemas.errors import SetupError
 from statelog_schemas.proofs.notes import BadProof, Signer
-from statelog_sinks.store import Entry
+from statelog_sinks.clickhouse.store import Entry
 from tests.support.audited import counting
 from tests.support.chains import START_US, Chain
 from tests.support.stores import put, tamper

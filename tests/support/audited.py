@@ -10,7 +10,7 @@ from fastapi import FastAPI
 
 from statelog.history.integrity import IntegrityMethods
 from statelog.http import Http
-from statelog_history.integrity import Auditor
+from statelog_history.auditor import Auditor
 from statelog_server.api.errors import handle_errors
 from statelog_server.api.integrity import router
 from tests.support.chains import Chain

@@ -8,7 +8,7 @@ import uuid
 
 import pytest
 
-from statelog_sinks.store import Entry, Store
+from statelog_sinks.clickhouse.store import Entry, Store
 from tests.support.chains import START_US
 
 _positions = itertools.count()
@@ -44,7 +44,7 @@ def _temporary(location, **options):
 @pytest.fixture(scope="session")
 def chdb_folder(tmp_path_factory):
     """A process can hold only one chDB folder, so every test in it must use this one."""
-    from statelog_sinks.embedded import EmbeddedEngine
+    from statelog_sinks.clickhouse.embedded import EmbeddedEngine
 
     folder = tmp_path_factory.mktemp("chdb")
     running = EmbeddedEngine(folder, None)

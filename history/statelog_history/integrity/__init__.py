@@ -1,5 +1,1 @@
-"""Proving that the log is intact, and removing from it in ways that leave the proof standing."""
-
-from statelog_history.integrity.auditor import Auditor
-
-__all__ = ["Auditor"]
+"""Proving that the log is intact: the keys, the tree, sealing and verification."""

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from statelog_history.integrity.scan import among
 from statelog_schemas.proofs.audit import Problem
-from statelog_sinks.derived import DERIVED, DerivedTable
-from statelog_sinks.divergences import hash_prefix, stored_lines
-from statelog_sinks.engine import Engine
-from statelog_sinks.store import Store
+from statelog_sinks.clickhouse.derived import DERIVED, DerivedTable
+from statelog_sinks.clickhouse.divergences import hash_prefix, stored_lines
+from statelog_sinks.clickhouse.engine import Engine
+from statelog_sinks.clickhouse.store import Store
 
 AGENTS_PER_QUERY = 2_000
 # How long another process may take between its insert into `records` and those that follow from it.

@@ -6,8 +6,8 @@ from typing import Any
 
 from statelog_schemas.limits import MIB
 from statelog_schemas.proofs.audit import PlacedRecord
-from statelog_sinks.engine import Engine, bind
-from statelog_sinks.rows import ENTRY_SQL, RECORD_HASH_SQL, entry_of
+from statelog_sinks.clickhouse.engine import Engine, bind
+from statelog_sinks.clickhouse.rows import ENTRY_SQL, RECORD_HASH_SQL, entry_of
 
 CHUNK_ROWS = 10_000
 CHUNK_BYTES = 16 * MIB

@@ -6,15 +6,15 @@ from typing import NamedTuple
 from statelog_history.integrity.keys import Keys
 from statelog_history.integrity.tree import TreeReader
 from statelog_schemas.proofs.seals import Leaf, LeafKind
-from statelog_sinks.divergences import stored_lines
-from statelog_sinks.engine import Engine
+from statelog_sinks.clickhouse.divergences import stored_lines
+from statelog_sinks.clickhouse.engine import Engine
 
 # For each partition, the highest position and arrival time that have been looked at. A new row
 # passes one of them even if positions start over, as they do in a topic that was made anew.
 Marks = dict[str, list[int]]
 
 
-class Change(NamedTuple):
+class NewRecords(NamedTuple):
     """What arrived for one agent."""
 
     agent_id: str
@@ -24,7 +24,7 @@ class Change(NamedTuple):
     branched: bool
 
 
-def changes_since(engine: Engine, marks: Marks) -> tuple[list[Change], Marks]:
+def changes_since(engine: Engine, marks: Marks) -> tuple[list[NewRecords], Marks]:
     new = " OR ".join(
         [f"_partition NOT IN {[int(partition) for partition in marks]}" if marks else "1"]
         + [
@@ -46,11 +46,11 @@ def changes_since(engine: Engine, marks: Marks) -> tuple[list[Change], Marks]:
         "GROUP BY agent_id ORDER BY agent_id"
     )
     moved = {partition: list(map(max, mark, marks.get(partition, mark))) for partition, *mark in reached}
-    return [Change._make(row) for row in rows], marks | moved
+    return [NewRecords._make(row) for row in rows], marks | moved
 
 
 def head_leaves(
-    engine: Engine, keys: Keys, tree: TreeReader, changes: list[Change], time_us: int
+    engine: Engine, keys: Keys, tree: TreeReader, changes: list[NewRecords], time_us: int
 ) -> Iterator[Leaf]:
     """A leaf for each new head, and for the tip of each branch, so that none can vanish unnoticed."""
     branched = []

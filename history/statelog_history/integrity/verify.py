@@ -12,7 +12,7 @@ from statelog_schemas.errors import UnknownAgent
 from statelog_schemas.proofs.audit import AgentAudit, PlacedRecord, Problem
 from statelog_schemas.proofs.notes import to_base64
 from statelog_schemas.proofs.seals import Leaf, LeafKind, fold_leaf
-from statelog_sinks.engine import Engine
+from statelog_sinks.clickhouse.engine import Engine
 
 PAGE_RECORDS = 20_000
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import orjson
 
-from statelog_history.sql import rules
-from statelog_history.sql.rules import SqlRefused
+from statelog_history.sql import allow_list
+from statelog_history.sql.allow_list import SqlRefused
 from statelog_schemas.errors import InvalidInput, LimitExceeded, StatelogError, Unavailable
 from statelog_schemas.limits import MIB
-from statelog_sinks.embedded import ask_locally
-from statelog_sinks.engine import Engine, QueryFailed, bind
-from statelog_sinks.store import Store
+from statelog_sinks.clickhouse.embedded import ask_locally
+from statelog_sinks.clickhouse.engine import Engine, QueryFailed, bind
+from statelog_sinks.clickhouse.store import Store
 
 SQL_BYTES_MAX = 64 * 1024
 _GRACE_SECONDS = 3.0
@@ -67,7 +67,7 @@ class Gate:
         )
         about = {name: (comment, parameters) for name, comment, parameters in found}
         tables = []
-        for name in (*rules.VIEWS, *rules.VIEWS_WITH_PARAMETERS, "records"):
+        for name in (*allow_list.VIEWS, *allow_list.VIEWS_WITH_PARAMETERS, "records"):
             comment, parameters = about[name]
             samples = ", ".join(
                 f"{key} = CAST('1970-01-01' AS {kind})" if "Date" in kind else f"{key} = '1'"
@@ -101,7 +101,7 @@ class Gate:
         try:
             text: str = ask_locally(bind("SELECT formatQuery(%(sql)s)", {"sql": sql.removeprefix("\ufeff")}))
             tree = orjson.loads(ask_locally(bind("SELECT parseQueryToJSON(%(sql)s)", {"sql": text})))
-            rules.check(tree, self._store.database)
+            allow_list.check(tree, self._store.database)
         except QueryFailed as error:
             if "Multi-statements" in str(error):
                 raise SqlRefused("Send one statement at a time.") from None

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import BaseModel
 
-from statelog_history import browse, fields, fleet
-from statelog_history.fleet import Scope
+from statelog_history.queries import browse, fields, fleet
+from statelog_history.queries.fleet import FleetRange
 from statelog_history.sql.cookbook import recipes
 from statelog_history.sql.gate import Gate
 from statelog_history.sql.spreadsheet import to_csv
@@ -41,14 +41,14 @@ def tag_filter(given: list[str] | None) -> dict[str, str]:
     return {name: value for name, _, value in (each.partition("=") for each in given or ())}
 
 
-async def _all_time(since: Time = None, until: Time = None, agent_type: AgentType = None) -> Scope:
+async def _all_time(since: Time = None, until: Time = None, agent_type: AgentType = None) -> FleetRange:
     now = now_us()
-    return Scope(
+    return FleetRange(
         parse_time(since, now) if since else 0, parse_time(until, now) if until else TIME_US_MAX, agent_type
     )
 
 
-async def _recent(since: Time = "1h ago", until: Time = "now", agent_type: AgentType = None) -> Scope:
+async def _recent(since: Time = "1h ago", until: Time = "now", agent_type: AgentType = None) -> FleetRange:
     return await _all_time(since, until or "now", agent_type)
 
 
@@ -59,8 +59,8 @@ def _gate(request: Request, services: ServicesDep) -> Gate:
     return gate
 
 
-AllTime = Annotated[Scope, Depends(_all_time)]
-Recent = Annotated[Scope, Depends(_recent)]
+AllTime = Annotated[FleetRange, Depends(_all_time)]
+Recent = Annotated[FleetRange, Depends(_recent)]
 GateDep = Annotated[Gate, Depends(_gate)]
 
 
@@ -152,7 +152,7 @@ def get_quiet(
     reader: ReaderDep, since: Time = "10m ago", agent_type: AgentType = None, limit: Limit = 20
 ) -> Response:
     """The agents that have not ended and have written nothing since a time, the latest to write first."""
-    scope = Scope(parse_time(since or "10m ago", now_us()), 2**63, agent_type)
+    scope = FleetRange(parse_time(since or "10m ago", now_us()), 2**63, agent_type)
     return as_json({"rows": fleet.quiet_agents(reader, scope, limit)})
 
 

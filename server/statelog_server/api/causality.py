@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
-from statelog_history import browse, causality, cuts, sharing
+from statelog_history.queries import browse, causality, group_snapshot, sharing
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record import Ref
 from statelog_schemas.times import now_us, parse_time
@@ -76,10 +76,12 @@ def get_snapshot(
         raise InvalidInput("Take a snapshot at a time, or else at an agent and a version.")
     names = list(member or ())
     if agent_type is not None or tag or not names:
-        chosen = browse.agents(reader, agent_type=agent_type, tags=tag_filter(tag), limit=cuts.AGENTS_MAX + 1)
+        chosen = browse.agents(
+            reader, agent_type=agent_type, tags=tag_filter(tag), limit=group_snapshot.AGENTS_MAX + 1
+        )
         names += [row["agent_id"] for row in chosen["agents"]]
     moment = Ref(agent, version or 0) if agent is not None else parse_time(at or "now", now_us())
-    return as_json(cuts.snapshot(reader, names, moment))
+    return as_json(group_snapshot.snapshot(reader, names, moment))
 
 
 @router.get("/replicas", dependencies=[RESUME])

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
-from statelog_history.integrity.selection import Erasure, Expiry
+from statelog_history.admin.selection import Erasure, Expiry
 from statelog_history.integrity.verify import Page
 from statelog_schemas.limits import AGENT_ID_BYTES_MAX, MIB
 from statelog_schemas.proofs import exports

@@ -8,12 +8,12 @@ from typing import Annotated, Any
 import orjson
 from fastapi import APIRouter, Depends, Query, Response
 
-from statelog_history import blame, browse, fields
-from statelog_history.bisect import bisect
-from statelog_history.describe import attribution, described
-from statelog_history.points import Point
+from statelog_history.queries import blame, browse, fields
+from statelog_history.queries.bisect import bisect
+from statelog_history.queries.describe import attribution, described
+from statelog_history.queries.points import Point
+from statelog_history.queries.travel import locate
 from statelog_history.reader import PAGE_BYTES, VERSION_MAX, Reader, hash_problem
-from statelog_history.travel import locate
 from statelog_schemas.errors import NotFound
 from statelog_schemas.record import Record, chain, encode_record
 from statelog_schemas.record.framing import BATCH_MEDIA_TYPE, join_batch

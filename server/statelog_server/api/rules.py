@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from statelog_history.backtest import page, records_by_time
+from statelog_history.queries.backtest import page, records_by_time
 from statelog_history.reader import Reader
 from statelog_schemas.limits import AGENT_ID_BYTES_MAX, TIME_US_MAX
 from statelog_schemas.record.framing import BATCH_MEDIA_TYPE, join_batch

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from statelog_history import tail
+from statelog_history.queries import tail
 from statelog_schemas.limits import TIME_US_MAX
 from statelog_server.api.analytics import AgentType
 from statelog_server.api.context import READ

@@ -228,7 +228,7 @@ def backup(
 ) -> None:
     """Copy a stopped server's data folder, keys included, into one file."""
     with server_extra():
-        from statelog_history.integrity.backup import back_up
+        from statelog_history.admin.backup import back_up
 
     back_up(data, archive)
     print(
@@ -242,7 +242,7 @@ def restore(
 ) -> None:
     """Unpack a backup into a new or empty data folder."""
     with server_extra():
-        from statelog_history.integrity import backup
+        from statelog_history.admin import backup
 
     backup.restore(archive, data)
     print(safe(f"Restored {data}. Start a server on it, and repeat any erasure made since the backup."))

@@ -21,8 +21,8 @@ from statelog_schemas.times import now_us
 from statelog_server.background import Background
 from statelog_server.pipeline import Stats, erase_records
 from statelog_server.settings import Settings
+from statelog_sinks.clickhouse.store import Entry, Store
 from statelog_sinks.notify import Dispatcher
-from statelog_sinks.store import Entry, Store
 
 PARTITION = -1
 TICK_SECONDS = 0.1

@@ -20,9 +20,9 @@ from statelog_server.background import Background
 from statelog_server.pipeline import Stats, erase_records
 from statelog_server.pipeline.supervisor import SupervisedWorker
 from statelog_server.settings import LOCAL_KAFKA, Settings
+from statelog_sinks.clickhouse.store import Store
 from statelog_sinks.kafka_sink import KafkaSink
 from statelog_sinks.notify import Dispatcher
-from statelog_sinks.store import Store
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from http import HTTPStatus
 
 from statelog_schemas.messages.alerts import Alert
-from statelog_sinks.notify.endpoint import NotDelivered
+from statelog_sinks.notify.endpoint import PostFailed
 from statelog_sinks.notify.outbox import Group, Message, Outbox
 from statelog_sinks.notify.receiver import Pace, Receiver, Timing
 
@@ -60,7 +60,7 @@ class Courier:
         while not stopping.is_set():
             try:
                 stopping.wait(self._step(stopping))
-            except NotDelivered as failure:
+            except PostFailed as failure:
                 self.failed_total += 1
                 if failure.status == HTTPStatus.GONE:
                     log.error("The %s is gone (HTTP 410). Its alerts are kept until the next start.", name)
@@ -90,7 +90,7 @@ class Courier:
     def _deliver(self, message: Message) -> None:
         try:
             self._post(message.id, message.alerts)
-        except NotDelivered as failure:
+        except PostFailed as failure:
             if failure.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE and len(message.alerts) > 1:
                 self._pace = replace(self._pace, batch_alerts_max=len(message.alerts) // 2)
                 self._outbox.dissolve(message)

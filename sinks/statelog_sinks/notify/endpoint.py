@@ -16,7 +16,7 @@ from statelog_schemas.errors import InvalidInput, Unavailable
 RETRY_AFTER_SECONDS_MAX = 3600
 
 
-class NotDelivered(Unavailable):
+class PostFailed(Unavailable):
     """`status` is the HTTP status, or None without an answer. `retry_after_seconds` may be 0."""
 
 
@@ -65,9 +65,9 @@ class Endpoint:
         except (OSError, http.client.HTTPException) as error:
             # The text of an HTTPException quotes the peer, which may have echoed the path.
             reason = getattr(error, "reason", error) if isinstance(error, OSError) else "it is not valid HTTP"
-            raise NotDelivered(f"no answer ({reason})", status=None, retry_after_seconds=0) from None
+            raise PostFailed(f"no answer ({reason})", status=None, retry_after_seconds=0) from None
         if not 200 <= status < 300:
-            raise NotDelivered(f"HTTP {status}", status=status, retry_after_seconds=_seconds(retry_after))
+            raise PostFailed(f"HTTP {status}", status=status, retry_after_seconds=_seconds(retry_after))
 
 
 def _seconds(retry_after: str) -> float:

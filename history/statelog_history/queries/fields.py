@@ -14,8 +14,8 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from statelog_history.browse import equal_to, time_sql
-from statelog_history.fleet import Scope
+from statelog_history.queries.browse import equal_to, time_sql
+from statelog_history.queries.fleet import FleetRange
 from statelog_history.reader import Reader
 from statelog_schemas.errors import BrokenChain, InvalidInput, NotFound
 from statelog_schemas.state import jsontext, pointer
@@ -42,7 +42,7 @@ class _Span:
     next_value: Json = MISSING
 
 
-def held(reader: Reader, path: str, value: Json, scope: Scope, limit: int) -> dict[str, Any]:
+def held(reader: Reader, path: str, value: Json, scope: FleetRange, limit: int) -> dict[str, Any]:
     """The agents whose field held a value at some time in a range, with the first such stretch of each.
 
     Numbers are compared by value, so 1 finds 1.0. `skipped` names agents whose history is broken.
@@ -81,7 +81,7 @@ def held(reader: Reader, path: str, value: Json, scope: Scope, limit: int) -> di
     return {"rows": found, "more": len(rows) > limit, "skipped": skipped}
 
 
-def durations(reader: Reader, path: str, scope: Scope) -> dict[str, Any]:
+def durations(reader: Reader, path: str, scope: FleetRange) -> dict[str, Any]:
     """How long a field kept each value, and how long before each next one. Values are JSON text.
 
     It counts the stretches that began in the range and have ended.
@@ -218,7 +218,7 @@ def _replay_each(reader: Reader, agents: list[str], path: str, skipped: list[str
             yield spans
 
 
-def _within(span: _Span, scope: Scope) -> bool:
+def _within(span: _Span, scope: FleetRange) -> bool:
     if span.since_us > scope.until_us:
         return False
     return span.until_us is None or span.until_us > scope.since_us or span.since_us >= scope.since_us

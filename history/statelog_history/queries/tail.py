@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
-from statelog_history.browse import equal_to, time_sql
-from statelog_history.describe import described
+from statelog_history.queries.browse import equal_to, time_sql
+from statelog_history.queries.describe import described
 from statelog_history.reader import Reader
 from statelog_schemas.errors import InvalidInput
-from statelog_sinks.rows import ENTRY_SQL, entry_of
+from statelog_sinks.clickhouse.rows import ENTRY_SQL, entry_of
 
 RECORDS_EACH_PARTITION = 500
 ALERTS_MAX = 10_000

@@ -17,8 +17,8 @@ from typing import Any
 
 from statelog_schemas.messages.alerts import Alert, divergence_alert
 from statelog_schemas.record.main_line import Fork, Link, MainLine, main_line
-from statelog_sinks.engine import Engine
-from statelog_sinks.rows import Entry
+from statelog_sinks.clickhouse.engine import Engine
+from statelog_sinks.clickhouse.rows import Entry
 
 TIPS_MAX = 500_000
 _AGENTS_PER_SURVEY = 5000

@@ -10,10 +10,10 @@ from importlib import resources
 from typing import NamedTuple
 
 from statelog_schemas.errors import SetupError
-from statelog_sinks.derived import DERIVED
-from statelog_sinks.engine import Engine
+from statelog_sinks.clickhouse.derived import DERIVED
+from statelog_sinks.clickhouse.engine import Engine
 
-_FILES = resources.files("statelog_sinks")
+_FILES = resources.files(__package__)
 _LEDGER = """CREATE TABLE IF NOT EXISTS migrations
 (name String, applied DateTime64(6, 'UTC') DEFAULT now64(6))
 ENGINE = MergeTree ORDER BY name SETTINGS fsync_after_insert = 1, fsync_part_directory = 1"""

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from statelog_history.integrity.scan import among
 from statelog_schemas.errors import NotFound
 from statelog_schemas.proofs.receipts import ERASURE_AGENTS_MAX
-from statelog_sinks.engine import Engine, bind
-from statelog_sinks.store import Store
+from statelog_sinks.clickhouse.engine import Engine, bind
+from statelog_sinks.clickhouse.store import Store
 
 
 @dataclass

@@ -14,20 +14,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from statelog_history.integrity import selection
+from statelog_history.admin import selection
+from statelog_history.admin.purge import clear_query_logs, purge, refuse_parts_set_aside
+from statelog_history.admin.selection import Cut, Erasure, Expiry
 from statelog_history.integrity.files import write_text
 from statelog_history.integrity.keys import Keys
-from statelog_history.integrity.purge import clear_query_logs, purge, refuse_parts_set_aside
 from statelog_history.integrity.scan import among
-from statelog_history.integrity.selection import Cut, Erasure, Expiry
 from statelog_history.integrity.tree import Tree
 from statelog_history.integrity.verify import Verifier
 from statelog_schemas.errors import InvalidInput, LimitExceeded, UnknownAgent
 from statelog_schemas.proofs.receipts import ERASURE_AGENTS_MAX, Receipt
 from statelog_schemas.proofs.seals import Leaf, LeafKind
 from statelog_schemas.times import now_us
-from statelog_sinks.store import Store
-from statelog_sinks.tombstones import ERASED, Tombstones, digest, digest_sql
+from statelog_sinks.clickhouse.store import Store
+from statelog_sinks.clickhouse.tombstones import ERASED, Tombstones, digest, digest_sql
 
 # Takes the erased ids, each with its subject in hexadecimal.
 Forget = Callable[[Mapping[str, str]], None]

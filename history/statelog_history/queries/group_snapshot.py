@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from statelog_history.browse import time_sql
-from statelog_history.causality import stamp_of
+from statelog_history.queries.browse import time_sql
+from statelog_history.queries.causality import stamp_of
 from statelog_history.reader import Reader
 from statelog_schemas.errors import InvalidInput, UnknownAgent
 from statelog_schemas.record import Ref

@@ -15,7 +15,7 @@ import chdb
 
 from statelog_schemas.errors import SetupError, Unavailable
 from statelog_schemas.limits import MIB
-from statelog_sinks.engine import SETTINGS, Engine, Settings, bind, failure
+from statelog_sinks.clickhouse.engine import SETTINGS, Engine, Settings, bind, failure
 
 # When a write fails halfway, chDB keeps the cut part and reports nothing. So inserts stop well before
 # the disk is full.

@@ -4,12 +4,12 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from statelog_history.admin.removal import Forget, Removals
+from statelog_history.admin.selection import Erasure, Expiry
 from statelog_history.integrity.derived import check_derived
 from statelog_history.integrity.keys import Keys
-from statelog_history.integrity.removal import Forget, Removals
 from statelog_history.integrity.scan import UNSOUND_SQL, among, stored_records
 from statelog_history.integrity.sealing import changes_since, head_leaves
-from statelog_history.integrity.selection import Erasure, Expiry
 from statelog_history.integrity.tree import TREE_FILE, Tree
 from statelog_history.integrity.verify import Page, Verifier
 from statelog_schemas.errors import BrokenChain, Unavailable, UnknownAgent
@@ -18,7 +18,7 @@ from statelog_schemas.proofs.exports import Header, write_export
 from statelog_schemas.proofs.notes import PublicKey
 from statelog_schemas.proofs.seals import Leaf, LeafKind, Seal
 from statelog_schemas.times import now_us
-from statelog_sinks.store import Store
+from statelog_sinks.clickhouse.store import Store
 
 
 class Auditor:

@@ -11,8 +11,8 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from statelog_schemas.messages.alerts import Alert
-from statelog_sinks.engine import Engine
-from statelog_sinks.rows import Entry
+from statelog_sinks.clickhouse.engine import Engine
+from statelog_sinks.clickhouse.rows import Entry
 
 ERASED = 2**63 - 1
 

@@ -8,12 +8,12 @@ from typing import Self
 
 from statelog_schemas.messages.alerts import Alert
 from statelog_schemas.record import record_hash
-from statelog_sinks.derived import DERIVED
-from statelog_sinks.divergences import Divergences
-from statelog_sinks.engine import SETTINGS, Engine, ServerEngine, Settings
-from statelog_sinks.migrate import create_database, migrate
-from statelog_sinks.rows import ENTRY_SQL, INSERT_COLUMNS, Entry, entry_of, row_of
-from statelog_sinks.tombstones import ERASED, Tombstones
+from statelog_sinks.clickhouse.derived import DERIVED
+from statelog_sinks.clickhouse.divergences import Divergences
+from statelog_sinks.clickhouse.engine import SETTINGS, Engine, ServerEngine, Settings
+from statelog_sinks.clickhouse.migrate import create_database, migrate
+from statelog_sinks.clickhouse.rows import ENTRY_SQL, INSERT_COLUMNS, Entry, entry_of, row_of
+from statelog_sinks.clickhouse.tombstones import ERASED, Tombstones
 
 __all__ = ["ALERT_COLUMNS", "Entry", "Store"]
 
@@ -171,6 +171,6 @@ def _connect(location: Path | str, database: str | None, settings: Settings) -> 
     if isinstance(location, str):
         return ServerEngine(location, database, settings)
     # Loading chDB takes time and memory that a sink on a ClickHouse server has no use for.
-    from statelog_sinks.embedded import EmbeddedEngine
+    from statelog_sinks.clickhouse.embedded import EmbeddedEngine
 
     return EmbeddedEngine(location, database, settings)

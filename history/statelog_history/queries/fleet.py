@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from statelog_history.browse import equal_to, time_sql
+from statelog_history.queries.browse import equal_to, time_sql
 from statelog_history.reader import Reader
 from statelog_schemas.errors import InvalidInput
 
@@ -16,7 +16,7 @@ Rows = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Scope:
+class FleetRange:
     """Both times are inclusive."""
 
     since_us: int
@@ -28,7 +28,7 @@ class Scope:
             raise InvalidInput("The range of time ends before it begins.")
 
 
-def rate(reader: Reader, scope: Scope, step_seconds: int | None = None) -> dict[str, Any]:
+def rate(reader: Reader, scope: FleetRange, step_seconds: int | None = None) -> dict[str, Any]:
     """Records in each step of time, by type. Steps without any are left out."""
     seconds = (scope.until_us - scope.since_us) // 1_000_000
     wanted = seconds // _STEPS_WANTED
@@ -39,19 +39,19 @@ def rate(reader: Reader, scope: Scope, step_seconds: int | None = None) -> dict[
     return {"step_seconds": step, "rows": _rows(reader, view, scope, "time, agent_type", RATE_ROWS_MAX)}
 
 
-def top_mutators(reader: Reader, scope: Scope, limit: int) -> Rows:
+def top_mutators(reader: Reader, scope: FleetRange, limit: int) -> Rows:
     return _rows(reader, f"top_mutators({_times(scope)})", scope, "mutations DESC, agent_id", limit)
 
 
-def hot_paths(reader: Reader, scope: Scope, limit: int) -> Rows:
+def hot_paths(reader: Reader, scope: FleetRange, limit: int) -> Rows:
     return _rows(reader, f"hot_paths({_times(scope)})", scope, "changes DESC, path, agent_type", limit)
 
 
-def delta_sizes(reader: Reader, scope: Scope, limit: int) -> Rows:
+def delta_sizes(reader: Reader, scope: FleetRange, limit: int) -> Rows:
     return _rows(reader, f"delta_sizes({_times(scope)})", scope, "bytes DESC, agent_type", limit)
 
 
-def quiet_agents(reader: Reader, scope: Scope, limit: int) -> Rows:
+def quiet_agents(reader: Reader, scope: FleetRange, limit: int) -> Rows:
     """Agents that have not ended and have been silent since the start of the range, latest first."""
     return _rows(
         reader, f"quiet_agents(since = {time_sql(scope.since_us)})", scope, "time DESC, agent_id", limit
@@ -73,11 +73,11 @@ def changed_by(
     )
 
 
-def _times(scope: Scope) -> str:
+def _times(scope: FleetRange) -> str:
     return f"since = {time_sql(scope.since_us)}, until = {time_sql(scope.until_us)}"
 
 
-def _rows(reader: Reader, view: str, scope: Scope, order: str, limit: int) -> Rows:
+def _rows(reader: Reader, view: str, scope: FleetRange, order: str, limit: int) -> Rows:
     filters = {"agent_type": scope.agent_type}
     return reader.engine.dicts(
         f"SELECT * FROM {view} WHERE {equal_to(filters)} ORDER BY {order} LIMIT {limit:d}", filters

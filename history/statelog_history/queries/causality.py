@@ -9,13 +9,13 @@ from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
 
-from statelog_history.browse import time_sql
-from statelog_history.describe import attribution
+from statelog_history.queries.browse import time_sql
+from statelog_history.queries.describe import attribution
 from statelog_history.reader import MAIN, Reader
 from statelog_schemas.record import Record, Ref
 from statelog_schemas.record.clocks import RECEIVED, Stamp
 from statelog_schemas.state import jsontext
-from statelog_sinks.rows import ENTRY_SQL, entry_of
+from statelog_sinks.clickhouse.rows import ENTRY_SQL, entry_of
 
 # The kinds of cause that come from outside the fleet.
 INPUT_KINDS = ("user_input", "user", "input")

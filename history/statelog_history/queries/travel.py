@@ -1,6 +1,6 @@
 """Finding the version that a point names."""
 
-from statelog_history.points import Point
+from statelog_history.queries.points import Point
 from statelog_history.reader import Reader
 from statelog_schemas.errors import InvalidInput, NotFound, UnknownVersion
 from statelog_schemas.state import jsontext, pointer

@@ -7,10 +7,10 @@ import time
 from pathlib import Path
 
 from statelog_schemas.errors import Conflict, SetupError, Unavailable
-from statelog_sinks.derived import DERIVED
-from statelog_sinks.engine import Engine, QueryFailed
-from statelog_sinks.store import Store
-from statelog_sinks.tombstones import ERASED, digest_sql
+from statelog_sinks.clickhouse.derived import DERIVED
+from statelog_sinks.clickhouse.engine import Engine, QueryFailed
+from statelog_sinks.clickhouse.store import Store
+from statelog_sinks.clickhouse.tombstones import ERASED, digest_sql
 
 DISK_SECONDS_MAX = 900.0
 POLL_SECONDS = 0.25

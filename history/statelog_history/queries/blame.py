@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain as concatenated
 from typing import Any, NamedTuple
 
-from statelog_history.describe import attribution
+from statelog_history.queries.describe import attribution
 from statelog_history.reader import Reader
 from statelog_schemas.errors import BrokenChain, InvalidInput
 from statelog_schemas.record import Record, chain
@@ -15,7 +15,7 @@ from statelog_schemas.state.ops import Op, apply_ops, invert
 from statelog_schemas.state.pointer import MISSING, Tokens
 
 
-class Change(NamedTuple):
+class ValueChange(NamedTuple):
     """`old` and `new` are logged values, or MISSING."""
 
     record: Record
@@ -26,7 +26,7 @@ class Change(NamedTuple):
     new: Json
 
 
-def changes(reader: Reader, agent_id: str, path: str, version: int) -> Iterator[Change]:
+def changes(reader: Reader, agent_id: str, path: str, version: int) -> Iterator[ValueChange]:
     """The changes to the value that lies at `path` in a version, newest first.
 
     An item of a list is followed as the list shifts, back to the record that added it.
@@ -39,7 +39,7 @@ def changes(reader: Reader, agent_id: str, path: str, version: int) -> Iterator[
         trail.step_back(record)
         old = trail.value
         if old is not new and not jsontext.same(old, new):
-            yield Change(
+            yield ValueChange(
                 record, pointer.join(after), None if trail.ended else pointer.join(trail.tokens), old, new
             )
         if trail.ended:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from statelog_history.describe import described
+from statelog_history.queries.describe import described
 from statelog_history.reader import MAIN, VERSION_MAX, Reader, hash_problem, link_problem, missing
 from statelog_schemas.errors import BrokenChain
 from statelog_schemas.limits import TIME_US_MAX

@@ -1,0 +1,1 @@
+"""Removing from the log in ways that leave the proof standing, and backing it up."""
