@@ -12,8 +12,8 @@ import uvicorn
 from statelog_schemas.errors import SetupError
 from statelog_schemas.garbage import collect_seldom
 from statelog_server.api.app import create_app
-from statelog_server.services import running_services
-from statelog_server.settings import Settings
+from statelog_server.runtime.services import running_services
+from statelog_server.runtime.settings import Settings
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import pytest
 import statelog
 from statelog.masking import DEFAULT_SECRETS, Secrets
 from statelog_schemas.state import values
-from statelog_server.importing.importer import Builder, Options
+from statelog_server.ingest.importing.importer import Builder, Options
 from tests.support import shared
 
 CHANGES = """\

@@ -17,8 +17,8 @@ from statelog_schemas.errors import PatchError, UnreadableRecord
 from statelog_schemas.record import RecordCause, decode_any, decode_record, envelope_problem, record_hash
 from statelog_schemas.record.framing import confluent_framed
 from statelog_schemas.state import pointer
-from statelog_server.importing.formats import Format
-from statelog_server.importing.importer import Builder, Options
+from statelog_server.ingest.importing.formats import Format
+from statelog_server.ingest.importing.importer import Builder, Options
 from tests.adopting.test_import import ANTHROPIC, CHANGES, OPENAI
 from tests.support.chains import Chain
 

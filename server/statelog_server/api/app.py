@@ -9,7 +9,7 @@ from statelog_server import api
 from statelog_server.api.console import add_console
 from statelog_server.api.errors import ErrorBody, handle_errors
 from statelog_server.api.guards import Guards
-from statelog_server.services import Services
+from statelog_server.runtime.services import Services
 
 
 def create_app(services: Services) -> FastAPI:

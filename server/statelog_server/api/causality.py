@@ -13,7 +13,7 @@ from statelog_schemas.times import now_us, parse_time
 from statelog_server.api.analytics import AgentType, Limit, Tags, Time, tag_filter
 from statelog_server.api.context import ADMIN, READ, RESUME, ServicesDep
 from statelog_server.api.reading import FRESH_SECONDS_MAX, Agent, OptionalVersion, ReaderDep, Version, as_json
-from statelog_server.resolving import resolution
+from statelog_server.ingest.resolving import resolution
 
 router = APIRouter(prefix="/v1", tags=["causality"])
 

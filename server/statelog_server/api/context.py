@@ -7,8 +7,8 @@ from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from statelog_schemas.errors import NotAllowed
-from statelog_server.services import Services
-from statelog_server.settings import Scope
+from statelog_server.runtime.services import Services
+from statelog_server.runtime.settings import Scope
 
 _BEARER = HTTPBearer(auto_error=False, description="Needed if the server was started with tokens.")
 

@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from statelog_schemas.errors import LimitExceeded, NotAllowed, StatelogError
 from statelog_schemas.limits import MESSAGE_BYTES_MAX, MIB
 from statelog_server.api.errors import error_response
-from statelog_server.settings import Settings, is_loopback
+from statelog_server.runtime.settings import Settings, is_loopback
 
 # Routes that take records or states. Every other body is a query or a short document.
 LARGE_BODY_PATHS = ("/v1/records", "/v1/mutations")

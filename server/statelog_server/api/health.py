@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from statelog_schemas.errors import Unavailable
 from statelog_server.api.context import READ, RESUME, ServicesDep
-from statelog_server.metrics import render_metrics
+from statelog_server.runtime.metrics import render_metrics
 
 router = APIRouter(tags=["operations"])
 

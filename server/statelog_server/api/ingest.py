@@ -8,7 +8,7 @@ from statelog_schemas.errors import UnreadableRecord
 from statelog_schemas.record import decode_batch
 from statelog_schemas.record.framing import split_batch
 from statelog_server.api.context import WRITE, ServicesDep
-from statelog_server.pipeline import Pipeline
+from statelog_server.runtime.pipeline import Pipeline
 
 router = APIRouter(prefix="/v1", dependencies=[WRITE], tags=["writing"])
 

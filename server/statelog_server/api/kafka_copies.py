@@ -8,7 +8,7 @@ from statelog_schemas.errors import Unavailable
 from statelog_schemas.limits import TIME_US_MAX
 from statelog_schemas.times import format_us, now_us
 from statelog_schemas.topics import KafkaSettings, Topic
-from statelog_server.pipeline import Pipeline
+from statelog_server.runtime.pipeline import Pipeline
 
 ANSWER_SECONDS_MAX = 30.0
 

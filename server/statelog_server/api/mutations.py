@@ -18,7 +18,7 @@ from statelog_schemas.state.pointer import MISSING
 from statelog_schemas.times import now_us
 from statelog_server.api.context import RESUME, WRITE, ServicesDep
 from statelog_server.api.reading import FRESH_SECONDS_MAX, ReaderDep, as_json
-from statelog_server.changes import Change, Tip, extended
+from statelog_server.ingest.changes import Change, Tip, extended
 
 router = APIRouter(prefix="/v1", tags=["writing"])
 

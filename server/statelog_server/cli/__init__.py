@@ -11,7 +11,7 @@ import typer
 
 from statelog_schemas.errors import StatelogError
 from statelog_server.cli.common import safe
-from statelog_server.logs import logs_as_json
+from statelog_server.runtime.logs import logs_as_json
 
 
 def build() -> Any:

@@ -12,8 +12,8 @@ from statelog.masking import DEFAULT_SECRETS, Secrets
 from statelog_schemas.errors import InvalidInput
 from statelog_server.cli import common
 from statelog_server.cli.reading import connect
-from statelog_server.importing.formats import Format
-from statelog_server.importing.importer import Builder, Options, Uploader
+from statelog_server.ingest.importing.formats import Format
+from statelog_server.ingest.importing.importer import Builder, Options, Uploader
 
 app = typer.Typer()
 

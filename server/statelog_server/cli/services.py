@@ -16,7 +16,7 @@ from statelog_server.cli.common import (
     kafka_settings,
     server_extra,
 )
-from statelog_server.logs import configure_logging
+from statelog_server.runtime.logs import configure_logging
 
 app = typer.Typer()
 
@@ -94,7 +94,7 @@ def serve(
     with server_extra():
         from statelog_processors.rules.loader import RulesFile
         from statelog_server import serving
-        from statelog_server.settings import Scope, Settings, StoreSettings
+        from statelog_server.runtime.settings import Scope, Settings, StoreSettings
         from statelog_sinks.notify import Receivers
     if rules:
         RulesFile(rules)  # A mistake in it should stop the start, not just the worker.
@@ -140,7 +140,7 @@ def process(
     """Run a Faust worker: the snapshot table and the rules. Run as many as there are partitions."""
     configure_logging("worker", log_format)
     with server_extra():
-        from statelog_server.standalone import Service, run_process
+        from statelog_server.runtime.standalone import Service, run_process
     settings = kafka_settings(kafka, kafka_prefix, kafka_option)
     service = Service(settings, partitions, replication, data.resolve(), metrics_host, metrics_port)
     raise typer.Exit(run_process(service, rules, supervisor_fd))
@@ -164,8 +164,8 @@ def sink(
     """Copy records and alerts from Kafka into ClickHouse. Without --clickhouse, into the data folder."""
     configure_logging("sink", log_format)
     with server_extra():
-        from statelog_server.settings import StoreSettings
-        from statelog_server.standalone import Service, run_sink
+        from statelog_server.runtime.settings import StoreSettings
+        from statelog_server.runtime.standalone import Service, run_sink
     settings = kafka_settings(kafka, kafka_prefix, kafka_option)
     service = Service(settings, partitions, replication, data.resolve(), metrics_host, metrics_port)
     run_sink(service, StoreSettings(url=clickhouse, database=database, replicated=replicated))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from statelog.http import Http
 from statelog_schemas.errors import SetupError, Unavailable
-from statelog_server.folders import owned_folder
+from statelog_server.runtime.folders import owned_folder
 
 MARKER = "made-by-statelog-demo"
 # Long enough for the first start of a local Kafka, which downloads it.

@@ -18,9 +18,9 @@ from statelog_schemas.errors import StatelogError, Unavailable
 from statelog_schemas.messages.alerts import Alert
 from statelog_schemas.record import Record
 from statelog_schemas.times import now_us
-from statelog_server.background import Background
-from statelog_server.pipeline import Stats, erase_records
-from statelog_server.settings import Settings
+from statelog_server.runtime.background import Background
+from statelog_server.runtime.pipeline import Stats, erase_records
+from statelog_server.runtime.settings import Settings
 from statelog_sinks.clickhouse.store import Entry, Store
 from statelog_sinks.notify import Dispatcher
 

@@ -15,9 +15,9 @@ from statelog_schemas.errors import InvalidInput
 from statelog_schemas.limits import MIB
 from statelog_schemas.record import decode_batch
 from statelog_schemas.record.framing import join_batch
-from statelog_server.changes import Change, Tip, extended
-from statelog_server.importing import files
-from statelog_server.importing.formats import Format, Reading, parts
+from statelog_server.ingest.changes import Change, Tip, extended
+from statelog_server.ingest.importing import files
+from statelog_server.ingest.importing.formats import Format, Reading, parts
 
 WRITER = "import"
 BATCH_RECORDS_MAX = 5000

@@ -16,10 +16,10 @@ from statelog_schemas.errors import Unavailable, UnreadableRecord
 from statelog_schemas.messages.alerts import Alert, decode_alert
 from statelog_schemas.record import Record, encode_record
 from statelog_schemas.topics import KafkaSettings
-from statelog_server.background import Background
-from statelog_server.pipeline import Stats, erase_records
-from statelog_server.pipeline.supervisor import SupervisedWorker
-from statelog_server.settings import LOCAL_KAFKA, Settings
+from statelog_server.runtime.background import Background
+from statelog_server.runtime.pipeline import Stats, erase_records
+from statelog_server.runtime.pipeline.supervisor import SupervisedWorker
+from statelog_server.runtime.settings import LOCAL_KAFKA, Settings
 from statelog_sinks.clickhouse.store import Store
 from statelog_sinks.kafka_sink import KafkaSink
 from statelog_sinks.notify import Dispatcher

@@ -18,7 +18,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from statelog_schemas.topics import KafkaSettings
-from statelog_server.settings import Settings
+from statelog_server.runtime.settings import Settings
 
 logger = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from statelog_history.auditor import Auditor
 from statelog_schemas.times import now_us
-from statelog_server.background import Background
-from statelog_server.folders import owned_folder
-from statelog_server.pipeline import Pipeline
-from statelog_server.settings import Settings
+from statelog_server.runtime.background import Background
+from statelog_server.runtime.folders import owned_folder
+from statelog_server.runtime.pipeline import Pipeline
+from statelog_server.runtime.settings import Settings
 from statelog_sinks.clickhouse.store import Store
 from statelog_sinks.notify import Dispatcher
 
@@ -60,9 +60,9 @@ def _start_pipeline(
 ) -> Pipeline:
     # Each mode imports its own libraries alone.
     if settings.kafka:
-        from statelog_server.pipeline.kafka import kafka_pipeline
+        from statelog_server.runtime.pipeline.kafka import kafka_pipeline
 
         return stack.enter_context(kafka_pipeline(settings, settings.kafka, store, dispatcher, failed))
-    from statelog_server.pipeline.embedded import embedded_pipeline
+    from statelog_server.runtime.pipeline.embedded import embedded_pipeline
 
     return stack.enter_context(embedded_pipeline(settings, store, dispatcher, failed))

@@ -9,11 +9,11 @@ from statelog.cause import Cause
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record import Kind
 from statelog_schemas.state.pointer import MISSING
-from statelog_server.changes import Change
-from statelog_server.importing import transcripts
-from statelog_server.importing.fields import TIME_KEYS, embedded, name_of, timed, typed
-from statelog_server.importing.files import Item
-from statelog_server.importing.transcripts import Conversation, is_message
+from statelog_server.ingest.changes import Change
+from statelog_server.ingest.importing import transcripts
+from statelog_server.ingest.importing.fields import TIME_KEYS, embedded, name_of, timed, typed
+from statelog_server.ingest.importing.files import Item
+from statelog_server.ingest.importing.transcripts import Conversation, is_message
 
 
 class Format(StrEnum):

@@ -15,10 +15,10 @@ from statelog_infra.topics import ensure_topics
 from statelog_schemas.errors import SetupError
 from statelog_schemas.garbage import collect_seldom
 from statelog_schemas.topics import KafkaSettings
-from statelog_server.folders import owned_folder
-from statelog_server.metrics import render_metrics
-from statelog_server.pipeline.supervisor import report_to_supervisor
-from statelog_server.settings import StoreSettings
+from statelog_server.runtime.folders import owned_folder
+from statelog_server.runtime.metrics import render_metrics
+from statelog_server.runtime.pipeline.supervisor import report_to_supervisor
+from statelog_server.runtime.settings import StoreSettings
 
 
 @dataclass(frozen=True)

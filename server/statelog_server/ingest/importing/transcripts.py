@@ -6,8 +6,8 @@ from typing import Any
 
 from statelog.cause import Cause
 from statelog_schemas.errors import InvalidInput
-from statelog_server.changes import Change
-from statelog_server.importing.fields import embedded, name_of, timed, typed
+from statelog_server.ingest.changes import Change
+from statelog_server.ingest.importing.fields import embedded, name_of, timed, typed
 
 _SPEAKERS = {"user": "user_input", "human": "user_input", "assistant": "llm_call"}
 
