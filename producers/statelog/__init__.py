@@ -1,7 +1,9 @@
 """A state mutation log for AI agents. Log writes it, and History reads it."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
+from statelog import _moved
 from statelog.agent import Agent
 from statelog.cause import Cause
 from statelog.errors import (
@@ -16,7 +18,6 @@ from statelog.errors import (
     ReadOnlyState,
 )
 from statelog.log import Log, Status
-from statelog.masking import DEFAULT_SECRETS
 from statelog.options import Checkpoints
 from statelog.replica import Replica
 from statelog_schemas.errors import (
@@ -35,6 +36,7 @@ from statelog_schemas.errors import (
     UnreadableRecord,
     UnsupportedValue,
 )
+from statelog_schemas.record.masking import DEFAULT_SECRETS
 from statelog_schemas.state.patch import apply, diff
 from statelog_schemas.state.type_tags import Masked, Opaque, register_codec
 
@@ -49,6 +51,8 @@ __all__ = [
     "UnknownVersion", "UnreadableRecord", "UnsupportedValue", "apply", "diff", "register_codec",
 ]  # fmt: skip
 
+_moved.install()
+
 
 def __getattr__(name: str) -> Any:
     # An agent that only writes need not wait for the reader's imports.
@@ -56,4 +60,6 @@ def __getattr__(name: str) -> Any:
         from statelog.history import History
 
         return History
+    if name in _moved.MODULES:
+        return importlib.import_module(f"statelog.{name}")
     raise AttributeError(f"module 'statelog' has no attribute {name!r}")

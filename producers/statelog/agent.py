@@ -4,12 +4,13 @@ import time
 from datetime import datetime
 from typing import Any, Self
 
-from statelog import crash, shadow, typed, undoing
-from statelog.blocks import Mutation, Transaction
-from statelog.causal import Causal
+from statelog._state import shadow, typed
+from statelog._write import crash, undoing
+from statelog._write.blocks import Mutation, Transaction
+from statelog._write.causal import Causal
+from statelog._write.writer import Writer
 from statelog.cause import Cause
 from statelog.errors import InvalidState
-from statelog.writer import Writer
 from statelog_schemas import times
 from statelog_schemas.errors import InvalidInput, UnknownVersion
 from statelog_schemas.record import Kind, Record, Ref, chain

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from statelog.masking import Masker
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record import RecordCause
+from statelog_schemas.record.masking import Masker
 from statelog_schemas.state import values
 
 

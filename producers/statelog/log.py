@@ -8,23 +8,24 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, get_args
 
-from statelog import crash, process, typed
+from statelog._delivery.journal import Journal, Rejection
+from statelog._delivery.past import Past
+from statelog._delivery.retention import Retention
+from statelog._delivery.shipper import Shipper
+from statelog._delivery.transports import HttpTransport, KafkaTransport, Transport
+from statelog._state import typed
+from statelog._write import crash, process
+from statelog._write.causal import inherited
+from statelog._write.writer import Writer
 from statelog.agent import Agent
-from statelog.causal import inherited
 from statelog.cause import Cause
 from statelog.errors import AgentExists, Closed, JournalError, JournalFull, NotDelivered
-from statelog.journal import Journal, Rejection
-from statelog.masking import DEFAULT_SECRETS, Secrets
 from statelog.options import AgentOptions, Checkpoints, Metadata, Migrations
-from statelog.past import Past
-from statelog.retention import Retention
-from statelog.shipper import Shipper
-from statelog.transports import HttpTransport, KafkaTransport, Transport
-from statelog.writer import Writer
 from statelog_schemas.errors import InvalidInput, UnknownAgent
 from statelog_schemas.limits import AGENT_ID_BYTES_MAX, MIB
 from statelog_schemas.record import Record, chain
 from statelog_schemas.record.clocks import RECEIVED, Stamp, decode_token
+from statelog_schemas.record.masking import DEFAULT_SECRETS, Secrets
 from statelog_schemas.state import values
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.pointer import MISSING

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from statelog.writer import Writer
+from statelog._write.writer import Writer
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.merge.replicas import Knowledge
 from statelog_schemas.merge.resources import RESOURCE, SEEN, WRITES, merges

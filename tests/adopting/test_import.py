@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 import statelog
-from statelog.masking import DEFAULT_SECRETS, Secrets
+from statelog_schemas.record.masking import DEFAULT_SECRETS, Secrets
 from statelog_schemas.state import values
 from statelog_server.ingest.importing.importer import Builder, Options
 from tests.support import shared

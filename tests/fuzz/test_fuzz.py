@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from statelog.masking import Secrets
 from statelog_processors.core.backtest import backtest
 from statelog_processors.rules.loader import load_rules, parse_rules
 from statelog_processors.rules.source import RulesError
 from statelog_schemas.errors import PatchError, UnreadableRecord
 from statelog_schemas.record import RecordCause, decode_any, decode_record, envelope_problem, record_hash
 from statelog_schemas.record.framing import confluent_framed
+from statelog_schemas.record.masking import Secrets
 from statelog_schemas.state import pointer
 from statelog_server.ingest.importing.formats import Format
 from statelog_server.ingest.importing.importer import Builder, Options

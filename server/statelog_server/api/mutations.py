@@ -9,10 +9,10 @@ from fastapi import APIRouter, Header, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from statelog.cause import Cause
-from statelog.masking import DEFAULT_SECRETS, Masker, Secrets
 from statelog_history.reader import VERSION_MAX, Reader
 from statelog_schemas.errors import Conflict, InvalidInput, UnknownAgent
 from statelog_schemas.record import Record, chain
+from statelog_schemas.record.masking import DEFAULT_SECRETS, Masker, Secrets
 from statelog_schemas.state import values
 from statelog_schemas.state.pointer import MISSING
 from statelog_schemas.times import now_us

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from statelog.masking import DEFAULT_SECRETS, Secrets
 from statelog_schemas.errors import InvalidInput
+from statelog_schemas.record.masking import DEFAULT_SECRETS, Secrets
 from statelog_server.cli import common
 from statelog_server.cli.reading import connect
 from statelog_server.ingest.importing.formats import Format

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from statelog.database import FILE_NAME
+from statelog._delivery.database import FILE_NAME
 from statelog.log import Log, Status
 from statelog_schemas.errors import InvalidInput, Unavailable
 from statelog_server.cli import common

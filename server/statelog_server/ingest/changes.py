@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from statelog.cause import Cause, stored_cause
-from statelog.masking import MASKED_TEXT, Masker, Secrets
 from statelog_schemas.record import Kind, Record, chain
+from statelog_schemas.record.masking import MASKED_TEXT, Masker, Secrets
 from statelog_schemas.state import values
 from statelog_schemas.state.diff import diff_ops
 from statelog_schemas.state.patch import apply_logged

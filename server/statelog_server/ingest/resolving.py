@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from statelog.rebase import rebase
 from statelog_history.reader import Reader
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.merge.strategies import Strategies
+from statelog_schemas.merge.three_way import rebase
 from statelog_schemas.record import Record, RecordCause, chain, record_hash
 from statelog_schemas.state import pointer
 from statelog_schemas.state.diff import diff_ops

@@ -8,8 +8,8 @@ from typing import Any
 
 from langgraph.checkpoint.base import Checkpoint
 
+from statelog._write.causal import inherited
 from statelog.agent import Agent
-from statelog.causal import inherited
 from statelog.integrations.langgraph.channels import Specs, has_next
 from statelog.integrations.langgraph.steps import Progress, intent_of, logged_state
 from statelog.log import Log

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field, replace
 from typing import IO
 
 from statelog.http import Http
-from statelog.masking import Secrets
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.limits import MIB
 from statelog_schemas.record import decode_batch
 from statelog_schemas.record.framing import join_batch
+from statelog_schemas.record.masking import Secrets
 from statelog_server.ingest.changes import Change, Tip, extended
 from statelog_server.ingest.importing import files
 from statelog_server.ingest.importing.formats import Format, Reading, parts

@@ -10,8 +10,8 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
+from statelog._delivery.journal import JournalRow
 from statelog.http import Http
-from statelog.journal import Row
 from statelog_schemas.errors import InvalidInput, SetupError, Unavailable
 from statelog_schemas.record import MUTATION
 from statelog_schemas.record.framing import confluent_framed, join_batch
@@ -30,7 +30,7 @@ _KAFKA_DEFAULTS = {
 class Transport(Protocol):
     address: str
 
-    def send(self, rows: Sequence[Row], stop: threading.Event) -> None: ...
+    def send(self, rows: Sequence[JournalRow], stop: threading.Event) -> None: ...
 
     def after_fork(self) -> None: ...
 
@@ -42,7 +42,7 @@ class HttpTransport:
         self.address, self._token = url, token
         self._http = Http(url, token)
 
-    def send(self, rows: Sequence[Row], stop: threading.Event) -> None:
+    def send(self, rows: Sequence[JournalRow], stop: threading.Event) -> None:
         self._http.request("POST", "/v1/records", body=join_batch(row.message for row in rows))
 
     def after_fork(self) -> None:
@@ -61,7 +61,7 @@ class KafkaTransport:
         self._trouble: list[Any] = []
         self._producer: Any = self._connect()
 
-    def send(self, rows: Sequence[Row], stop: threading.Event) -> None:
+    def send(self, rows: Sequence[JournalRow], stop: threading.Event) -> None:
         from confluent_kafka import KafkaError, KafkaException
 
         messages = self._framed(rows)
@@ -124,7 +124,7 @@ class KafkaTransport:
             return Unavailable(f"Topic {topic} does not exist: `statelog serve --kafka` creates it.")
         return Unavailable(error.str())
 
-    def _framed(self, rows: Sequence[Row]) -> list[bytes]:
+    def _framed(self, rows: Sequence[JournalRow]) -> list[bytes]:
         if self._registry is None:
             return [row.message for row in rows]
         if self._schema_id is None:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from statelog._write.writer import Writer
 from statelog.cause import Cause
 from statelog.replica import Replica
-from statelog.writer import Writer
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.merge.strategies import Strategies, Strategy
 from statelog_schemas.record import Ref

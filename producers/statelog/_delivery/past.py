@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from statelog._delivery.journal import Journal
 from statelog.http import Http
-from statelog.journal import Journal
 from statelog_schemas import times
 from statelog_schemas.errors import (
     BrokenChain,

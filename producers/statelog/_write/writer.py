@@ -14,16 +14,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from statelog import typed
+from statelog._delivery.past import Found
+from statelog._state import typed
+from statelog._state.views import handed_out, view_of
+from statelog._write.turns import Turn
 from statelog.cause import Cause, stored_cause
 from statelog.errors import Closed, InvalidState
-from statelog.masking import MASKED_TEXT, Masker, Secrets
 from statelog.options import AgentOptions, resource_use
-from statelog.past import Found
-from statelog.turns import Turn
-from statelog.views import handed_out, view_of
 from statelog_schemas.errors import InvalidInput, StatelogError
 from statelog_schemas.record import Kind, Record, Ref, chain
+from statelog_schemas.record.masking import MASKED_TEXT, Masker, Secrets
 from statelog_schemas.state import jsontext, values
 from statelog_schemas.state.diff import Edits, diff_ops
 from statelog_schemas.state.jsontext import Json

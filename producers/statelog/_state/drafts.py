@@ -8,7 +8,7 @@ logged state: what C code takes from a draft behind its back is a read-only view
 from collections.abc import Iterable, Iterator
 from typing import Any, Self, SupportsIndex
 
-from statelog.views import VIEWS, DictView, ListView, SetView, moved
+from statelog._state.views import VIEWS, DictView, ListView, SetView, moved
 from statelog_schemas.state import type_tags, values
 from statelog_schemas.state.diff import Edit, Edits, shared_ends
 from statelog_schemas.state.jsontext import Json

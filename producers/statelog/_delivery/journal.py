@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from statelog.database import Database
+from statelog._delivery.database import Database
+from statelog._delivery.locks import FileLock
 from statelog.errors import AgentBusy
-from statelog.locks import FileLock
 from statelog_schemas.record import Record
 
 _INSERT = "INSERT INTO records VALUES ({}, ?, ?, ?, ?, ?, ?, ?)"
@@ -24,7 +24,7 @@ _ROW = "SELECT seq, agent_id, version, kind, anchored, message FROM records"
 DELIVERED = "(seq <= (SELECT delivered FROM progress) AND seq NOT IN (SELECT seq FROM rejected))"
 
 
-class Row(NamedTuple):
+class JournalRow(NamedTuple):
     seq: int
     agent_id: str
     version: int
@@ -169,13 +169,13 @@ class Journal:
         [(delivered, written)] = self.database.rows(f"SELECT delivered, {_LAST_SEQ} FROM progress")
         return delivered, written
 
-    def next_batch(self, records_max: int, bytes_max: int) -> list[Row]:
+    def next_batch(self, records_max: int, bytes_max: int) -> list[JournalRow]:
         """The oldest records not yet shipped. A record larger than `bytes_max` comes alone."""
-        batch: list[Row] = []
+        batch: list[JournalRow] = []
         with self.database.reading() as connection:
             query = f"{_ROW} WHERE seq > (SELECT delivered FROM progress) ORDER BY seq LIMIT ?"
             cursor = connection.execute(query, (records_max,))
-            for row in map(Row._make, cursor):
+            for row in map(JournalRow._make, cursor):
                 bytes_max -= len(row.message)
                 if batch and bytes_max < 0:
                     break
@@ -183,7 +183,7 @@ class Journal:
             cursor.close()
         return batch
 
-    def mark_shipped(self, rows: Sequence[Row], rejection: str | None = None) -> None:
+    def mark_shipped(self, rows: Sequence[JournalRow], rejection: str | None = None) -> None:
         first, last = rows[0].seq, rows[-1].seq
         with self.database.transaction() as connection:
             connection.execute("UPDATE progress SET delivered = max(delivered, ?)", (last,))
@@ -191,9 +191,9 @@ class Journal:
             if rejection is not None:
                 connection.execute("INSERT INTO rejected VALUES (?, ?)", (first, rejection))
 
-    def next_rejected(self, after_seq: int) -> list[Row]:
+    def next_rejected(self, after_seq: int) -> list[JournalRow]:
         query = f"{_ROW} WHERE seq = (SELECT min(seq) FROM rejected WHERE seq > ?)"
-        return [Row._make(row) for row in self.database.rows(query, after_seq)]
+        return [JournalRow._make(row) for row in self.database.rows(query, after_seq)]
 
     def rejections(self) -> list[Rejection]:
         query = "SELECT agent_id, version, reason FROM rejected CROSS JOIN records USING (seq) ORDER BY seq"

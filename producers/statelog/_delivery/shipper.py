@@ -5,9 +5,9 @@ import threading
 import time
 from collections.abc import Sequence
 
-from statelog.journal import Journal, Row
-from statelog.retention import Retention
-from statelog.transports import Transport
+from statelog._delivery.journal import Journal, JournalRow
+from statelog._delivery.retention import Retention
+from statelog._delivery.transports import Transport
 from statelog_schemas.errors import Conflict, InvalidInput, StatelogError
 from statelog_schemas.limits import MIB
 
@@ -121,7 +121,7 @@ class Shipper:
         finally:
             self._journal.end_shipping()
 
-    def _deliver(self, rows: Sequence[Row]) -> None:
+    def _deliver(self, rows: Sequence[JournalRow]) -> None:
         # The mark comes after the send: a crash between the two repeats records, which readers skip.
         try:
             self._transport.send(rows, self._stop)
@@ -137,7 +137,7 @@ class Shipper:
         with self._progress:
             self._progress.notify_all()
 
-    def _refused(self, rows: Sequence[Row], refusal: StatelogError) -> None:
+    def _refused(self, rows: Sequence[JournalRow], refusal: StatelogError) -> None:
         """Halve the batch until the refused record stands alone, and set that one aside."""
         if len(rows) > 1:
             self._deliver(rows[: len(rows) // 2])

@@ -7,8 +7,8 @@ import time
 import traceback
 from collections.abc import Iterable
 
+from statelog._write.writer import Writer
 from statelog.cause import Cause
-from statelog.writer import Writer
 
 FRAMES_MAX = 40
 THREADS_MAX = 50

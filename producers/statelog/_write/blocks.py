@@ -3,12 +3,12 @@
 from contextvars import ContextVar
 from typing import Any
 
+from statelog._state.drafts import draft_of
+from statelog._write.turns import THREAD_WAIT_SECONDS
+from statelog._write.writer import Writer
 from statelog.cause import Cause
-from statelog.drafts import draft_of
-from statelog.rebase import rebase
-from statelog.turns import THREAD_WAIT_SECONDS
-from statelog.writer import Writer
 from statelog_schemas.errors import Conflict
+from statelog_schemas.merge.three_way import rebase
 from statelog_schemas.record import Ref
 from statelog_schemas.state import values
 from statelog_schemas.state.diff import Edits

@@ -4,10 +4,10 @@ An undo names the change that it took back, and a redo the undo. Walking back fr
 the walk jump over all that it cancelled.
 """
 
+from statelog._delivery.past import Past
 from statelog.errors import NothingToUndo
-from statelog.past import Past
-from statelog.rebase import rebase
 from statelog_schemas.errors import Conflict
+from statelog_schemas.merge.three_way import rebase
 from statelog_schemas.record import Record, chain
 from statelog_schemas.state.jsontext import Json
 

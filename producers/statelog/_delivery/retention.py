@@ -8,7 +8,7 @@ import sqlite3
 import time
 from collections.abc import Sequence
 
-from statelog.journal import DELIVERED, Journal, Row
+from statelog._delivery.journal import DELIVERED, Journal, JournalRow
 from statelog_schemas.limits import MIB
 
 HISTORY_BYTES_MAX = 64 * MIB
@@ -31,7 +31,7 @@ class Retention:
         self._bytes_max = min(HISTORY_BYTES_MAX, self._database.bytes_max // 2)
         self._shrunk_at = float("-inf")
 
-    def after_delivery(self, rows: Sequence[Row]) -> None:
+    def after_delivery(self, rows: Sequence[JournalRow]) -> None:
         anchors = {row.agent_id: row.version for row in rows if row.anchored and row.version}
         ended = {row.agent_id for row in rows if row.kind == "end"} if self._has_server else ()
         if not anchors and not ended:
