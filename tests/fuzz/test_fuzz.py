@@ -19,7 +19,7 @@ from statelog_schemas.record.masking import Secrets
 from statelog_schemas.state import pointer
 from statelog_server.ingest.importing.formats import Format
 from statelog_server.ingest.importing.importer import Builder, Options
-from tests.adopting.test_import import ANTHROPIC, CHANGES, OPENAI
+from tests.server.test_import import ANTHROPIC, CHANGES, OPENAI
 from tests.support.chains import Chain
 
 RULES = (Path(__file__).parents[1] / "processors/kinds.yml").read_bytes().replace(b"python:", b"immutable:")

@@ -187,7 +187,7 @@ from tests.support.receivers import make_alert
 Dispatcher({str(tmp_path)!r}, Receivers(webhook=[{inbox.url!r}]), {CONSOLE!r}).submit([make_alert()])
 os.kill(os.getpid(), 9)
 """
-    assert subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2]).returncode == -9
+    assert subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[3]).returncode == -9
     with to_webhooks(tmp_path, inbox.url) as dispatcher:
         drain(dispatcher)
     assert heard(inbox) == [("loan-17", "firing")]

@@ -16,7 +16,7 @@ from tests.support.kafka import require_kafka
 from tests.support.programs import free_port, require
 from tests.support.server import environment
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

@@ -11,7 +11,7 @@ from statelog_schemas.record import chain
 from statelog_schemas.record.clocks import Stamp
 from statelog_schemas.state.jsontext import state_hash
 from statelog_schemas.times import from_us
-from tests.causality.simulation import simulate
+from tests.e2e.causality.simulation import simulate
 from tests.support import journals
 
 
