@@ -12,7 +12,7 @@ from quixstreams import Application
 
 from statelog_processors.core.stage import NoTable
 from statelog_processors.core.stages import Stages
-from statelog_processors.core.tracked_agent import encode_entry
+from statelog_processors.core.tracked_agent import encode_agent
 from statelog_processors.rules.loader import load_rules
 from statelog_schemas.garbage import collect_seldom
 from statelog_schemas.limits import MESSAGE_BYTES_MAX
@@ -37,9 +37,9 @@ def process(value, key, timestamp, headers, state=None):
     global done, started
     started = started or time.process_time()
     record, done = decode_record(value), done + 1
-    stages.engine.process(record, done, timestamp * 1000)
+    stages.agents.process(record, done, timestamp * 1000)
     if state is not None:
-        state.set_bytes("entry", encode_entry(stages.engine.live[record.agent_id]))
+        state.set_bytes("entry", encode_agent(stages.agents.live[record.agent_id]))
     if done % 1000 == 0:
         stages.take_alerts()
     if done == total:

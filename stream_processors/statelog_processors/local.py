@@ -19,13 +19,13 @@ class LocalProcessor:
         self._file = TableFile(folder / "snapshots.sqlite")
         self._file.scrub()
         self._stages = Stages(self._rules.rules, self._file.partition(_PARTITION))
-        self._engine = self._stages.engine
+        self._agents = self._stages.agents
         self.position = self._read = self._file.position
         self._now_us = 0
         self._listening = False
 
     def process(self, record: Record, position: int, arrival_us: int) -> None:
-        self._engine.process(record, position, arrival_us)
+        self._agents.process(record, position, arrival_us)
         self._read = position
         if arrival_us > self._now_us:
             self._now_us = arrival_us
@@ -35,7 +35,7 @@ class LocalProcessor:
         self._now_us = now_us
         if not self._listening:
             self._listening = True
-            self._engine.listen_from(now_us)
+            self._agents.listen_from(now_us)
         self._stages.hand_over()
         if self._rules.reload(now_us):
             for stage in self._stages.both:
@@ -45,7 +45,7 @@ class LocalProcessor:
 
     def take_alerts(self) -> list[Alert]:
         alerts = self._stages.take_alerts()
-        self._engine.counts["alerts"] += len(alerts)
+        self._agents.counts["alerts"] += len(alerts)
         return alerts
 
     def save(self, everything: bool = False) -> None:
@@ -72,9 +72,9 @@ class LocalProcessor:
         self._file.close()
 
     def stats(self) -> dict[str, float]:
-        counts = self._engine.counts
+        counts = self._agents.counts
         return {
             **{name: counts[name] for name in ("records", "duplicates", "alerts", "rule_errors")},
-            "agents_in_memory": len(self._engine.live),
+            "agents_in_memory": len(self._agents.live),
             "rules_rejected": int(bool(self._rules.error)),
         }

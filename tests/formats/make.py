@@ -10,12 +10,12 @@ import tempfile
 from pathlib import Path
 
 import statelog
-from statelog_processors.core.group_stage import encode_summary
 from statelog_processors.core.stage import NoTable
 from statelog_processors.core.stages import Stages
 from statelog_processors.rules.loader import load_rules
 from statelog_schemas.messages.alerts import encode_alert
 from statelog_schemas.messages.dead_letters import DeadLetter, encode_dead_letter
+from statelog_schemas.messages.summaries import encode_summary
 from statelog_schemas.record import decode_record
 from statelog_schemas.record.framing import join_batch
 from tests.support import journals
@@ -44,15 +44,15 @@ def write_journal(folder):
 def write_topics(folder, messages):
     stages = Stages(load_rules(None), NoTable())
     for position, record in enumerate(map(decode_record, messages)):
-        stages.engine.process(record, position, record.time_us)
-    summaries = stages.engine.take_summaries()
+        stages.agents.process(record, position, record.time_us)
+    summaries = stages.agents.take_summaries()
     for summary in summaries:
         stages.groups.process(summary, 0, 0)
     topics = {
         "mutations": messages,
         "summaries": map(encode_summary, summaries),
         "alerts": map(encode_alert, stages.take_alerts()),
-        "snapshots": [stages.engine.encode(each).value for each in stages.engine.live.values()],
+        "snapshots": [stages.agents.encode(each).value for each in stages.agents.live.values()],
         "groups": [stages.groups.encode(each).value for each in stages.groups.live.values()],
         "dead-letters": [encode_dead_letter(DeadLetter("statelog.mutations", 1, 2, 3, "Why.", b"k", b"v"))],
     }

@@ -7,12 +7,13 @@ import pytest
 
 import statelog
 from statelog.history.integrity import verify_export, verify_receipt
-from statelog_processors.core.group_stage import GroupStage, decode_summary
+from statelog_processors.core.group_stage import GroupStage
 from statelog_processors.core.stage import NoTable
-from statelog_processors.core.tracked_agent import decode_entry
+from statelog_processors.core.tracked_agent import decode_agent
 from statelog_processors.rules.loader import load_rules
 from statelog_schemas.messages.alerts import decode_alert
 from statelog_schemas.messages.dead_letters import decode_dead_letter
+from statelog_schemas.messages.summaries import decode_summary
 from statelog_schemas.record import chain, decode_record
 from statelog_schemas.record.framing import split_batch
 from statelog_schemas.state import values
@@ -30,7 +31,7 @@ def test_topics(sample):
 
     head = chain.replay(each for each in read("mutations", decode_record) if each.agent_id == "east")
     assert values.decode(head.state) == STATE
-    assert read("snapshots", decode_entry)[0].line.head == head
+    assert read("snapshots", decode_agent)[0].fold.head == head
     assert [(each.rule, each.status) for each in read("alerts", decode_alert)][-1] == ("Conflict", "resolved")
     assert {each.group for each in read("summaries", decode_summary)} > {"site", "inventory"}
     rules = load_rules(None)

@@ -35,7 +35,7 @@ class Fold:
         return [(alert.rule, alert.status, alert.version) for alert in self.processor.take_alerts()]
 
     def state(self):
-        return self.processor._engine.find("a").line.head.state
+        return self.processor._agents.find("a").fold.head.state
 
     def restart(self):
         self.processor.save(everything=True)

@@ -95,6 +95,6 @@ def test_a_clock_that_is_ahead_gets_an_alert_and_disturbs_no_other_agent():
     sound = Chain("sound", {}).add({"n": 1})
     skewed = Chain("skewed", {}, start_us=sound.records[0].time_us + 86_400_000_000).add({"n": 1})
     for position, record in enumerate(sound.records + skewed.records):
-        stages.engine.process(record, position, sound.records[1].time_us)
+        stages.agents.process(record, position, sound.records[1].time_us)
     stages.run_until(sound.records[1].time_us + 60_000_000)
     assert [(alert.rule, alert.agent_id) for alert in stages.take_alerts()] == [("ClockSkew", "skewed")]

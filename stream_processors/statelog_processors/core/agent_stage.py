@@ -10,10 +10,10 @@ from collections import Counter
 from statelog_processors.core import chain_alerts
 from statelog_processors.core.alerting import LINGER_US, NEVER, next_deadline
 from statelog_processors.core.fold import Applied, Damaged, Diverged
-from statelog_processors.core.group_stage import Summary
 from statelog_processors.core.rule import AgentStep, Rule, RuleSet, touches
 from statelog_processors.core.stage import GROUPS, SNAPSHOTS, Stage, Table, TableRow
-from statelog_processors.core.tracked_agent import TrackedAgent, decode_entry, encode_entry
+from statelog_processors.core.tracked_agent import TrackedAgent, decode_agent, encode_agent
+from statelog_schemas.messages.summaries import Summary
 from statelog_schemas.record import Record
 
 log = logging.getLogger(__name__)
@@ -45,33 +45,33 @@ class AgentStage(Stage[TrackedAgent]):
         if record.kind == "erase":
             self._erase(key, position)
             return
-        entry = self.live.get(key) or self.find(key) or self._create(record)
-        if entry is None:
+        agent = self.live.get(key) or self.find(key) or self._create(record)
+        if agent is None:
             return
         # Both must hold, because positions start again in a topic that was made anew.
-        if position <= entry.position and arrival_us <= entry.arrival_us:
+        if position <= agent.position and arrival_us <= agent.arrival_us:
             self.counts["duplicates"] += 1
             return
-        entry.position, entry.arrival_us = position, arrival_us
-        entry.revision += 1
+        agent.position, agent.arrival_us = position, arrival_us
+        agent.revision += 1
         self.touch(key, position, arrival_us)
-        step.entry, step.alerts, step.position, step.on_timer = entry, entry.alerts, position, False
-        for outcome in entry.line.accept(record):
+        step.agent, step.alerts, step.position, step.on_timer = agent, agent.alerts, position, False
+        for outcome in agent.fold.accept(record):
             step.record = current = outcome.record
             step.time_us, step.notify = current.time_us, not current.imported
             if type(outcome) is Applied:
-                self._apply(entry, outcome)
+                self._apply(agent, outcome)
             elif type(outcome) is Diverged:
                 chain_alerts.diverged(step, current)
             elif type(outcome) is Damaged:
-                chain_alerts.damaged(step, outcome)
+                chain_alerts.damaged(step, agent, outcome)
             else:
                 self.counts["duplicates"] += 1
-        if entry.line.missing or entry.gap_since_us != NEVER:
-            chain_alerts.follow_gap(step)
-            self._reschedule(entry)
-        elif entry.alerts or self.rules.timed:
-            self._reschedule(entry)
+        if agent.fold.missing or agent.gap_since_us != NEVER:
+            chain_alerts.follow_gap(step, agent)
+            self._reschedule(agent)
+        elif agent.alerts or self.rules.timed:
+            self._reschedule(agent)
 
     def take_summaries(self) -> list[Summary]:
         facts, erased = self.step.facts, self._erased
@@ -85,29 +85,29 @@ class AgentStage(Stage[TrackedAgent]):
         """Say that records could not reach the log until now, so that the silence is held against nobody."""
         self.step.listening_since_us = now_us
 
-    def on_timer(self, entry: TrackedAgent, now_us: int) -> None:
+    def on_timer(self, agent: TrackedAgent, now_us: int) -> None:
         step = self.step
-        step.entry, step.alerts, step.head, step.on_timer = entry, entry.alerts, entry.line.head, True
-        step.time_us, step.now_us, step.notify = 0, now_us, not entry.imported
-        if entry.chosen_from is not self.rules and self._choose_rules(entry):
-            self.touch(entry.key, NEVER, now_us)
+        step.agent, step.alerts, step.head, step.on_timer = agent, agent.alerts, agent.fold.head, True
+        step.time_us, step.now_us, step.notify = 0, now_us, not agent.imported
+        if agent.chosen_from is not self.rules and self._choose_rules(agent):
+            self.touch(agent.key, NEVER, now_us)
         step.review()
-        if chain_alerts.gap_due_us(step, self.rules.gap_grace_us) <= now_us:
-            chain_alerts.raise_gap(step)
-        for rule, memory in entry.rules:
+        if chain_alerts.gap_due_us(step, agent, self.rules.gap_grace_us) <= now_us:
+            chain_alerts.raise_gap(step, agent)
+        for rule, memory in agent.rules:
             if rule.timed:
                 step.rule = rule.identity
                 rule.on_timer(step, memory)
-        self._reschedule(entry)
+        self._reschedule(agent)
 
     def decode(self, value: bytes) -> TrackedAgent:
-        return decode_entry(value)
+        return decode_agent(value)
 
-    def encode(self, entry: TrackedAgent) -> TableRow:
-        stamp = entry.chosen_from.stamp if entry.chosen_from else 1
-        at_rest = entry.ended and not entry.alerts
+    def encode(self, agent: TrackedAgent) -> TableRow:
+        stamp = agent.chosen_from.stamp if agent.chosen_from else 1
+        at_rest = agent.ended and not agent.alerts
         return TableRow(
-            SNAPSHOTS, entry.key, encode_entry(entry), entry.revision, rules=0 if at_rest else stamp
+            SNAPSHOTS, agent.key, encode_agent(agent), agent.revision, rules=0 if at_rest else stamp
         )
 
     def take_rows(self, key: str, now_us: int) -> list[TableRow]:
@@ -118,29 +118,29 @@ class AgentStage(Stage[TrackedAgent]):
         key = record.agent_id
         if key in self._deleted or self.table.get(GROUPS, marker_key(key)):
             return None
-        entry = self.live[key] = TrackedAgent(key, record.agent_type, record.tags, imported=record.imported)
-        return entry
+        agent = self.live[key] = TrackedAgent(key, record.agent_type, record.tags, imported=record.imported)
+        return agent
 
-    def _apply(self, entry: TrackedAgent, outcome: Applied) -> None:
+    def _apply(self, agent: TrackedAgent, outcome: Applied) -> None:
         step = self.step
         record, before = outcome
-        step.head, step.before = entry.line.head, before if record.version else None
-        entry.moved_us, entry.imported = step.now_us, record.imported
-        entry.ended = record.kind in ("end", "crash")
+        step.head, step.before = agent.fold.head, before if record.version else None
+        agent.moved_us, agent.imported = step.now_us, record.imported
+        agent.ended = record.kind in ("end", "crash")
         if (
-            entry.chosen_from is not self.rules
-            or record.agent_type != entry.agent_type
-            or record.tags != entry.tags
+            agent.chosen_from is not self.rules
+            or record.agent_type != agent.agent_type
+            or record.tags != agent.tags
         ):
-            entry.agent_type, entry.tags = record.agent_type, record.tags
-            self._choose_rules(entry)
-        if entry.alerts:
+            agent.agent_type, agent.tags = record.agent_type, record.tags
+            self._choose_rules(agent)
+        if agent.alerts:
             step.review()
             chain_alerts.applied(step, outcome)
-        unchecked = entry.unchecked
-        plain = record.kind == "mutate" and not entry.alerts and not step.head.base.resources
-        for rule, memory in entry.rules:
-            if plain and rule.seldom:
+        unchecked = agent.unchecked
+        plain = record.kind == "mutate" and not agent.alerts and not step.head.base.resources
+        for rule, memory in agent.rules:
+            if plain and rule.skips_plain_mutations:
                 continue
             step.rule = rule.identity
             try:
@@ -154,23 +154,23 @@ class AgentStage(Stage[TrackedAgent]):
             except Exception as error:
                 self._report_failure(rule, error)
         if unchecked:
-            entry.unchecked = frozenset()
-        if entry.ended and entry.alerts:
-            self._wind_down(entry)
+            agent.unchecked = frozenset()
+        if agent.ended and agent.alerts:
+            self._wind_down(agent)
 
-    def _choose_rules(self, entry: TrackedAgent) -> bool:
-        """Give the entry the rules in whose scope it is, and close the alerts of others. True on a change."""
-        saved = entry.saved
-        known = {rule.identity.key: memory for rule, memory in entry.rules} if saved is None else saved
-        rules = [rule for rule in self.rules.rules if rule.scope.holds(entry)]
+    def _choose_rules(self, agent: TrackedAgent) -> bool:
+        """Give the agent the rules in whose scope it is, and close the alerts of others. True on a change."""
+        saved = agent.saved
+        known = {rule.identity.key: memory for rule, memory in agent.rules} if saved is None else saved
+        rules = [rule for rule in self.rules.rules if rule.scope.holds(agent)]
         keys = [rule.identity.key for rule in rules]
-        entry.rules = [
+        agent.rules = [
             (rule, known[key] if saved is None and key in known else rule.restore(known.get(key)))
             for rule, key in zip(rules, keys, strict=True)
         ]
-        entry.chosen_from, entry.saved = self.rules, None
-        entry.unchecked |= {key for key in keys if key not in known}
-        for found in list(entry.alerts.values()):
+        agent.chosen_from, agent.saved = self.rules, None
+        agent.unchecked |= {key for key in keys if key not in known}
+        for found in list(agent.alerts.values()):
             owner = found.detail if found.rule_key == chain_alerts.RULE_FAILED.key else found.rule_key
             if (
                 owner not in (self.rules.by_key if owner is found.detail else keys)
@@ -179,9 +179,9 @@ class AgentStage(Stage[TrackedAgent]):
                 self.step.resolve(found)
         return known.keys() != set(keys)
 
-    def _wind_down(self, entry: TrackedAgent) -> None:
+    def _wind_down(self, agent: TrackedAgent) -> None:
         """No record will clear the alerts of an agent that has ended, so they run out."""
-        for found in list(entry.alerts.values()):
+        for found in list(agent.alerts.values()):
             if found.rule_key in chain_alerts.NAMES or found.alert.kind == "crash":
                 continue
             if found.alert.status == "pending":
@@ -189,7 +189,7 @@ class AgentStage(Stage[TrackedAgent]):
             elif found.end_arrival_us > self.step.now_us + LINGER_US:
                 self.step.end_after(found, LINGER_US)
                 # If it is reopened, its state is judged anew.
-                entry.unchecked |= {found.rule_key}
+                agent.unchecked |= {found.rule_key}
 
     def _report_failure(self, rule: Rule, error: Exception) -> None:
         self.counts["rule_errors"] += 1
@@ -201,19 +201,19 @@ class AgentStage(Stage[TrackedAgent]):
             )
             chain_alerts.rule_failed(self.step, rule.identity, error)
 
-    def _reschedule(self, entry: TrackedAgent) -> None:
+    def _reschedule(self, agent: TrackedAgent) -> None:
         step = self.step
-        due_us = chain_alerts.gap_due_us(step, self.rules.gap_grace_us)
-        if entry.alerts:
-            due_us = min(due_us, next_deadline(entry.alerts))
-        for rule, memory in entry.rules:
+        due_us = chain_alerts.gap_due_us(step, agent, self.rules.gap_grace_us)
+        if agent.alerts:
+            due_us = min(due_us, next_deadline(agent.alerts))
+        for rule, memory in agent.rules:
             if rule.timed:
                 due_us = min(due_us, rule.due_us(step, memory))
-        self.schedule(entry.key, due_us)
+        self.schedule(agent.key, due_us)
 
     def _erase(self, key: str, position: int) -> None:
-        if (entry := self.find(key)) is not None:
-            for rule_key, group in entry.groups:
+        if (agent := self.find(key)) is not None:
+            for rule_key, group in agent.groups:
                 self._erased.setdefault((rule_key, group), []).append(key)
         self.delete(key, position)
         self.urgent = self.erasing = True

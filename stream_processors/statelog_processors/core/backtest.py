@@ -35,7 +35,7 @@ def backtest(rules: RuleSet, records: Iterable[Record], until_us: int = 0) -> li
             stages.run_until(now_us - 1)
             collect()
             ticked_us = now_us
-        stages.engine.process(record, position, now_us)
+        stages.agents.process(record, position, now_us)
     stages.run_until(max(now_us, until_us))
     collect()
     return sorted(alerts.values(), key=lambda alert: (alert.started_us, alert.agent_id, alert.rule))

@@ -3,6 +3,7 @@
 from statelog_processors.core.alerting import LINGER_US, NEVER, Identity
 from statelog_processors.core.fold import Applied, Damaged
 from statelog_processors.core.rule import AgentStep
+from statelog_processors.core.tracked_agent import TrackedAgent
 from statelog_schemas.messages.alerts import DIVERGENCE_RULE, alert_id, divergence_alert
 from statelog_schemas.record import Record
 
@@ -27,10 +28,10 @@ def diverged(step: AgentStep, record: Record) -> None:
         step.adopt(alert, str(record.version))
 
 
-def damaged(step: AgentStep, damage: Damaged) -> None:
+def damaged(step: AgentStep, agent: TrackedAgent, damage: Damaged) -> None:
     """One alert covers all damage until the line heals. A bad copy of an old version stops nothing."""
     step.rule = BROKEN_CHAIN
-    blocks = damage.record.version == step.entry.line.head.version + 1
+    blocks = damage.record.version == agent.fold.head.version + 1
     step.violate(
         str(damage.error),
         {"problem": damage.error.problem},
@@ -48,34 +49,34 @@ def applied(step: AgentStep, outcome: Applied) -> None:
             step.resolve(found)
 
 
-def follow_gap(step: AgentStep) -> None:
+def follow_gap(step: AgentStep, agent: TrackedAgent) -> None:
     """After a record: start the grace period of a gap, or end the gap."""
-    entry, line = step.entry, step.entry.line
+    fold = agent.fold
     step.rule = GAP
     found = step.alerts.get((GAP.key, ""))
-    if found is not None and found.end_arrival_us == NEVER and found.alert.version <= line.head.version:
+    if found is not None and found.end_arrival_us == NEVER and found.alert.version <= fold.head.version:
         step.resolve(found)
-        line.missing = [run for run in line.missing if run[1] > line.head.version]
-        entry.gap_since_us = NEVER
-    if not line.missing:
-        entry.gap_since_us = NEVER
-    elif entry.gap_since_us == NEVER:
-        entry.gap_since_us = step.now_us
+        fold.missing = [run for run in fold.missing if run[1] > fold.head.version]
+        agent.gap_since_us = NEVER
+    if not fold.missing:
+        agent.gap_since_us = NEVER
+    elif agent.gap_since_us == NEVER:
+        agent.gap_since_us = step.now_us
 
 
-def gap_due_us(step: AgentStep, grace_us: int) -> int:
-    since_us = step.entry.gap_since_us
+def gap_due_us(step: AgentStep, agent: TrackedAgent, grace_us: int) -> int:
+    since_us = agent.gap_since_us
     found = step.alerts.get((GAP.key, ""))
     if since_us == NEVER or (found is not None and found.end_arrival_us == NEVER):
         return NEVER
     return max(since_us, step.listening_since_us) + grace_us
 
 
-def raise_gap(step: AgentStep) -> None:
-    entry, line = step.entry, step.entry.line
-    first, last = line.missing[0]
+def raise_gap(step: AgentStep, agent: TrackedAgent) -> None:
+    fold = agent.fold
+    first, last = fold.missing[0]
     what = f"Version {first} is" if first == last else f"Versions {first} to {last} are"
-    healed = last < line.head.version
+    healed = last < fold.head.version
     step.rule = GAP
     step.clear()
     step.violate(
@@ -86,8 +87,8 @@ def raise_gap(step: AgentStep) -> None:
     )
     if healed:
         # An anchor let the state move on, but the log has a hole all the same, and that is told once.
-        line.missing = [run for run in line.missing if run[1] > line.head.version]
-        entry.gap_since_us = entry.gap_since_us if line.missing else NEVER
+        fold.missing = [run for run in fold.missing if run[1] > fold.head.version]
+        agent.gap_since_us = agent.gap_since_us if fold.missing else NEVER
 
 
 def rule_failed(step: AgentStep, rule: Identity, error: Exception) -> None:

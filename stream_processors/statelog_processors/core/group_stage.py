@@ -2,37 +2,18 @@
 
 import logging
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from statelog_processors.core.alerting import NEVER, OpenAlerts, next_deadline, restore_alerts
-from statelog_processors.core.rule import Fact, GroupRule, GroupStep, RuleSet
+from statelog_processors.core.rule import GroupRule, GroupStep, RuleSet
 from statelog_processors.core.stage import GROUPS, Stage, Table, TableRow
+from statelog_schemas.messages.summaries import Fact, Summary
 from statelog_schemas.record.framing import AvroFormat
 from statelog_schemas.state import jsontext
 
-SUMMARY = AvroFormat("summary")
 GROUP = AvroFormat("group")
 
 log = logging.getLogger(__name__)
-
-
-class Summary(NamedTuple):
-    """avro/summary.avsc documents each field."""
-
-    rule: str
-    group: str
-    source: int
-    facts: list[Fact]
-    erased: list[str]
-
-
-def encode_summary(summary: Summary) -> bytes:
-    return SUMMARY.write(summary._asdict() | {"facts": jsontext.dumps(summary.facts)})
-
-
-def decode_summary(message: bytes) -> Summary:
-    fields = SUMMARY.read(message)
-    return Summary(**fields | {"facts": jsontext.loads(fields["facts"])})
 
 
 @dataclass(slots=True)
@@ -77,18 +58,18 @@ class GroupStage(Stage[Group]):
             self._forget(group, rule, agent_id)
         self.schedule(key, min(rule.due_us(group.memory), next_deadline(group.alerts)))
 
-    def on_timer(self, entry: Group, now_us: int) -> None:
-        if (rule := self._rule(entry.rule_key)) is None:
-            self.step.alerts, self.step.now_us = entry.alerts, now_us
-            for found in list(entry.alerts.values()):
+    def on_timer(self, group: Group, now_us: int) -> None:
+        if (rule := self._rule(group.rule_key)) is None:
+            self.step.alerts, self.step.now_us = group.alerts, now_us
+            for found in list(group.alerts.values()):
                 self.step.resolve(found)
-            self.delete(entry.key, NEVER)
+            self.delete(group.key, NEVER)
             return
-        self._enter(entry, now_us)
-        self.touch(entry.key, NEVER, now_us)
-        rule.on_timer(self.step, entry.memory)
+        self._enter(group, now_us)
+        self.touch(group.key, NEVER, now_us)
+        rule.on_timer(self.step, group.memory)
         self.step.review()
-        self.schedule(entry.key, min(rule.due_us(entry.memory), next_deadline(entry.alerts)))
+        self.schedule(group.key, min(rule.due_us(group.memory), next_deadline(group.alerts)))
 
     def decode(self, value: bytes) -> Group:
         fields = GROUP.read(value)
@@ -105,15 +86,15 @@ class GroupStage(Stage[Group]):
             size_bytes=len(value),
         )
 
-    def encode(self, entry: Group) -> TableRow:
+    def encode(self, group: Group) -> TableRow:
         memory = {
-            "rule": entry.rule.save(entry.memory) if entry.rule else entry.memory,
-            "marks": entry.marks,
-            "alerts": list(entry.alerts.values()),
+            "rule": group.rule.save(group.memory) if group.rule else group.memory,
+            "marks": group.marks,
+            "alerts": list(group.alerts.values()),
         }
-        fields = {"rule": entry.rule_key, "group": entry.name, "revision": entry.revision}
+        fields = {"rule": group.rule_key, "group": group.name, "revision": group.revision}
         value = GROUP.write(fields | {"memory": jsontext.dumps(memory)})
-        return TableRow(GROUPS, entry.key, value, entry.revision, rules=self.rules.stamp)
+        return TableRow(GROUPS, group.key, value, group.revision, rules=self.rules.stamp)
 
     def _rule(self, key: str) -> GroupRule | None:
         return self.rules.by_key[key].group_rule if key in self.rules.by_key else None

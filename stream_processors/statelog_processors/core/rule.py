@@ -1,22 +1,56 @@
-"""What a rule kind is, and what it gets to see."""
+"""What a rule kind is, and what it gets to see.
+
+A kind is a subclass of Rule. It judges one agent's records, one at a time, and may keep a memory for each
+agent. A kind that spans agents also has a GroupRule, to which it passes facts with `step.tell()`.
+
+Every method runs on the one thread that serves many agents, so none may block. The same records must give
+the same alerts when they are read again after a crash: take times from the step, never from a clock.
+"""
 
 import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from statelog_processors.core.alerting import NEVER, SECOND_US, Alerter, Identity, origin
-from statelog_processors.core.tracked_agent import TrackedAgent
-from statelog_processors.rules.source import Source
+from statelog_schemas.messages.summaries import Fact
 from statelog_schemas.record import Record
 from statelog_schemas.record.chain import Head
 from statelog_schemas.state import jsontext, pointer
 from statelog_schemas.state.jsontext import Json
 
-# A fact for a group: the position and arrival time of the record that it comes from, and the rule's own part.
-Fact = tuple[int, int, Json]
+
+class RuleTimedOut(Exception):
+    """Raised from on_record() when a user's expression, schema or function was ended at its time limit.
+
+    The rule is then cut off for that agent, and reported. The message says what ran out of time.
+    """
+
+
+class RuleSettings(Protocol):
+    """A kind's part of a rules file. The loader passes a `rules.source.Source`."""
+
+    def fields(self) -> object: ...
+
+
+class AgentView(Protocol):
+    """What a rule may know of an agent, beside its record and its state. Rules only read it."""
+
+    # The agent's id.
+    key: str
+    agent_type: str
+    tags: dict[str, str]
+    # Whether its latest record is an end or a crash, and whether that record was imported.
+    ended: bool
+    imported: bool
+    # [rule key, group] for each group that may hold this agent's id.
+    groups: list[list[str]]
+
+    @property
+    def heard_us(self) -> int:
+        """When its latest new record arrived, or NEVER while it has no state."""
 
 
 def digest(value: Json) -> str:
@@ -27,9 +61,9 @@ def digest(value: Json) -> str:
 class AgentStep(Alerter):
     """One agent at one record or timer. A rule must not keep it, nor change the states in it."""
 
-    __slots__ = ("before", "entry", "facts", "head", "listening_since_us", "on_timer", "position", "record")
+    __slots__ = ("agent", "before", "facts", "head", "listening_since_us", "on_timer", "position", "record")
 
-    entry: TrackedAgent
+    agent: AgentView
     head: Head
     # Not set on a timer. `before` is None at version 0, and after a jump to an anchor.
     record: Record
@@ -46,7 +80,7 @@ class AgentStep(Alerter):
     def subject(self) -> dict[str, Any]:
         if not self.on_timer:
             return origin(self.record)
-        return {"agent_id": self.entry.key, "agent_type": self.entry.agent_type, "version": self.head.version}
+        return {"agent_id": self.agent.key, "agent_type": self.agent.agent_type, "version": self.head.version}
 
     def tell(self, group: str, fact: Json, *, names_agent: bool = False) -> None:
         """Pass a fact on this record to the rule's on_facts(), wherever the group is kept, exactly once.
@@ -57,8 +91,8 @@ class AgentStep(Alerter):
         if (facts := self.facts.get(key)) is None:
             facts = self.facts[key] = []
         facts.append((self.position, self.now_us, fact))
-        if names_agent and list(key) not in self.entry.groups:
-            self.entry.groups.append(list(key))
+        if names_agent and list(key) not in self.agent.groups:
+            self.agent.groups.append(list(key))
 
 
 class GroupStep(Alerter):
@@ -73,31 +107,64 @@ class GroupStep(Alerter):
 
 
 class Remembering:
-    # A dataclass of JSON values with a default for each field. One is kept for each agent or group.
+    """A rule's memory, of which one is kept for each agent or group.
+
+    It is a stored format: workers save it as JSON, and a later release reads it back. When you rename a
+    field or change its meaning, raise `memory_version`. A new field with a default needs no new version.
+    """
+
+    # A dataclass of JSON values with a default for each field.
     Memory: ClassVar[Any] = type(None)
+    memory_version: ClassVar[int] = 1
 
     def save(self, memory: Any) -> Any:
+        """Called at each checkpoint. Returns JSON values or a dataclass of them, and changes nothing.
+
+        If it raises, the failure is reported and nothing is saved, so a restart begins with a new memory.
+        """
         return memory
 
     def restore(self, saved: Any) -> Any:
+        """Called with what save() gave, after a trip through JSON, or with None for a new memory.
+
+        If it raises, the failure is reported and the memory starts anew.
+        """
         return self.Memory(**(saved or {}))
+
+    def migrate(self, saved: Any, version: int) -> Any:
+        """Called before restore() on what an earlier `memory_version` saved. Returns it in today's form.
+
+        None, the default, starts the memory anew. So does an exception, which is also reported.
+        """
+        return None
 
 
 class GroupRule(Remembering):
-    """The part of a rule that sees the facts of many agents."""
+    """The part of a rule that sees the facts of many agents, such as all of one type.
+
+    If a method raises, a RuleFailed alert names the group, and other groups and rules go on. If it fails
+    again while that alert is open, the group's memory starts anew.
+    """
 
     def on_facts(self, step: GroupStep, memory: Any, facts: list[Fact]) -> None:
-        """Facts from one partition come in order. Partitions may be far apart."""
+        """Called once with each fact that was told to the group. It may change `memory` and raise alerts.
+
+        Facts from one partition come in order, but partitions may be far apart.
+        """
         raise NotImplementedError
 
     def on_timer(self, step: GroupStep, memory: Any) -> None:
-        """Called once this worker has read all that arrived before `step.now_us`."""
+        """Called at due_us() or sooner, once this worker has read all that arrived before `step.now_us`.
+
+        It may change `memory` and raise alerts.
+        """
 
     def due_us(self, memory: Any) -> int:
+        """When on_timer() is next needed, on the arrival clock. Called after each of the other methods."""
         return NEVER
 
     def forget(self, memory: Any, agent_id: str) -> None:
-        """Drop all that is held of an erased agent."""
+        """Drop all that is held of an erased agent. If it raises, the whole memory is dropped at once."""
 
 
 @dataclass(frozen=True)
@@ -106,22 +173,27 @@ class AgentFilter:
     ids: re.Pattern[str] | None = None
     tags: dict[str, frozenset[str]] = field(default_factory=dict)
 
-    def holds(self, entry: TrackedAgent) -> bool:
+    def holds(self, agent: AgentView) -> bool:
         return (
-            (self.types is None or entry.agent_type in self.types)
-            and (self.ids is None or self.ids.match(entry.key) is not None)
-            and (not self.tags or all(entry.tags.get(name) in wanted for name, wanted in self.tags.items()))
+            (self.types is None or agent.agent_type in self.types)
+            and (self.ids is None or self.ids.match(agent.key) is not None)
+            and (not self.tags or all(agent.tags.get(name) in wanted for name, wanted in self.tags.items()))
         )
 
 
 class Rule(Remembering):
-    """One rule. A subclass is a kind: it reads its settings, and judges each record of the main line."""
+    """One rule. A subclass is a kind: it reads its settings, and judges each record of an agent.
 
+    If a method raises, a RuleFailed alert names the agent, and other agents and rules go on. If it fails
+    again while that alert is open, the agent's memory of this rule starts anew.
+    """
+
+    # The kind's name in a rules file.
     kind: ClassVar[str]
     # Whether it has on_timer() and due_us().
     timed: ClassVar[bool] = False
-    # Whether it may skip a plain mutation by an agent that shares nothing and has no open alert.
-    seldom: ClassVar[bool] = False
+    # Whether it can do without records of kind "mutate" from an agent with no shared resource or open alert.
+    skips_plain_mutations: ClassVar[bool] = False
 
     identity: Identity
     scope = AgentFilter()
@@ -129,16 +201,25 @@ class Rule(Remembering):
     reads: Sequence[pointer.Tokens] | None = None
     group_rule: GroupRule | None = None
 
-    def __init__(self, settings: Source) -> None:
+    def __init__(self, settings: RuleSettings) -> None:
+        """Called when a rules file is loaded. A mistake raised here refuses the whole file."""
         settings.fields()
 
     def on_record(self, step: AgentStep, memory: Any) -> None:
+        """Called once for each record, in version order, with the states before and after it.
+
+        It may change `memory`, open and close its alerts through `step`, and tell facts to its group rule.
+        """
         raise NotImplementedError
 
     def on_timer(self, step: AgentStep, memory: Any) -> None:
-        """Called when any of the agent's timers is due, and only while the worker is caught up."""
+        """Called when any of the agent's timers is due, and only while the worker is caught up.
+
+        It may change `memory` and raise alerts. There is no `step.record`, so it can tell no facts.
+        """
 
     def due_us(self, step: AgentStep, memory: Any) -> int:
+        """When on_timer() is next needed, on the arrival clock. Called after each record and timer."""
         return NEVER
 
 

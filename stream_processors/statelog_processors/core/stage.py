@@ -90,10 +90,10 @@ class Stage(Generic[E]):
     def decode(self, value: bytes) -> E:
         raise NotImplementedError
 
-    def encode(self, entry: E) -> TableRow:
+    def encode(self, entry: E, /) -> TableRow:
         raise NotImplementedError
 
-    def on_timer(self, entry: E, now_us: int) -> None:
+    def on_timer(self, entry: E, /, now_us: int) -> None:
         raise NotImplementedError
 
     def use(self, rules: RuleSet) -> None:

@@ -10,12 +10,12 @@ from statelog_schemas.messages.alerts import Alert
 
 class Stages:
     def __init__(self, rules: RuleSet, table: Table) -> None:
-        self.engine = AgentStage(rules, table)
+        self.agents = AgentStage(rules, table)
         self.groups = GroupStage(rules, table)
-        self.both = self.engine, self.groups
+        self.both = self.agents, self.groups
 
     def hand_over(self) -> None:
-        for summary in self.engine.take_summaries():
+        for summary in self.agents.take_summaries():
             self.groups.process(summary, NEVER, summary.facts[-1][1] if summary.facts else 0)
 
     def tick(self, now_us: int) -> None:
@@ -31,4 +31,4 @@ class Stages:
 
     def take_alerts(self) -> list[Alert]:
         self.hand_over()
-        return self.engine.take_alerts() + self.groups.take_alerts()
+        return self.agents.take_alerts() + self.groups.take_alerts()

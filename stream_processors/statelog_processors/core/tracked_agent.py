@@ -1,17 +1,15 @@
 """All that is known of one agent, and its form in the snapshot table."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from statelog_processors.core.alerting import NEVER, OpenAlerts, restore_alerts
 from statelog_processors.core.fold import Branch, Fold
+from statelog_processors.core.rule import Rule, RuleSet
 from statelog_schemas.messages.snapshots import AgentSnapshot, decode_snapshot, encode_snapshot
 from statelog_schemas.record import decode_record, encode_record
 from statelog_schemas.record.chain import Base, Head
 from statelog_schemas.state import jsontext
-
-if TYPE_CHECKING:
-    from statelog_processors.core.rule import Rule, RuleSet
 
 
 @dataclass(slots=True)
@@ -19,7 +17,7 @@ class TrackedAgent:
     key: str
     agent_type: str = ""
     tags: dict[str, str] = field(default_factory=dict)
-    line: Fold = field(default_factory=Fold)
+    fold: Fold = field(default_factory=Fold)
     ended: bool = False
     imported: bool = False
     position: int = -1
@@ -36,14 +34,20 @@ class TrackedAgent:
     unchecked: frozenset[str] = frozenset()
 
     # The rules in whose scope it is, each with its memory, and the set that they were chosen from.
-    rules: list[tuple["Rule", Any]] = field(default_factory=list)
-    chosen_from: "RuleSet | None" = None
+    rules: list[tuple[Rule, Any]] = field(default_factory=list)
+    chosen_from: RuleSet | None = None
     # Memories by rule key, as they were saved, until the rules are chosen.
     saved: dict[str, Any] | None = None
 
     @property
     def size_bytes(self) -> int:
-        return self.line.head.state_bytes + self.line.held_bytes
+        return self.fold.head.state_bytes + self.fold.held_bytes
+
+    @property
+    def heard_us(self) -> int:
+        if self.fold.head.version < 0:
+            return NEVER
+        return self.arrival_us if self.fold.top > self.fold.head.version else self.moved_us
 
     def memories(self) -> dict[str, Any]:
         if self.saved is not None:
@@ -51,59 +55,59 @@ class TrackedAgent:
         return {rule.identity.key: rule.save(memory) for rule, memory in self.rules}
 
 
-def encode_entry(entry: TrackedAgent) -> bytes:
-    line = entry.line
-    head, base = line.head, line.head.base
+def encode_agent(agent: TrackedAgent) -> bytes:
+    fold = agent.fold
+    head, base = fold.head, fold.head.base
     memory: dict[str, Any] = {
         "head": (head.state_bytes, head.delta_bytes, head.clock),
         "base": (base.version, base.hash.hex(), base.weight, base.resources),
-        "top": line.top,
-        "recent": line.recent.hex(),
-        "writers": line.writers,
-        "moved_us": entry.moved_us,
-        "rules": entry.memories(),
+        "top": fold.top,
+        "recent": fold.recent.hex(),
+        "writers": fold.writers,
+        "moved_us": agent.moved_us,
+        "rules": agent.memories(),
     }
-    seldom = {
-        "missing": line.missing,
-        "branches": line.branches,
-        "resolves": line.resolves,
-        "imported": entry.imported,
-        "gap_since_us": entry.gap_since_us != NEVER and [entry.gap_since_us],
-        "alerts": entry.alerts and list(entry.alerts.values()),
-        "groups": entry.groups,
-        "unchecked": entry.unchecked and sorted(entry.unchecked),
+    if_any = {
+        "missing": fold.missing,
+        "branches": fold.branches,
+        "resolves": fold.resolves,
+        "imported": agent.imported,
+        "gap_since_us": agent.gap_since_us != NEVER and [agent.gap_since_us],
+        "alerts": agent.alerts and list(agent.alerts.values()),
+        "groups": agent.groups,
+        "unchecked": agent.unchecked and sorted(agent.unchecked),
     }
-    memory.update((name, value) for name, value in seldom.items() if value)
+    memory.update((name, value) for name, value in if_any.items() if value)
     return encode_snapshot(
         AgentSnapshot(
-            agent_id=entry.key,
-            agent_type=entry.agent_type,
-            tags=entry.tags,
+            agent_id=agent.key,
+            agent_type=agent.agent_type,
+            tags=agent.tags,
             version=head.version,
             hash=head.hash,
             time_us=head.time_us,
             state=jsontext.dumps(head.state),
             state_hash=jsontext.state_hash(head.state),
             schema_version=base.schema_version,
-            ended=entry.ended,
-            behind=line.top > head.version,
-            position=entry.position,
-            arrival_us=entry.arrival_us,
-            revision=entry.revision,
+            ended=agent.ended,
+            behind=fold.top > head.version,
+            position=agent.position,
+            arrival_us=agent.arrival_us,
+            revision=agent.revision,
             memory=jsontext.dumps(memory),
-            held=[encode_record(record) for record in line.held.values()],
+            held=[encode_record(record) for record in fold.held.values()],
         )
     )
 
 
-def decode_entry(value: bytes) -> TrackedAgent:
+def decode_agent(value: bytes) -> TrackedAgent:
     snapshot = decode_snapshot(value)
     memory = jsontext.loads(snapshot.memory)
     base_version, base_hash, base_weight, resources = memory["base"]
     state_bytes, delta_bytes, clock = memory["head"]
     base = Base(base_version, bytes.fromhex(base_hash), base_weight, snapshot.schema_version, resources)
     state = jsontext.loads(snapshot.state)
-    line = Fold(
+    fold = Fold(
         head=Head(
             snapshot.version, snapshot.hash, snapshot.time_us, state, state_bytes, delta_bytes, clock, base
         ),
@@ -115,12 +119,12 @@ def decode_entry(value: bytes) -> TrackedAgent:
         resolves=memory.get("resolves", []),
     )
     for message in snapshot.held:
-        line.hold(decode_record(message))
+        fold.hold(decode_record(message))
     return TrackedAgent(
         key=snapshot.agent_id,
         agent_type=snapshot.agent_type,
         tags=snapshot.tags,
-        line=line,
+        fold=fold,
         ended=snapshot.ended,
         imported=memory.get("imported", False),
         position=snapshot.position,

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Iterable
 from typing import Any
 
-from statelog_processors.core.group_stage import encode_summary
 from statelog_processors.kafka.partition import Partition
 from statelog_schemas.messages.alerts import encode_alert
 from statelog_schemas.messages.dead_letters import encode_dead_letter
+from statelog_schemas.messages.summaries import encode_summary
 from statelog_schemas.topics import KafkaSettings
 
 
@@ -36,12 +36,12 @@ class Output:
         async with self._turn:
             messages: list[tuple[str, bytes | None, bytes]] = []
             for partition in partitions:
-                alerts = partition.engine.take_alerts() + partition.groups.take_alerts()
-                partition.engine.counts["alerts"] += len(alerts)
+                alerts = partition.agents.take_alerts() + partition.groups.take_alerts()
+                partition.agents.counts["alerts"] += len(alerts)
                 messages += [(settings.alerts.name, each.id.encode(), encode_alert(each)) for each in alerts]
                 letters, partition.dead_letters = partition.dead_letters, []
                 messages += [(settings.dead_letters.name, None, encode_dead_letter(each)) for each in letters]
-                for summary in partition.engine.take_summaries() if summaries else ():
+                for summary in partition.agents.take_summaries() if summaries else ():
                     messages.append(
                         (settings.summaries.name, summary.group.encode(), encode_summary(summary))
                     )

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from statelog_processors.core.agent_stage import AgentStage
-from statelog_processors.core.group_stage import GroupStage, decode_summary
+from statelog_processors.core.group_stage import GroupStage
 from statelog_processors.core.rule import RuleSet
 from statelog_processors.core.stage import SNAPSHOTS, Table
 from statelog_schemas.errors import InvalidInput, UnreadableRecord
 from statelog_schemas.limits import RECORD_BYTES_MAX
 from statelog_schemas.messages.dead_letters import DeadLetter
+from statelog_schemas.messages.summaries import decode_summary
 from statelog_schemas.record import decode_record
 
 _KEY_BYTES_MAX = 64 * 1024
@@ -23,9 +24,9 @@ class Partition:
         self, number: int, offsets: list[int], rules: RuleSet, table: Table, counts: Counter[str]
     ) -> None:
         self.number = number
-        self.engine = AgentStage(rules, table, number, counts)
+        self.agents = AgentStage(rules, table, number, counts)
         self.groups = GroupStage(rules, table)
-        self.stages = self.engine, self.groups
+        self.stages = self.agents, self.groups
         self.next_offsets = list(offsets)
         self.committed = list(offsets)
         self.arrivals_us = [0, 0]
@@ -45,7 +46,7 @@ class Partition:
         self.arrivals_us[stage] = messages[-1].timestamp * 1000
 
     def _fold(self, messages: Sequence[Any]) -> None:
-        process = self.engine.process
+        process = self.agents.process
         for message in messages:
             try:
                 record = decode_record(message.value or b"")
@@ -64,7 +65,7 @@ class Partition:
                 self.groups.process(summary, message.offset, message.timestamp * 1000)
 
     def _reject(self, message: Any, error: Exception) -> None:
-        self.engine.counts["dead_letters"] += 1
+        self.agents.counts["dead_letters"] += 1
         # Cut only past the limit on a record, where the letter itself would be too large to send.
         key, value = (message.key or b"")[:_KEY_BYTES_MAX], (message.value or b"")[:RECORD_BYTES_MAX]
         self.dead_letters.append(

@@ -219,7 +219,7 @@ class Worker:
             table = self._file.partition(number)
             partition = Partition(number, offsets, self._rules.rules, table, self._status.counts)
             partition.changelog_end = changelog_end
-            partition.engine.listen_from(now_us())
+            partition.agents.listen_from(now_us())
             self._partitions[number] = partition
         self._caught_up_us = NEVER
         self._status.progress()
@@ -306,9 +306,9 @@ class Worker:
                 if space == SNAPSHOTS:
                     lag += max(0, (end or 0) - read)
                     if not in_touch:
-                        partition.engine.listen_from(now)
+                        partition.agents.listen_from(now)
                     elif now - clock < BEHIND_US_MAX:
-                        partition.engine.tick(min(clock, now))
+                        partition.agents.tick(min(clock, now))
         # Groups wait a moment longer, for the summaries of what was just read.
         caught_up = in_touch and now - slowest < BEHIND_US_MAX
         self._caught_up_us = min(self._caught_up_us, now) if caught_up else NEVER
@@ -316,7 +316,7 @@ class Worker:
             for partition in partitions:
                 partition.groups.tick(slowest)
         self._status.gauges.update(
-            agents_in_memory=sum(len(partition.engine.live) for partition in partitions),
+            agents_in_memory=sum(len(partition.agents.live) for partition in partitions),
             partitions=len(partitions),
             lag=lag,
             delay_seconds=(now - slowest) / SECOND_US if slowest else 0,

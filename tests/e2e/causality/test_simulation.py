@@ -40,7 +40,7 @@ def test_clocks_alerts_and_replicas_agree_with_the_plain_graph(tmp_path, seed):
     for order in (chance.sample(turns, len(turns)), turns, turns[::-1]):
         stages, pending = Stages(load_rules(None), NoTable()), {name: iter(own) for name, own in logs.items()}
         for position, name in enumerate(order):
-            stages.engine.process(record := next(pending[name]), position, record.time_us)
+            stages.agents.process(record := next(pending[name]), position, record.time_us)
             if chance.random() < 0.3:
                 stages.hand_over()
         alerts = {alert.id: alert for alert in stages.take_alerts()}

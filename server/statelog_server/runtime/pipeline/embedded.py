@@ -40,7 +40,7 @@ class _Request:
 
 
 @dataclass
-class _Batch:
+class _StoredBatch:
     entries: list[Entry]
     alerts: list[Alert]
 
@@ -51,7 +51,7 @@ class EmbeddedPipeline:
         self._dispatcher = dispatcher
         self._background = background
         self._requests: queue.SimpleQueue[_Request] = queue.SimpleQueue()
-        self._to_fold: queue.Queue[_Batch | _Request] = queue.Queue(FOLD_BATCHES_MAX)
+        self._to_fold: queue.Queue[_StoredBatch | _Request] = queue.Queue(FOLD_BATCHES_MAX)
         self._position = self._folded = -1
         self._caught_up = threading.Event()
         self._store_problem: str | None = None
@@ -111,7 +111,7 @@ class EmbeddedPipeline:
                 try:
                     work = self._to_fold.get(timeout=TICK_SECONDS)
                 except queue.Empty:
-                    work = _Batch([], [])
+                    work = _StoredBatch([], [])
                 if isinstance(work, _Request):
                     self._erase(processor, work)
                 else:
@@ -126,7 +126,7 @@ class EmbeddedPipeline:
         # A failed insert may still have landed, so its positions are never given out again.
         self._position += len(records)
         entries = [Entry(record, PARTITION, at, arrival_us) for at, record in enumerate(records, first)]
-        self._hand_to_fold(_Batch(entries, self._store.insert(entries)))
+        self._hand_to_fold(_StoredBatch(entries, self._store.insert(entries)))
         self._sink_stats["records"] += len(records)
         self._sink_stats = self._sink_stats | entries[0].delays(now_us())
 
@@ -136,13 +136,13 @@ class EmbeddedPipeline:
         while position < end and not self._background.stopping.is_set():
             stored = self._store.read_after(position, CATCH_UP_RECORDS)
             entries = [entry for entry in stored if entry.position <= end]
-            self._process(processor, _Batch(entries, []), caught_up=False)
+            self._process(processor, _StoredBatch(entries, []), caught_up=False)
             processor.save()
             position = entries[-1].position if entries else end
         self._folded = end
         self._caught_up.set()
 
-    def _process(self, processor: LocalProcessor, batch: _Batch, caught_up: bool) -> None:
+    def _process(self, processor: LocalProcessor, batch: _StoredBatch, caught_up: bool) -> None:
         for entry in batch.entries:
             processor.process(entry.record, entry.position, entry.arrival_us)
         if batch.entries:
@@ -157,12 +157,12 @@ class EmbeddedPipeline:
     def _erase(self, processor: LocalProcessor, request: _Request) -> None:
         for record in request.records:
             processor.process(record, self._folded, record.time_us)
-        self._process(processor, _Batch([], []), caught_up=False)
+        self._process(processor, _StoredBatch([], []), caught_up=False)
         processor.save()
         self._dispatcher.forget([record.agent_id for record in request.records])
         request.done.set_result(None)
 
-    def _hand_to_fold(self, work: _Batch | _Request) -> None:
+    def _hand_to_fold(self, work: _StoredBatch | _Request) -> None:
         while not self._background.stopping.is_set():
             try:
                 return self._to_fold.put(work, timeout=TICK_SECONDS)

@@ -90,7 +90,7 @@ class Invariant(Rule):
         if "mutation" in self.variables:
             context["mutation"] = _mutation(step.record)
         if "agent" in self.variables:
-            context["agent"] = {"id": step.entry.key, "type": step.entry.agent_type, "tags": step.entry.tags}
+            context["agent"] = {"id": step.agent.key, "type": step.agent.agent_type, "tags": step.agent.tags}
         if self._holds(context):
             step.clear()
             return
@@ -214,7 +214,7 @@ class Python(Rule):
             for head in (step.head, step.before)
         )
         try:
-            problem = self.function(state, previous, _mutation(step.record) | {"agent_id": step.entry.key})
+            problem = self.function(state, previous, _mutation(step.record) | {"agent_id": step.agent.key})
         except SystemExit:
             raise InvalidInput("the function tried to exit") from None
         if problem is None:

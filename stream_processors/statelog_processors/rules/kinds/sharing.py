@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from statelog_processors.core.alerting import origin, shorten, spell
-from statelog_processors.core.rule import AgentStep, Fact, GroupRule, GroupStep, Rule, digest
+from statelog_processors.core.rule import AgentStep, GroupRule, GroupStep, Rule, digest
 from statelog_processors.rules.kinds.timing import HOUR_US
 from statelog_processors.rules.source import Source
 from statelog_schemas.merge import resources
 from statelog_schemas.merge.resources import PathChange, Write
+from statelog_schemas.messages.summaries import Fact
 from statelog_schemas.record.clocks import Stamp
 from statelog_schemas.state import jsontext, pointer
 from statelog_schemas.state.pointer import MISSING
@@ -19,12 +20,12 @@ LASTS_US = 24 * HOUR_US
 def _own_write(step: AgentStep, resource: str) -> Write | None:
     if resources.merges(step.record, resource) or (step.before is None and step.record.version):
         return None
-    return resources.write_of(step.entry.key, resource, step.before, step.head)
+    return resources.write_of(step.agent.key, resource, step.before, step.head)
 
 
 class Conflicts(Rule):
     kind = "conflict"
-    seldom = True
+    skips_plain_mutations = True
     CHANGES_MAX = 100
 
     def __init__(self, settings: Source) -> None:
@@ -167,7 +168,7 @@ class Drift(Rule):
     """Replicas that hold the same writes must hold the same value."""
 
     kind = "drift"
-    seldom = True
+    skips_plain_mutations = True
     # A larger state is compared at its merges alone, since hashing it at each write would be slow.
     EACH_WRITE_BYTES_MAX = 64 * 1024
 

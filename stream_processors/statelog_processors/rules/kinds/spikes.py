@@ -4,10 +4,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from statelog_processors.core.alerting import NEVER, SECOND_US, origin
-from statelog_processors.core.rule import AgentStep, Fact, GroupRule, GroupStep, Rule
+from statelog_processors.core.rule import AgentStep, GroupRule, GroupStep, Rule
 from statelog_processors.rules.kinds.timing import seconds
 from statelog_processors.rules.source import Source
 from statelog_processors.rules.spike_detector import SpikeDetector
+from statelog_schemas.messages.summaries import Fact
 
 # Until an agent has this many buckets behind it, it is compared with others.
 YOUNG_BUCKETS = 30

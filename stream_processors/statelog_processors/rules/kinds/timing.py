@@ -70,14 +70,14 @@ class Stall(Rule):
         step.clear()
 
     def due_us(self, step: AgentStep, memory: None) -> int:
-        entry = step.entry
-        found = entry.alerts.get((self.identity.key, ""))
-        if entry.ended or entry.imported or entry.line.head.version < 0:
+        agent = step.agent
+        found = step.alerts.get((self.identity.key, ""))
+        if agent.ended or agent.imported or agent.heard_us == NEVER:
             return NEVER
         if found is not None and found.end_arrival_us == NEVER:
             return NEVER
-        heard_us = entry.arrival_us if entry.line.top > entry.line.head.version else entry.moved_us
-        return max(heard_us + self.after_us, step.listening_since_us + min(self.after_us, self.RECONNECT_US))
+        reconnected_us = step.listening_since_us + min(self.after_us, self.RECONNECT_US)
+        return max(agent.heard_us + self.after_us, reconnected_us)
 
     def on_timer(self, step: AgentStep, memory: None) -> None:
         if self.due_us(step, memory) <= step.now_us:
@@ -89,7 +89,7 @@ class Stall(Rule):
 
 class Crash(Rule):
     kind = "crash"
-    seldom = True
+    skips_plain_mutations = True
 
     def on_record(self, step: AgentStep, memory: None) -> None:
         record = step.record

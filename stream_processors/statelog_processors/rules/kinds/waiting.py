@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from statelog_processors.core.alerting import NEVER, SECOND_US, origin, shorten
-from statelog_processors.core.rule import AgentStep, Fact, GroupRule, GroupStep, Rule, digest, touches
+from statelog_processors.core.rule import AgentStep, GroupRule, GroupStep, Rule, digest, touches
 from statelog_processors.rules.kinds.timing import HOUR_US
 from statelog_processors.rules.plain import plain, prune
 from statelog_processors.rules.source import Source
 from statelog_schemas.merge.resources import RESOURCE
+from statelog_schemas.messages.summaries import Fact
 from statelog_schemas.record.clocks import TASK
 from statelog_schemas.state import pointer
 from statelog_schemas.state.jsontext import Json
@@ -18,7 +19,7 @@ class PingPong(Rule):
     """Each agent counts the times that a task came back to find it as it was. Both must be that far."""
 
     kind = "ping_pong"
-    seldom = True
+    skips_plain_mutations = True
     PEERS_MAX = 8
     STATES_MAX = 4
 
@@ -75,7 +76,7 @@ class PingPong(Rule):
 
     def _leave(self, step: AgentStep, peer: str, past: dict[str, Any]) -> None:
         if past["idle"] >= self.rounds:
-            step.tell(_pair(step.entry.key, peer), {"left": step.entry.key}, names_agent=True)
+            step.tell(_pair(step.agent.key, peer), {"left": step.agent.key}, names_agent=True)
 
 
 def _pair(one: str, other: str) -> str:
