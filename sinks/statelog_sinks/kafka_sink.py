@@ -15,6 +15,7 @@ from confluent_kafka import (
     TopicPartition,
 )
 
+from statelog_schemas.backoff import Backoff
 from statelog_schemas.errors import SetupError, Unavailable, UnreadableRecord
 from statelog_schemas.limits import MIB
 from statelog_schemas.messages.alerts import Alert, decode_alert, encode_alert
@@ -180,7 +181,7 @@ class KafkaSink:
         logger.warning("Kafka reported to the sink: %s", error.str())
 
     def _flush_until_done(self, consumer: Consumer, producer: Producer) -> None:
-        pause_seconds = _POLL_SECONDS
+        backoff = Backoff(2 * _POLL_SECONDS, RETRY_SECONDS_MAX)
         while self._batch.messages and not self._stop.is_set():
             try:
                 self._flush(consumer, producer)
@@ -190,9 +191,8 @@ class KafkaSink:
                     consumer.pause(consumer.assignment())
                 self._outage = str(outage)
                 self._stats["retries"] += 1
-                pause_seconds = min(2 * pause_seconds, RETRY_SECONDS_MAX)
                 # Polling keeps the sink in its group.
-                self._take(consumer.consume(_POLL_MESSAGES, pause_seconds))
+                self._take(consumer.consume(_POLL_MESSAGES, backoff.after_failure()))
         if self._outage is not None:
             self._outage = None
             consumer.resume(consumer.assignment())

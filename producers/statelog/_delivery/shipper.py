@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from statelog._delivery.journal import Journal, JournalRow
 from statelog._delivery.retention import Retention
 from statelog._delivery.transports import Transport
+from statelog_schemas.backoff import Backoff
 from statelog_schemas.errors import Conflict, InvalidInput, StatelogError
 from statelog_schemas.limits import MIB
 
@@ -82,7 +83,7 @@ class Shipper:
         return not retrying and self._journal.progress()[0] >= seq
 
     def _run(self) -> None:
-        retry_seconds = RETRY_SECONDS_MIN
+        backoff = Backoff(RETRY_SECONDS_MIN, RETRY_SECONDS_MAX)
         while not self._stop.is_set():
             self._work.wait(IDLE_SECONDS)
             self._hurry.wait(LINGER_SECONDS)
@@ -90,12 +91,11 @@ class Shipper:
             self._hurry.clear()
             try:
                 self._ship()
-                retry_seconds = RETRY_SECONDS_MIN
+                backoff.reset()
             except Exception as error:  # Whatever went wrong, the records are still in the journal.
                 self._failed(error)
                 self._stop.wait(RETRY_SECONDS_MIN)
-                self._hurry.wait(retry_seconds - RETRY_SECONDS_MIN)
-                retry_seconds = min(2 * retry_seconds, RETRY_SECONDS_MAX)
+                self._hurry.wait(backoff.after_failure() - RETRY_SECONDS_MIN)
                 self._work.set()
         self._transport.close()
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from http import HTTPStatus
 
+from statelog_schemas.backoff import Backoff
 from statelog_schemas.messages.alerts import Alert
 from statelog_sinks.notify.endpoint import PostFailed
 from statelog_sinks.notify.outbox import Group, Message, Outbox
@@ -47,7 +48,7 @@ class Courier:
         self._timing = timing
         self._pace = receiver.pace
         self._rests = Rests(receiver.pace)
-        self._retry_seconds = 0.0
+        self._backoff = Backoff(timing.retry_seconds_min, timing.retry_seconds_max)
         self._resend_at = 0.0
         self._resent_through = ""
         self._news = threading.Event()
@@ -94,7 +95,7 @@ class Courier:
             if failure.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE and len(message.alerts) > 1:
                 self._pace = replace(self._pace, batch_alerts_max=len(message.alerts) // 2)
                 self._outbox.dissolve(message)
-                self._retry_seconds = 0
+                self._backoff.reset()
             elif failure.status in REFUSALS:
                 self._postpone(message)
             raise
@@ -111,7 +112,7 @@ class Courier:
         """Back off from this message alone, and go on with the others."""
         self._outbox.postpone(message, self._timing.retry_seconds_max)
         self._rests.begin(message.group, time.monotonic())
-        self._retry_seconds = 0
+        self._backoff.reset()
 
     def _resend(self) -> bool:
         """Repeat one page of the firing alerts if that is due, so that new alerts can go in between."""
@@ -130,9 +131,7 @@ class Courier:
     def _post(self, message_id: str, alerts: Sequence[Alert]) -> None:
         body, headers = self.receiver.render(message_id, alerts, time.time_ns() // 1000)
         self.receiver.endpoint.post(body, headers, self._timing.request_timeout_seconds)
-        self._retry_seconds = 0
+        self._backoff.reset()
 
     def _back_off(self) -> float:
-        doubled = max(2 * self._retry_seconds, self._timing.retry_seconds_min)
-        self._retry_seconds = min(doubled, self._timing.retry_seconds_max)
-        return self._retry_seconds * random.uniform(0.5, 1)
+        return self._backoff.after_failure() * random.uniform(0.5, 1)

@@ -17,6 +17,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from statelog_schemas.backoff import Backoff
 from statelog_schemas.topics import KafkaSettings
 from statelog_server.runtime.settings import Settings
 
@@ -42,12 +43,13 @@ class SupervisedWorker:
         ]
 
     def run(self, stopping: threading.Event) -> None:
-        pause_seconds = 0.5
+        backoff = Backoff(1.0, RESTART_SECONDS_MAX)
         while not stopping.is_set():
             started = time.monotonic()
             status = self._run_once(stopping)
-            healthy = time.monotonic() - started > RESTART_SECONDS_MAX
-            pause_seconds = 1.0 if healthy else min(2 * pause_seconds, RESTART_SECONDS_MAX)
+            if time.monotonic() - started > RESTART_SECONDS_MAX:
+                backoff.reset()
+            pause_seconds = backoff.after_failure()
             if not stopping.is_set():
                 logger.error(
                     "The worker ended with status %s. Restarting it in %.0f s.", status, pause_seconds
