@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from statelog_schemas.errors import BrokenChain, UnknownAgent, UnknownVersion
 from statelog_schemas.limits import MIB
-from statelog_schemas.record import Record, chain, record_hash
-from statelog_schemas.record.chain import Head
+from statelog_schemas.record import Record, chain
+from statelog_schemas.record.chain import Head, missing
 from statelog_schemas.times import format_us
 from statelog_sinks.clickhouse.rows import ENTRY_SQL, Entry, entry_of
 from statelog_sinks.clickhouse.store import Store
@@ -89,7 +89,7 @@ class Reader:
         found = self._between(agent_id, version, version)
         if not found:
             raise self._absent(agent_id, version)
-        return _checked(found[0])
+        return chain.checked(found[0])
 
     def replay_records(self, agent_id: str, version: int) -> list[Record]:
         """The nearest anchored record and those after it, up to a version. chain.replay() checks them."""
@@ -100,7 +100,7 @@ class Reader:
         if not records or records[-1].version != version:
             raise self._absent(agent_id, version)
         if records[0].anchor is None and records[0].version > 0:
-            raise missing(agent_id, _checked(records[0]).version - 1)
+            raise missing(agent_id, chain.checked(records[0]).version - 1)
         return records
 
     def head(self, agent_id: str, version: int | None = None) -> Head:
@@ -156,7 +156,7 @@ class Reader:
         agent_id, limit = later.agent_id, 1000
         while later.version > 0 and (page := self.page(agent_id, 0, later.version - 1, limit, from_end=True)):
             for record in reversed(page):
-                if problem := link_problem(_checked(record), later):
+                if problem := link_problem(chain.checked(record), later):
                     raise problem
                 yield (later := record)
             limit = PAGE_RECORDS
@@ -283,28 +283,14 @@ def _page_end(rows: list[list[Any]]) -> list[Any]:
 
 
 def hash_problem(record: Record) -> BrokenChain | None:
-    return None if record_hash(record) == record.hash else _broken(record, "hash", "does not match its hash")
+    try:
+        chain.checked(record)
+    except BrokenChain as problem:
+        return problem
+    return None
 
 
 def link_problem(earlier: Record, record: Record) -> BrokenChain | None:
     if earlier.version != record.version - 1:
         return missing(record.agent_id, record.version - 1)
-    if earlier.hash != record.prev_hash:
-        return _broken(record, "link", "does not follow from the version before it")
-    return None
-
-
-def _checked(record: Record) -> Record:
-    if problem := hash_problem(record):
-        raise problem
-    return record
-
-
-def _broken(record: Record, problem: str, what: str) -> BrokenChain:
-    message = f"Version {record.version} of agent {record.agent_id!r} {what}."
-    return BrokenChain(message, agent_id=record.agent_id, version=record.version, problem=problem)
-
-
-def missing(agent_id: str, version: int) -> BrokenChain:
-    message = f"Version {version} of agent {agent_id!r} is missing."
-    return BrokenChain(message, agent_id=agent_id, version=version, problem="gap")
+    return None if earlier.hash == record.prev_hash else chain.unlinked(record)

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from statelog_history.queries.describe import described
-from statelog_history.reader import MAIN, VERSION_MAX, Reader, hash_problem, link_problem, missing
+from statelog_history.reader import MAIN, VERSION_MAX, Reader, hash_problem, link_problem
 from statelog_schemas.errors import BrokenChain
 from statelog_schemas.limits import TIME_US_MAX
+from statelog_schemas.record.chain import missing
 
 AgentOrder = Literal["recent", "id", "versions"]
 CHECKPOINTS_MAX = 1000

@@ -150,17 +150,23 @@ def replay(records: Iterable[Record], head: Head | None = None) -> Head:
     return head
 
 
+def missing(agent_id: str, version: int) -> BrokenChain:
+    """The error for a gap in a chain."""
+    message = f"Version {version} of agent {agent_id!r} is missing."
+    return BrokenChain(message, agent_id=agent_id, version=version, problem="gap")
+
+
+def unlinked(record: Record) -> BrokenChain:
+    """The error for a record whose `prev_hash` is not the hash of the version before it."""
+    return _broken(record, "link", "does not follow from the version before it")
+
+
 def _advance(head: Head, record: Record, edit: Callable[[Json, list[Op]], Json]) -> Head:
     if record.version != head.version + 1:
-        raise BrokenChain(
-            f"Version {head.version + 1} of agent {record.agent_id!r} is missing.",
-            agent_id=record.agent_id,
-            version=head.version + 1,
-            problem="gap",
-        )
+        raise missing(record.agent_id, head.version + 1)
     if record.prev_hash != head.hash:
         _check_hash(record)
-        raise _broken(record, "link", "does not follow from the version before it")
+        raise unlinked(record)
     if record.version == 0:
         return start(record)
     _check_hash(record)

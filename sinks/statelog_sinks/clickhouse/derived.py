@@ -21,10 +21,6 @@ class DerivedTable:
         columns = (name if name == sql else f"{sql} AS {name}" for name, sql in self.columns.items())
         return f"SELECT {', '.join(columns)} FROM records WHERE _wrong_hash = '' AND ({where})"
 
-    def expected(self, where: str = "1") -> str:
-        """The rows that stored() gives if the table is intact. `where` chooses whole agents."""
-        return f"SELECT DISTINCT * FROM ({self.select(where)} {self.collapse})"
-
     def stored(self, where: str = "1") -> str:
         return f"SELECT {', '.join(self.columns)} FROM {self.name} FINAL WHERE {where}"
 
