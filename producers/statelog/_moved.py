@@ -23,7 +23,7 @@ MODULES = {
     "masking": ["statelog_schemas.record.masking"],
     "rebase": ["statelog_schemas.merge.three_way"],
 }
-_RENAMED = {("journal", "Row"): "JournalRow"}
+_RENAMED = {("journal", "Row"): "JournalRow", ("rebase", "rebase"): "merge"}
 
 
 class _Importer:

@@ -8,7 +8,7 @@ from statelog._write.turns import THREAD_WAIT_SECONDS
 from statelog._write.writer import Writer
 from statelog.cause import Cause
 from statelog_schemas.errors import Conflict
-from statelog_schemas.merge.three_way import rebase
+from statelog_schemas.merge import three_way
 from statelog_schemas.record import Ref
 from statelog_schemas.state import values
 from statelog_schemas.state.diff import Edits
@@ -114,7 +114,7 @@ class Mutation:
 
     def _rebased(self, live: Json) -> Json:
         try:
-            return rebase(self._base, live, self._writer.live)
+            return three_way.merge(self._base, live, self._writer.live)
         except Conflict as overlap:
             raise Conflict(
                 f"While this block was open, another call changed {overlap.path or 'the whole state'} of "
@@ -173,7 +173,7 @@ class Transaction:
         writer, live = self._writer, self._start
         try:
             for before, after in self._others:
-                live = rebase(before, live, after)
+                live = three_way.merge(before, live, after)
         except Conflict as overlap:
             raise Conflict(
                 f"The failed transaction of agent {writer.agent_id!r} was not rolled back: "

@@ -7,7 +7,7 @@ the walk jump over all that it cancelled.
 from statelog._delivery.past import Past
 from statelog.errors import NothingToUndo
 from statelog_schemas.errors import Conflict
-from statelog_schemas.merge.three_way import rebase
+from statelog_schemas.merge import three_way
 from statelog_schemas.record import Record, chain
 from statelog_schemas.state.jsontext import Json
 
@@ -49,7 +49,7 @@ def without(past: Past, agent_id: str, version: int, latest: int) -> Json:
             break
         if record.version > version:
             try:
-                state = rebase(before, state, head.state)
+                state = three_way.merge(before, state, head.state)
             except Conflict as overlap:
                 raise Conflict(
                     f"Version {version} of agent {agent_id!r} cannot be undone: "

@@ -13,7 +13,6 @@ from statelog_schemas.merge.resources import (
     Write,
     changes_json,
     changes_of,
-    is_object,
     merges,
     write_of,
 )
@@ -25,6 +24,7 @@ from statelog_schemas.state import jsontext, pointer
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.ops import Editor
 from statelog_schemas.state.pointer import MISSING, Tokens
+from statelog_schemas.state.type_tags import is_object
 
 
 class Knowledge:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 from statelog_schemas.record import Record
 from statelog_schemas.record.chain import Head
 from statelog_schemas.record.clocks import Stamp
-from statelog_schemas.state import jsontext, pointer, type_tags
+from statelog_schemas.state import jsontext, pointer
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.pointer import MISSING, Tokens
+from statelog_schemas.state.type_tags import is_object
 from statelog_schemas.times import format_us
 
 # Keys of a merge record's `ext`: the resource, the writes that it took in, and the latest write of
@@ -33,10 +34,6 @@ class Write(NamedTuple):
     time_us: int
     changes: list[PathChange]
     declares: bool = False
-
-
-def is_object(value: Json) -> bool:
-    return type(value) is dict and type_tags.tag_of(value) is None
 
 
 def _changes(old: Json, new: Json, path: Tokens, whole: IsWhole | None) -> Iterator[PathChange]:

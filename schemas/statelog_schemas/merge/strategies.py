@@ -1,14 +1,15 @@
-"""Three-way merges, with a strategy for each path."""
+"""What a merge does where two sides changed one value, chosen by the user for each path."""
 
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 
 from statelog_schemas.errors import InvalidInput
-from statelog_schemas.merge.resources import is_object
+from statelog_schemas.merge import three_way
 from statelog_schemas.state import jsontext, pointer, type_tags, values
 from statelog_schemas.state.jsontext import Json
-from statelog_schemas.state.pointer import MISSING, Tokens
+from statelog_schemas.state.pointer import MISSING
+from statelog_schemas.state.values import Path
 
 Strategy = str | Callable[[Any, Any, Any], Any]
 
@@ -29,23 +30,28 @@ class Strategies:
         patterns = [(pointer.parse(path), strategy) for path, strategy in (chosen or {}).items()]
         self._patterns = sorted(patterns, key=lambda each: (-len(each[0]), each[0].count("*"), each[0]))
 
-    def is_whole(self, path: Tokens) -> bool:
+    def is_whole(self, path: Path) -> bool:
+        """Whether the strategy takes an object at this path as one value."""
         return self._find(path) not in (None, COUNTER, SET)
 
-    def merge(self, path: Tokens, ancestor: Json, earlier: Json, later: Json) -> Json:
+    def merge(self, path: Path, ancestor: Json, earlier: Json, later: Json) -> Json:
         """Any of the three may be MISSING. Where a strategy does not fit the values, `later` wins."""
-        if jsontext.same(ancestor, earlier):
-            return later
-        if jsontext.same(ancestor, later):
-            return earlier
+
+        def settle(at: Path, ancestor: Json, later: Json, earlier: Json) -> Json:
+            # A key that both removed from an opened object is simply gone.
+            return (
+                MISSING
+                if earlier is later is MISSING and at != path
+                else self._settle(at, ancestor, earlier, later)
+            )
+
+        return three_way.merge(ancestor, later, earlier, path, settle, self._opens)
+
+    def _opens(self, path: Path, _ancestor: Json, later: Json, earlier: Json) -> bool:
+        return type_tags.is_object(earlier) and type_tags.is_object(later) and not self.is_whole(path)
+
+    def _settle(self, path: Path, ancestor: Json, earlier: Json, later: Json) -> Json:
         strategy = self._find(path)
-        if is_object(earlier) and is_object(later) and not self.is_whole(path):
-            sides = (ancestor if is_object(ancestor) else {}, earlier, later)
-            merged = {
-                key: self.merge((*path, key), *(side.get(key, MISSING) for side in sides))
-                for key in earlier | later
-            }
-            return {key: value for key, value in merged.items() if value is not MISSING}
         if callable(strategy):
             given = (None if side is MISSING else values.decode(side) for side in (ancestor, earlier, later))
             return values.encode(strategy(*given), path=path)
@@ -53,9 +59,9 @@ class Strategies:
             return _counted(ancestor, earlier, later)
         return _united(ancestor, earlier, later) if strategy == SET else later
 
-    def _find(self, path: Tokens) -> Strategy | None:
+    def _find(self, path: Path) -> Strategy | None:
         for pattern, strategy in self._patterns:
-            if len(pattern) <= len(path) and pointer.overlaps(pattern, path):
+            if len(pattern) <= len(path) and pointer.overlaps(pattern, [*map(str, path)]):
                 return strategy
         return None
 
@@ -72,15 +78,11 @@ def _united(ancestor: Json, earlier: Json, later: Json) -> Json:
     start, one, other = map(_members, (ancestor, earlier, later))
     if start is None or one is None or other is None or later is MISSING:
         return later
-    kept = {
-        key: item for key, item in (one | other).items() if key not in start or (key in one and key in other)
-    }
-    tag = type_tags.tag_of(later)
-    return {tag: [kept[key] for key in sorted(kept)]} if tag else list(kept.values())
+    kept, tag = three_way.merge_members(start, other, one), type_tags.tag_of(later)
+    return {tag: sorted(kept, key=jsontext.canonical)} if tag else kept
 
 
-def _members(value: Json) -> dict[bytes, Json] | None:
+def _members(value: Json) -> list[Json] | None:
     if (tag := type_tags.tag_of(value)) in ("$sl:set", "$sl:frozenset"):
         value = value[tag]
-    items = [] if value is MISSING else value
-    return {jsontext.canonical(item): item for item in items} if type(items) is list else None
+    return [] if value is MISSING else value if type(value) is list else None

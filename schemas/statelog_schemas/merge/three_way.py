@@ -1,4 +1,8 @@
-"""Carrying a change over to a state that has moved on since."""
+"""The three-way merge: one value that holds the changes which two sides made to a common ancestor.
+
+It serves overlapping mutate() blocks, undoing one past change, settling a divergence, and replicas.
+They differ only in how far they look into a value, and in what they do where both sides changed it.
+"""
 
 from collections.abc import Callable
 
@@ -9,59 +13,72 @@ from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.pointer import MISSING
 from statelog_schemas.state.values import Path
 
+# Both are called with a path and the three values there, of which any may be MISSING.
+Opens = Callable[[Path, Json, Json, Json], bool]
 Settle = Callable[[Path, Json, Json, Json], Json]
+
+_SET = "$sl:set"
 
 
 def _refuse(path: Path, *_: Json) -> Json:
     raise Conflict(f"Both changed {pointer.join(path) or 'the whole state'}.", path=pointer.join(path))
 
 
-def rebase(base: Json, ours: Json, theirs: Json, path: Path = (), settle: Settle = _refuse) -> Json:
-    """The logged state with the changes of both sides. Where they overlap, `settle` gives the value.
+def _alike(_: Path, *sides: Json) -> bool:
+    """Whether all are lists, all are objects, or all are sets."""
+    shapes = {(type(side), type_tags.tag_of(side)) for side in sides}
+    return shapes in ({(list, None)}, {(dict, None)}, {(dict, _SET)})
 
-    By default it raises Conflict, with `path`. Two sides that wrote the same value overlap too: each
-    may have added 1 to a counter.
+
+def merge(
+    base: Json, ours: Json, theirs: Json, path: Path = (), settle: Settle = _refuse, opens: Opens = _alike
+) -> Json:
+    """The logged value with the changes of both sides.
+
+    Where both changed a value, it is merged part by part if `opens` says so, and otherwise `settle`
+    gives the result. By default that raises Conflict, with `path`. Two sides that wrote the same value
+    have both changed it: each may have added 1 to a counter.
     """
-    if jsontext.same(base, ours):
-        return theirs
-    if jsontext.same(base, theirs):
-        return ours
-    if type(base) is type(ours) is type(theirs) is list:
-        return _rebase_list(base, ours, theirs, path, settle)
-    if type(base) is type(ours) is type(theirs) is dict:
-        kinds = {type_tags.tag_of(side) for side in (base, ours, theirs)}
-        if kinds == {None}:
-            return _rebase_dict(base, ours, theirs, path, settle)
-        if kinds == {"$sl:set"}:
-            return {"$sl:set": _rebase_set(*(side["$sl:set"] for side in (base, ours, theirs)))}
-    return settle(path, base, ours, theirs)
+
+    def merged(path: Path, base: Json, ours: Json, theirs: Json) -> Json:
+        if jsontext.same(base, ours):
+            return theirs
+        if jsontext.same(base, theirs):
+            return ours
+        if not opens(path, base, ours, theirs):
+            return settle(path, base, ours, theirs)
+        if type(ours) is list:
+            return _merge_lists(path, base, ours, theirs, merged)
+        if type_tags.tag_of(ours) == _SET:
+            return {_SET: sorted(merge_members(base[_SET], ours[_SET], theirs[_SET]), key=jsontext.canonical)}
+        return _merge_objects(path, base if type_tags.is_object(base) else {}, ours, theirs, merged)
+
+    return merged(path, base, ours, theirs)
 
 
-def _rebase_dict(base: Json, ours: Json, theirs: Json, path: Path, settle: Settle) -> Json:
-    merged = {}
-    for key in theirs | ours | base:
-        old, left, right = (side.get(key, MISSING) for side in (base, ours, theirs))
-        if (value := rebase(old, left, right, (*path, key), settle)) is not MISSING:
-            merged[key] = value
-    return merged
-
-
-def _rebase_set(base: Json, ours: Json, theirs: Json) -> Json:
+def merge_members(base: list[Json], ours: list[Json], theirs: list[Json]) -> list[Json]:
+    """Three lists taken as sets: what either side added is in, and what either removed is out."""
     old, left, right = ({jsontext.canonical(item): item for item in side} for side in (base, ours, theirs))
-    members = left | right
-    return [members[key] for key in sorted(members) if key not in old or (key in left and key in right)]
+    return [item for key, item in (right | left).items() if key not in old or (key in left and key in right)]
 
 
-def _rebase_list(base: Json, ours: Json, theirs: Json, path: Path, settle: Settle) -> Json:
+def _merge_objects(path: Path, base: Json, ours: Json, theirs: Json, merge_part: Settle) -> Json:
+    # The base's keys count too: one that both sides removed is an overlap, which `settle` may refuse.
+    parts = {
+        key: merge_part((*path, key), *(side.get(key, MISSING) for side in (base, ours, theirs)))
+        for key in theirs | ours | base
+    }
+    return {key: value for key, value in parts.items() if value is not MISSING}
+
+
+def _merge_lists(path: Path, base: Json, ours: Json, theirs: Json, merge_part: Settle) -> Json:
     our_items, our_insertions = _aligned(base, ours)
     their_items, their_insertions = _aligned(base, theirs)
     merged = []
     for position in range(len(base) + 1):
         merged += their_insertions.get(position, []) + our_insertions.get(position, [])
         if position < len(base):
-            item = rebase(
-                base[position], our_items[position], their_items[position], (*path, position), settle
-            )
+            item = merge_part((*path, position), base[position], our_items[position], their_items[position])
             if item is not MISSING:
                 merged.append(item)
     return merged

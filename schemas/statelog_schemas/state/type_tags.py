@@ -113,3 +113,8 @@ def tag_of(value: Json) -> str | None:
         if key.startswith(PREFIX) and not key.startswith(KEY_PREFIX):
             return key
     return None
+
+
+def is_object(value: Json) -> bool:
+    """Whether a logged value is a plain JSON object, rather than a tagged value or anything else."""
+    return type(value) is dict and tag_of(value) is None

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from statelog_history.reader import Reader
 from statelog_schemas.errors import InvalidInput
+from statelog_schemas.merge import three_way
 from statelog_schemas.merge.strategies import Strategies
-from statelog_schemas.merge.three_way import rebase
 from statelog_schemas.record import Record, RecordCause, chain, record_hash
 from statelog_schemas.state import pointer
 from statelog_schemas.state.diff import diff_ops
@@ -45,13 +45,13 @@ def resolution(
 
     def settle(path: Path, ancestor: Json, losing: Json, winning: Json) -> Json:
         overlaps.append(pointer.join(path))
-        return strategies.merge(tuple(map(str, path)), ancestor, losing, winning)
+        return strategies.merge(path, ancestor, losing, winning)
 
     for tip in losers if merge is not None else ():
         other = _line(records, tip)
         shared = [one for one, two in zip(line, other, strict=False) if one is two]
         lost = _head(other)
-        state = rebase(_head(shared).state if shared else {}, lost.state, state, settle=settle)
+        state = three_way.merge(_head(shared).state if shared else {}, lost.state, state, settle=settle)
         clock |= {name: seen for name, seen in lost.clock.items() if seen > clock.get(name, -1)}
     record = Record(
         agent_id=agent_id,
