@@ -135,7 +135,7 @@ class KafkaTransport:
                 self._schema_id = self._registry.register_schema(subject, Schema(MUTATION.text, "AVRO"))
             except Exception as error:  # The client passes on the errors of its HTTP library.
                 raise Unavailable(f"The schema registry did not take the schema: {error}") from None
-        return [confluent_framed(row.message, self._schema_id) for row in rows]
+        return [confluent_framed(MUTATION.upgraded(row.message), self._schema_id) for row in rows]
 
 
 def _registry_client(registry: str | Mapping[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import struct
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -23,16 +24,17 @@ _LENGTH = struct.Struct(">I")
 
 
 class AvroFormat:
-    """One schema from the `avro` folder, loaded on first use."""
+    """One kind of message. It is written with `avro/NAME.avsc`, and read whichever release wrote it.
+
+    `avro/released` keeps each form that the schema has had. docs/format.md says how to change one.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
 
     @cached_property
     def text(self) -> str:
-        return (resources.files("statelog_schemas") / "avro" / f"{self.name}.avsc").read_text(
-            encoding="utf-8"
-        )
+        return (resources.files("statelog_schemas") / f"avro/{self.name}.avsc").read_text(encoding="utf-8")
 
     @cached_property
     def schema(self) -> Any:
@@ -40,8 +42,17 @@ class AvroFormat:
 
     @cached_property
     def header(self) -> bytes:
-        canonical = to_parsing_canonical_form(self.schema)
-        return _SINGLE_OBJECT + bytes.fromhex(fingerprint(canonical, "CRC-64-AVRO"))
+        """The first bytes of each message that write() makes."""
+        return _header_of(self.schema)
+
+    @cached_property
+    def released(self) -> dict[bytes, Any]:
+        """Each form that the schema has had, by the header of its messages, newest first."""
+        files = (resources.files("statelog_schemas") / "avro/released").iterdir()
+        named = ((re.fullmatch(rf"{self.name}-(\d+)\.avsc", file.name), file) for file in files)
+        texts = {int(match[1]): file.read_bytes() for match, file in named if match}
+        schemas = (fastavro.parse_schema(json.loads(texts[number])) for number in sorted(texts, reverse=True))
+        return {_header_of(schema): schema for schema in schemas}
 
     def write(self, fields: dict[str, Any]) -> bytes:
         buffer = io.BytesIO()
@@ -50,25 +61,42 @@ class AvroFormat:
         return buffer.getvalue()
 
     def read(self, message: bytes) -> dict[str, Any]:
-        """Read either framing. A Confluent id is not looked up: the body must be of this schema."""
-        buffer = io.BytesIO(message)
-        if message.startswith(self.header):
-            buffer.seek(_HEADER_BYTES)
-        elif message.startswith(b"\x00"):
-            buffer.seek(CONFLUENT_BYTES)
-        elif message.startswith(_SINGLE_OBJECT):
-            raise UnreadableRecord(
-                f"The schema with fingerprint {message[2:_HEADER_BYTES].hex()} is unknown."
-            )
-        else:
+        """The fields of today's schema, from either framing. Those that the writer lacked have defaults."""
+        header = message[:_HEADER_BYTES]
+        if header == self.header or (header.startswith(_SINGLE_OBJECT) and header in self.released):
+            return self._read_body(message, _HEADER_BYTES, header)
+        if header.startswith(_SINGLE_OBJECT):
+            raise UnreadableRecord(f"The schema with fingerprint {header[2:].hex()} is unknown.")
+        if not header.startswith(b"\x00"):
             raise UnreadableRecord("The message has neither an Avro single-object nor a Confluent header.")
+        # A Confluent id is not looked up. Fields are added only at the end, so just one form fits the body.
+        refusals = []
+        for written in dict.fromkeys((self.header, *self.released)):
+            try:
+                return self._read_body(message, CONFLUENT_BYTES, written)
+            except UnreadableRecord as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
+
+    def upgraded(self, message: bytes) -> bytes:
+        """The message as write() would make it today."""
+        return message if message.startswith(self.header) else self.write(self.read(message))
+
+    def _read_body(self, message: bytes, start: int, written: bytes) -> dict[str, Any]:
+        schemas = (self.schema, None) if written == self.header else (self.released[written], self.schema)
+        buffer = io.BytesIO(message)
+        buffer.seek(start)
         try:
-            fields = fastavro.schemaless_reader(buffer, self.schema)
+            fields = fastavro.schemaless_reader(buffer, *schemas)
         except Exception as error:  # Damaged input makes fastavro raise errors of many built-in types.
             raise UnreadableRecord(f"The Avro body is damaged ({type(error).__name__}).") from None
         if buffer.tell() != len(message):
             raise UnreadableRecord(f"{len(message) - buffer.tell()} stray bytes follow the Avro body.")
         return fields  # type: ignore[return-value]
+
+
+def _header_of(schema: Any) -> bytes:
+    return _SINGLE_OBJECT + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
 
 
 def confluent_framed(message: bytes, schema_id: int) -> bytes:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, get_args
 from statelog_schemas.errors import UnreadableRecord
 from statelog_schemas.limits import AGENT_ID_BYTES_MAX, RECORD_BYTES_MAX, TIME_US_MAX
 from statelog_schemas.record.framing import CONFLUENT_BYTES, AvroFormat, split_batch
-from statelog_schemas.record.quick import usual_fields
+from statelog_schemas.record.quick import HEADER, usual_fields
 from statelog_schemas.state.ops import Op, OpName
 
 FORMAT = 1
@@ -165,8 +165,7 @@ def decode_record(message: bytes) -> Record:
 
 
 def _decode_usual(message: bytes) -> Record | None:
-    header = MUTATION.header
-    start = len(header) if message.startswith(header) else CONFLUENT_BYTES if message[:1] == b"\0" else 0
+    start = len(HEADER) if message.startswith(HEADER) else CONFLUENT_BYTES if message[:1] == b"\0" else 0
     if not start or (fields := usual_fields(message, start, _OP_NAMES)) is None or fields[4] >= len(_KINDS):
         return None
     texts, version, time_us, (imported, time_unknown), kind, tags, ops = fields
@@ -182,9 +181,9 @@ def _decode_usual(message: bytes) -> Record | None:
 
 def decode_any(message: bytes) -> Record:
     record = Record(**(fields := MUTATION.read(message)))
-    record.ops = [Op._make(op.values()) for op in fields["ops"]]
+    record.ops = [Op(**op) for op in fields["ops"]]
     if record.cause is not None:
-        record.cause = RecordCause._make(fields["cause"].values())
+        record.cause = RecordCause(**fields["cause"])
     if record.parents:
         record.parents = [Ref(**parent) for parent in fields["parents"]]
     if record.anchor is not None:

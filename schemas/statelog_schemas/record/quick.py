@@ -6,6 +6,9 @@ else is left to fastavro, which stays the definition: a fuzz test holds the two 
 
 from typing import Any
 
+# The start of a message in the one form of the schema that this module can read.
+HEADER = bytes.fromhex("c301 c65eae779b1c5328")
+
 Fields = tuple[Any, ...]
 
 _FLAGS = {b"\0\0": (False, False), b"\1\0": (True, False), b"\0\1": (False, True), b"\1\1": (True, True)}
