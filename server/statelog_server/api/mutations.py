@@ -15,10 +15,9 @@ from statelog_schemas.record import Record, chain
 from statelog_schemas.record.masking import DEFAULT_SECRETS, Masker, Secrets
 from statelog_schemas.state import values
 from statelog_schemas.state.pointer import MISSING
-from statelog_schemas.times import now_us
 from statelog_server.api.context import RESUME, WRITE, ServicesDep
 from statelog_server.api.reading import FRESH_SECONDS_MAX, ReaderDep, as_json
-from statelog_server.ingest.changes import Change, Tip, extended
+from statelog_server.ingest.changes import JsonChange, Tip, extended
 
 router = APIRouter(prefix="/v1", tags=["writing"])
 
@@ -94,8 +93,8 @@ def post_mutation(
             return Written(version=first.version, hash=first.hash.hex(), logged=False)
         tip = _tip(reader, body.agent)
         _check(body, tip, has_state, services.store.is_erased(body.agent))
-        fields = {"writer": _WRITER, "time_us": now_us(), "trace_id": body.trace_id, "span_id": body.span_id}
-        change = Change(
+        fields = {"trace_id": body.trace_id, "span_id": body.span_id}
+        change = JsonChange(
             agent_id=body.agent,
             state=body.state if has_state else MISSING,
             patch=body.patch,
@@ -106,7 +105,7 @@ def post_mutation(
             tags=body.tags,
             fields=fields | {"ext": ext},
         )
-        after = extended(tip, change, secrets)
+        after = extended(tip, change, secrets, _WRITER)
         if after is not tip and after.record is not None:
             services.pipeline.ingest([after.record], [after.message])
     return Written(version=after.head.version, hash=after.head.hash.hex(), logged=after is not tip)

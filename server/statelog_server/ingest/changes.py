@@ -1,21 +1,21 @@
-"""Building an agent's next record from plain JSON, for the JSON route and for imports. No I/O."""
+"""A change given as plain JSON, by the JSON route or an import, and the record for it. No I/O."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from statelog.cause import Cause, stored_cause
+from statelog.cause import Cause
 from statelog_schemas.record import Kind, Record, chain
-from statelog_schemas.record.masking import MASKED_TEXT, Masker, Secrets
+from statelog_schemas.record.builder import RecordBuilder
+from statelog_schemas.record.masking import Secrets
 from statelog_schemas.state import values
-from statelog_schemas.state.diff import diff_ops
 from statelog_schemas.state.patch import apply_logged
 from statelog_schemas.state.pointer import MISSING
 
 
 @dataclass(kw_only=True)
-class Change:
-    """A whole state, a patch or neither. `fields` are further ones of the Record."""
+class JsonChange:
+    """A whole state, a patch or neither. `fields` are the RecordOptions for its record."""
 
     agent_id: str
     state: Any = MISSING
@@ -36,32 +36,19 @@ class Tip(NamedTuple):
     message: bytes = b""
 
 
-def extended(tip: Tip, change: Change, secrets: Secrets) -> Tip:
+def extended(tip: Tip, change: JsonChange, secrets: Secrets, writer_id: str) -> Tip:
     """The agent after the change, or the same tip if there is nothing to log. A first patch applies to {}."""
-    head, last, masker = tip.head, tip.record, Masker(secrets)
-    state = before = {} if last is None else head.state
+    builder = RecordBuilder(change.agent_id, writer_id, secrets, change.agent_type, change.tags)
+    state: Any = {}
+    if tip.record is not None:
+        builder.resume(tip.head, tip.record)
+        state = builder.live
     if change.state is not MISSING:
-        state = values.encode(change.state, like=before)
+        state = values.encode(change.state, like=state)
     if change.patch is not None:
         state = apply_logged(state, change.patch)
-    state = masker.state(state) if last is None else masker.state(state, before, before)
-    ops = [] if last is None else diff_ops(before, state)
-    if last is not None and change.kind == "mutate" and not (ops or change.cause or change.fields.get("ext")):
-        return tip
-    tags = {
-        name: MASKED_TEXT if name.casefold() in secrets.keys else text for name, text in change.tags.items()
-    }
-    record = Record(
-        agent_id=change.agent_id,
-        agent_type=change.agent_type or (last.agent_type if last else ""),
-        kind="init" if last is None else change.kind,
-        intent=change.intent,
-        cause=stored_cause(change.cause, masker) if change.cause else None,
-        tags=(last.tags if last else {}) | tags,
-        ops=ops,
-        **change.fields,
+    # Each change brings its own secrets, so the state before it may hold one that is marked only now.
+    built = builder.build(
+        state, change.kind, change.intent, change.cause, secret_search="containers", **change.fields
     )
-    after, message = chain.extend(
-        head, record, state, anchor_reason="checkpoint" * (record.kind == "checkpoint")
-    )
-    return Tip(after, record, message)
+    return tip if built.record is None else Tip(built.head, built.record, built.message)

@@ -8,12 +8,13 @@ from statelog_history.reader import Reader
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.merge import three_way
 from statelog_schemas.merge.strategies import Strategies
-from statelog_schemas.record import Record, RecordCause, chain, record_hash
+from statelog_schemas.record import Record, chain, record_hash
+from statelog_schemas.record.builder import RecordBuilder
+from statelog_schemas.record.cause import Cause
+from statelog_schemas.record.masking import Secrets
 from statelog_schemas.state import pointer
-from statelog_schemas.state.diff import diff_ops
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.values import Path
-from statelog_schemas.times import now_us
 
 # The key in a resolve's `ext` for the hashes of the last records of the branches that it dealt with.
 SETTLED = "settled"
@@ -53,20 +54,18 @@ def resolution(
         lost = _head(other)
         state = three_way.merge(_head(shared).state if shared else {}, lost.state, state, settle=settle)
         clock |= {name: seen for name, seen in lost.clock.items() if seen > clock.get(name, -1)}
-    record = Record(
-        agent_id=agent_id,
-        agent_type=kept.agent_type,
-        writer=os.urandom(8).hex(),
-        time_us=now_us(),
-        kind="resolve",
-        intent=reason,
-        cause=RecordCause("operator", "kept_branch" if merge is None else "merged_branches"),
-        tags=kept.tags,
+    builder = RecordBuilder(agent_id, os.urandom(8).hex(), Secrets(()))
+    builder.resume(head, kept)
+    built = builder.build(
+        state,
+        "resolve",
+        reason,
+        Cause("operator", "kept_branch" if merge is None else "merged_branches"),
         ext={SETTLED: " ".join(tip.hash.hex() for tip in losers)},
         clock={name: seen for name, seen in clock.items() if head.clock.get(name) != seen},
-        ops=diff_ops(head.state, state),
     )
-    return Resolution(record, chain.extend(head, record, state, anchor_reason="resolve")[1], overlaps)
+    assert built.record is not None
+    return Resolution(built.record, built.message, overlaps)
 
 
 def _open_tips(records: dict[bytes, Record], main: Record) -> list[Record]:

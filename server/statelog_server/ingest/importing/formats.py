@@ -9,7 +9,7 @@ from statelog.cause import Cause
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record import Kind
 from statelog_schemas.state.pointer import MISSING
-from statelog_server.ingest.changes import Change
+from statelog_server.ingest.changes import JsonChange
 from statelog_server.ingest.importing import transcripts
 from statelog_server.ingest.importing.fields import TIME_KEYS, embedded, name_of, timed, typed
 from statelog_server.ingest.importing.files import Item
@@ -83,14 +83,14 @@ class Reading:
         self._calls: dict[str, list[str]] = {}
         self._cause: Cause | None = None
 
-    def changes(self, item: Item) -> Iterator[Change]:
+    def changes(self, item: Item) -> Iterator[JsonChange]:
         if item.problem:
             raise InvalidInput(item.problem)
         self._format = self._format or detect(item)
         value, self._runs = item.value, self._runs + 1
         run = self._stem if self._runs == 1 else f"{self._stem}/{self._runs}"
         if self._format is Format.states:
-            yield Change(agent_id=self._stem, state=value)
+            yield JsonChange(agent_id=self._stem, state=value)
         elif self._format is Format.changes:
             yield self._change(value)
         elif self._format is Format.ag_ui:
@@ -109,9 +109,9 @@ class Reading:
         else:
             raise InvalidInput('Expected a message, or an object with "messages".')
 
-    def _change(self, value: Any) -> Change:
+    def _change(self, value: Any) -> JsonChange:
         if type(value) is list:
-            return Change(agent_id=self._stem, patch=value)
+            return JsonChange(agent_id=self._stem, patch=value)
         kind, cause = typed(value, "kind", str) or "mutate", typed(value, "cause", dict)
         if kind not in _KINDS:
             raise InvalidInput(f'"kind" is one of {", ".join(_KINDS)}.')
@@ -120,7 +120,7 @@ class Reading:
         ):
             raise InvalidInput('Expected either "state" or "patch".')
         texts = {name: name_of(cause, name) for name in ("kind", "name", "id", "error")}
-        return Change(
+        return JsonChange(
             agent_id=name_of(value, *_AGENT_KEYS) or self._stem,
             state=value.get("state", MISSING),
             patch=typed(value, "patch", list),
@@ -132,10 +132,10 @@ class Reading:
             fields=timed(value),
         )
 
-    def _event(self, event: Any) -> Iterator[Change]:
+    def _event(self, event: Any) -> Iterator[JsonChange]:
         """A change of state has the step that is running as its intent, and the latest call as its cause."""
         kind, call_id = typed(event, "type", str), name_of(event, "toolCallId", "tool_call_id")
-        change = Change(
+        change = JsonChange(
             agent_id=self._thread, agent_type="ag-ui", intent=self._step or kind.lower(), cause=self._cause
         )
         if kind == "RUN_STARTED":

@@ -15,7 +15,7 @@ from statelog_schemas.limits import MIB
 from statelog_schemas.record import decode_batch
 from statelog_schemas.record.framing import join_batch
 from statelog_schemas.record.masking import Secrets
-from statelog_server.ingest.changes import Change, Tip, extended
+from statelog_server.ingest.changes import JsonChange, Tip, extended
 from statelog_server.ingest.importing import files
 from statelog_server.ingest.importing.formats import Format, Reading, parts
 
@@ -63,12 +63,11 @@ class Builder:
         # Files that name one agent do not continue each other, so that their order makes no difference.
         self._tips.clear()
 
-    def _apply(self, change: Change) -> None:
+    def _apply(self, change: JsonChange) -> None:
         options = self._options
         agent_id = options.prefix + change.agent_id
         tip, time_us = self._tips.get(agent_id, Tip()), change.fields.get("time_us")
-        fields = {
-            "writer": WRITER,
+        fields: dict[str, object] = {
             "imported": True,
             "time_unknown": time_us is None,
             "time_us": time_us or 0,
@@ -77,7 +76,7 @@ class Builder:
             fields["ext"] = {"source_time_us": str(time_us)}
         agent_type, tags = options.agent_type or change.agent_type, {**change.tags, **options.tags}
         change = replace(change, agent_id=agent_id, agent_type=agent_type, tags=tags, fields=fields)
-        if (after := extended(tip, change, options.secrets)) is not tip:
+        if (after := extended(tip, change, options.secrets, WRITER)) is not tip:
             self._tips[agent_id] = after._replace(message=b"")
             self._emit(after)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from statelog.cause import Cause
 from statelog_schemas.errors import InvalidInput
-from statelog_server.ingest.changes import Change
+from statelog_server.ingest.changes import JsonChange
 from statelog_server.ingest.importing.fields import embedded, name_of, timed, typed
 
 _SPEAKERS = {"user": "user_input", "human": "user_input", "assistant": "llm_call"}
@@ -23,19 +23,21 @@ class Conversation:
         self._agent_id, self._agent_type = agent_id, agent_type
         self._calls: dict[str, Cause] = {}
 
-    def begin(self, setup: dict[str, Any], time: dict[str, Any]) -> Change:
+    def begin(self, setup: dict[str, Any], time: dict[str, Any]) -> JsonChange:
         state = {**setup, "messages": []}
-        return Change(agent_id=self._agent_id, agent_type=self._agent_type, state=state, fields=time)
+        return JsonChange(agent_id=self._agent_id, agent_type=self._agent_type, state=state, fields=time)
 
-    def say(self, message: Any, time: dict[str, Any] | None = None) -> Iterator[Change]:
+    def say(self, message: Any, time: dict[str, Any] | None = None) -> Iterator[JsonChange]:
         if not is_message(message):
             raise InvalidInput('A message is an object with a "role".')
         role, time = message["role"], time or timed(message)
         first, *others = list(self._causes(message)) or [Cause(_SPEAKERS.get(role, role))]
         patch = [{"op": "add", "path": "/messages/-", "value": message}]
-        yield Change(agent_id=self._agent_id, patch=patch, intent=role, cause=first, fields=time)
+        yield JsonChange(agent_id=self._agent_id, patch=patch, intent=role, cause=first, fields=time)
         # Further calls of one message change nothing more, but the rules on calls must see them.
-        yield from (Change(agent_id=self._agent_id, intent=role, cause=each, fields=time) for each in others)
+        yield from (
+            JsonChange(agent_id=self._agent_id, intent=role, cause=each, fields=time) for each in others
+        )
 
     def _causes(self, message: dict[str, Any]) -> Iterator[Cause]:
         for call in typed(message, "tool_calls", list):
@@ -65,7 +67,7 @@ class Conversation:
         return replace(self._calls.get(call_id) or Cause("tool_result", id=call_id), error=error)
 
 
-def chat(document: Any, agent_id: str) -> Iterator[Change]:
+def chat(document: Any, agent_id: str) -> Iterator[JsonChange]:
     """A list of messages, or an object that holds one beside its set-up, as a request does."""
     document = {"messages": document} if type(document) is list else document
     messages = typed(document, "messages", list)
@@ -79,7 +81,7 @@ def chat(document: Any, agent_id: str) -> Iterator[Change]:
     yield from _numbered(conversation, messages)
 
 
-def tau_bench(result: Any, stem: str) -> Iterator[Change]:
+def tau_bench(result: Any, stem: str) -> Iterator[JsonChange]:
     info = typed(result, "info", dict)
     agent_id = f"{stem}/task{name_of(result, 'task_id')}-trial{name_of(result, 'trial') or 0}"
     conversation = Conversation(agent_id, "tau-bench")
@@ -92,7 +94,7 @@ def tau_bench(result: Any, stem: str) -> Iterator[Change]:
     yield _ending(agent_id, outcome)
 
 
-def swe_agent(run: Any, agent_id: str) -> Iterator[Change]:
+def swe_agent(run: Any, agent_id: str) -> Iterator[JsonChange]:
     """Each action is a record that adds a step, and sets the environment's state."""
     history = typed(run, "history", list)
     acted = next(
@@ -103,7 +105,7 @@ def swe_agent(run: Any, agent_id: str) -> Iterator[Change]:
     # Releases that stored a state as text took it before the action. Later ones take it after.
     envs = [embedded(env) for env in ([*envs, envs[-1]] if envs and type(envs[0]) is str else [None, *envs])]
     state = {"environment": run.get("environment"), "prompt": history[:acted], "env": envs[0], "steps": []}
-    yield Change(agent_id=agent_id, agent_type="swe-agent", state=state)
+    yield JsonChange(agent_id=agent_id, agent_type="swe-agent", state=state)
     for number, step in enumerate(steps, 1):
         action = typed(step, "action", str).strip()
         # A step may repeat the whole prompt so far, which would make the log quadratic.
@@ -111,11 +113,11 @@ def swe_agent(run: Any, agent_id: str) -> Iterator[Change]:
         patch = [{"op": "add", "path": "/steps/-", "value": kept}]
         patch.append({"op": "replace", "path": "/env", "value": envs[number]})
         cause = Cause("tool_call", (action.split() or [""])[0], f"{agent_id}#{number}", action)
-        yield Change(agent_id=agent_id, patch=patch, intent="acted", cause=cause)
+        yield JsonChange(agent_id=agent_id, patch=patch, intent="acted", cause=cause)
     yield _ending(agent_id, {"info": run.get("info")})
 
 
-def _numbered(conversation: Conversation, messages: list[Any]) -> Iterator[Change]:
+def _numbered(conversation: Conversation, messages: list[Any]) -> Iterator[JsonChange]:
     for number, message in enumerate(messages, 1):
         try:
             yield from conversation.say(message)
@@ -123,6 +125,6 @@ def _numbered(conversation: Conversation, messages: list[Any]) -> Iterator[Chang
             raise InvalidInput(f"Message {number}: {error}") from None
 
 
-def _ending(agent_id: str, outcome: dict[str, Any]) -> Change:
+def _ending(agent_id: str, outcome: dict[str, Any]) -> JsonChange:
     patch = [{"op": "add", "path": f"/{key}", "value": value} for key, value in outcome.items()]
-    return Change(agent_id=agent_id, patch=patch, kind="end", intent="finished")
+    return JsonChange(agent_id=agent_id, patch=patch, kind="end", intent="finished")
