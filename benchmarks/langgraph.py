@@ -67,7 +67,7 @@ def main(folder):
             plain.append(chat(folder / f"plain-{number}.db", pieces))
             file = folder / f"logged-{number}.db"
             logged.append(chat(file, pieces, wrap=lambda saver: LoggedSaver(saver, log), finish=log.flush))
-        records = list(log._past.stored("logged-0", 0))
+        records = list(log._delivery.past.stored("logged-0", 0))
     assert len(records) == STEPS + 2
     chat(folder / "delta.db", pieces, DeltaState)
     sizes = {

@@ -92,7 +92,7 @@ def mutations(log, folder, large):
             contenders[size, depth] = mutating(agent, *path), CALLS
     contenders["1 KB", "top"][0]()
     contenders["1 KB", "top"][0]()
-    contenders["floor"] = floor(folder, log._journal.message("1 KB top", 2)), CALLS
+    contenders["floor"] = floor(folder, log._delivery.journal.message("1 KB top", 2)), CALLS
     found = rounds(contenders, ROUNDS)
     typical = {name: median(seconds) for name, seconds in found.items()}
     report("floor", typical["floor"])

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from statelog import _moved
+from statelog._write.replica import Replica
 from statelog.agent import Agent
 from statelog.cause import Cause
 from statelog.errors import (
@@ -19,7 +20,6 @@ from statelog.errors import (
 )
 from statelog.log import Log, Status
 from statelog.options import Checkpoints
-from statelog.replica import Replica
 from statelog_schemas.errors import (
     BrokenChain,
     Conflict,

@@ -14,7 +14,7 @@ MODULES = {
     **{name: [f"statelog._state.{name}"] for name in ("drafts", "shadow", "typed", "views")},
     **{
         name: [f"statelog._write.{name}"]
-        for name in ("blocks", "causal", "crash", "process", "turns", "undoing", "writer")
+        for name in ("blocks", "causal", "crash", "process", "replica", "turns", "undoing", "writer")
     },
     **{
         name: [f"statelog._delivery.{name}"]

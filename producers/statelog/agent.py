@@ -1,19 +1,22 @@
 """An agent's state, and every way to change it."""
 
-import time
+import dataclasses
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any, Self
 
 from statelog._state import shadow, typed
 from statelog._write import crash, undoing
 from statelog._write.blocks import Mutation, Transaction
-from statelog._write.causal import Causal
+from statelog._write.causal import Causal, inherited
+from statelog._write.migrating import migrated
+from statelog._write.registry import Registry
 from statelog._write.writer import Writer
 from statelog.cause import Cause
-from statelog.errors import InvalidState
 from statelog_schemas import times
 from statelog_schemas.errors import InvalidInput, UnknownVersion
 from statelog_schemas.record import Kind, Record, Ref, chain
+from statelog_schemas.record.clocks import Stamp
 from statelog_schemas.state import values
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.ops import apply_ops, invert
@@ -26,8 +29,11 @@ class Agent(Causal):
     that raises has changed nothing, unless the error is NotDelivered.
     """
 
-    def __init__(self, writer: Writer) -> None:
-        self._writer = writer
+    def __init__(
+        self, writer: Writer, registry: Registry["Agent"], open_agent: Callable[..., "Agent"]
+    ) -> None:
+        """`open_agent` is Log.agent(), for spawn()."""
+        self._writer, self._registry, self._open_agent = writer, registry, open_agent
         self._shadow = shadow.Shadow(None)
 
     @property
@@ -36,11 +42,11 @@ class Agent(Causal):
 
     @property
     def type(self) -> str:
-        return self._writer.options.type
+        return self._writer.agent_type
 
     @property
     def tags(self) -> dict[str, str]:
-        return self._writer.tags
+        return dict(self._writer.tags)
 
     @property
     def version(self) -> int:
@@ -88,7 +94,7 @@ class Agent(Causal):
     def checkpoint(self, name: str = "", *, cause: Cause | None = None) -> int:
         """Log the whole state under a name, for rollback() and fork(). The latest of a name wins."""
         with self._writer.writing() as writer:
-            return writer.commit(writer.live, "checkpoint", name, cause, anchor_reason="checkpoint")
+            return writer.commit(writer.live, "checkpoint", name, cause)
 
     def undo(self, version: int | None = None, *, intent: str = "", cause: Cause | None = None) -> int:
         """Take back the latest change not yet undone, or else only the change of `version`.
@@ -96,7 +102,7 @@ class Agent(Causal):
         Raises NothingToUndo, or Conflict with the `path` and `version` of a later change in the way.
         """
         with self._writer.writing() as writer:
-            past = writer.log._past
+            past = writer.delivery.past
             if version is None:
                 return self._invert(undoing.undo_target(past, self.id, self.version), "undo", intent, cause)
             state = undoing.without(past, self.id, self._known(version), self.version)
@@ -106,7 +112,7 @@ class Agent(Causal):
     def redo(self, *, intent: str = "", cause: Cause | None = None) -> int:
         """Take back the latest undo. Raises NothingToUndo if there is none, or a change has followed it."""
         with self._writer.writing() as writer:
-            target = undoing.redo_target(writer.log._past, self.id, self.version)
+            target = undoing.redo_target(writer.delivery.past, self.id, self.version)
             return self._invert(target, "redo", intent, cause)
 
     def rollback(
@@ -141,16 +147,12 @@ class Agent(Causal):
         with writer.lock:
             origin = self._head_at(version, at, checkpoint)
             live = self._live_at(origin)
-        child = writer.log._branch(
-            writer,
-            origin,
-            agent_id,
-            live,
-            kind="fork",
-            intent=intent,
-            cause=cause,
-            resources=origin.base.resources,
+        options = dataclasses.replace(
+            writer.options, type=self.type, tags=self.tags, schema_version=writer.head.base.schema_version
         )
+        first = {"kind": "fork", "intent": intent, "cause": cause, "resources": origin.base.resources}
+        first |= inherited(Stamp(self.id, origin.version, origin.clock), agent_id)
+        child = self._registry.open(agent_id, options, live, "new", None, **first)
         with writer.lock:
             writer.children.append(agent_id)
         return child
@@ -161,8 +163,8 @@ class Agent(Causal):
         It inherits the type, the tags and the secrets, unless they are given.
         """
         writer = self._writer
-        inherited: dict[str, Any] = {"type": self.type, "tags": self.tags, "secrets": writer.options.secrets}
-        child = writer.log.agent(agent_id, **inherited | options, parent=self)
+        defaults: dict[str, Any] = {"type": self.type, "tags": self.tags, "secrets": writer.options.secrets}
+        child = self._open_agent(agent_id, **defaults | options, parent=self)
         with writer.lock:
             writer.children.append(agent_id)
         return child
@@ -173,12 +175,12 @@ class Agent(Causal):
             return self.version
         with self._writer.writing() as writer:
             writer.commit(writer.live, "end", intent, cause)
-            writer.log._release(writer, "has ended. Log.agent() reopens it")
+            writer.close("has ended. Log.agent() reopens it")
         return self.version
 
     def close(self) -> None:
         """Stop being the agent's writer without ending it, so that another process may resume it."""
-        self._writer.log._release(self._writer, "was closed. Log.agent() reopens it")
+        self._writer.close("was closed. Log.agent() reopens it")
 
     def _encoded(self, state: Any) -> Json:
         writer = self._writer
@@ -208,11 +210,11 @@ class Agent(Causal):
         return version
 
     def _head_at(self, version: int | None, at: datetime | str | None, checkpoint: str | None) -> chain.Head:
-        head, past = self._writer.head, self._writer.log._past
+        head, past = self._writer.head, self._writer.delivery.past
         if sum(point is not None for point in (version, at, checkpoint)) > 1:
             raise InvalidInput("Give only one of a version, a time (at) and a checkpoint.")
         if at is not None:
-            return past.at_time(self.id, times.parse_time(at, time.time_ns() // 1000), head)
+            return past.at_time(self.id, times.parse_time(at, times.now_us()), head)
         if checkpoint is not None:
             return past.at_checkpoint(self.id, checkpoint)
         if version is None or self._known(version) == head.version:
@@ -222,35 +224,5 @@ class Agent(Causal):
     def _live_at(self, target: chain.Head) -> Json:
         """An earlier state in today's schema, with the secrets that it can still be given."""
         writer = self._writer
-        state = self._migrated(target.state, target.base.schema_version, writer.head.base.schema_version)
+        state = migrated(writer, target.state, target.base.schema_version, writer.head.base.schema_version)
         return writer.with_secrets(state)
-
-    def _migrated(self, state: Json, first: int, last: int) -> Json:
-        if first > last:
-            raise InvalidState(
-                f"Agent {self.id!r} has schema version {first}, and this program knows only up to {last}."
-            )
-        for number in range(first, last):
-            if (migration := self._writer.options.migrations.get(number)) is None:
-                raise InvalidState(
-                    f"Agent {self.id!r} needs a migration from schema version {number}: "
-                    f"pass migrations={{{number}: function}}."
-                )
-            old = values.decode(state)
-            new = migration(old)
-            state = values.encode(old if new is None else new, state)
-        return state
-
-    def _resumed(self) -> None:
-        """Bring a state that was just loaded in line with this program's schema and secrets."""
-        writer = self._writer
-        stored, wanted = writer.head.base.schema_version, writer.options.schema_version
-        wanted = stored if wanted is None else wanted
-        live = self._migrated(writer.live, stored, wanted)
-        if writer.options.state_type is not None:
-            writer.shown(live)
-        # What was logged before it was marked secret must not be repeated by later anchors.
-        masked = writer.masker.state(live)
-        if wanted != stored or masked is not live:
-            intent = f"schema_{stored}_to_{wanted}" if wanted != stored else "masked_secrets"
-            writer.commit(live, "migrate", intent, schema_version=wanted, mask_anew=True)

@@ -1,4 +1,4 @@
-"""How one agent is logged."""
+"""How a Log delivers its records, and how one agent is logged."""
 
 import os
 import sys
@@ -7,13 +7,52 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 from statelog_schemas import times
 from statelog_schemas.errors import InvalidInput
 
+Durability = Literal["process", "fsync", "delivered"]
+WhenFull = Literal["raise", "block"]
+Resume = Literal["auto", "require", "never"]
 Metadata = Mapping[str, Any] | Callable[[], Mapping[str, Any]]
 Migrations = Mapping[int, Callable[[Any], Any]]
+
+
+JOURNAL_BYTES_MIN = 64 * 1024
+
+
+def check_choice(name: str, value: str, choices: Any) -> None:
+    """Raise InvalidInput unless the value is one of those in a Literal type."""
+    if value not in get_args(choices):
+        raise InvalidInput(f"{name} must be one of {', '.join(map(repr, get_args(choices)))}, not {value!r}.")
+
+
+def secret_marks(secrets: Collection[str]) -> tuple[str, ...]:
+    """The `secrets=` of a call, which may also be a single string."""
+    return (secrets,) if isinstance(secrets, str) else tuple(secrets)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeliveryOptions:
+    """The keywords of Log() that concern the journal and the server."""
+
+    url: str | None
+    token: str | None = field(repr=False)
+    durability: Durability
+    delivery_timeout_seconds: float
+    journal_bytes_max: int
+    when_full: WhenFull
+    history_versions: int
+    resume_timeout_seconds: float
+
+    def __post_init__(self) -> None:
+        check_choice("durability", self.durability, Durability)
+        check_choice("when_full", self.when_full, WhenFull)
+        if self.journal_bytes_max < JOURNAL_BYTES_MIN or self.history_versions < 0:
+            raise InvalidInput(
+                f"journal_bytes_max must be at least {JOURNAL_BYTES_MIN}, and history_versions at least 0."
+            )
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,7 @@ def test_stronger_durability(module_server, tmp_path, durability):
         if durability == "delivered":
             assert statelog.History(module_server.url).state(durability) == {"n": 1}
         else:
-            assert log._journal.database.rows("PRAGMA synchronous") == [(2,)]
+            assert log._delivery.journal.database.rows("PRAGMA synchronous") == [(2,)]
 
 
 def test_waiting_for_delivery_says_when_it_did_not_happen(tmp_path):

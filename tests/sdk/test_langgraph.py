@@ -115,8 +115,8 @@ def test_each_step_is_a_small_delta_with_its_node_and_its_call(tmp_path, run):
 
 def test_no_secret_of_a_config_or_a_call_is_logged(log):
     chat(LoggedSaver(InMemorySaver(), log)).invoke({"messages": [HumanMessage("Hello")]}, THREAD)
-    assert files_holding(log._journal.folder, "Hello")
-    assert files_holding(log._journal.folder, "sk-config-0001", "sk-tool-0002") == []
+    assert files_holding(log._delivery.journal.folder, "Hello")
+    assert files_holding(log._delivery.journal.folder, "sk-config-0001", "sk-tool-0002") == []
 
 
 def extend(items, batches):

@@ -16,8 +16,8 @@ def test_no_secret_reaches_the_journal(log):
     agent.checkpoint()
     agent.undo()
     assert agent.state == state
-    assert files_holding(log._journal.folder, "password_hint")
-    assert files_holding(log._journal.folder, *SECRETS) == []
+    assert files_holding(log._delivery.journal.folder, "password_hint")
+    assert files_holding(log._delivery.journal.folder, *SECRETS) == []
     agent.close()
     hidden = statelog.Masked()
     masked = {"api_key": hidden, "users": [{"ssn": hidden, "name": "n"}], "password_hint": "pet"}

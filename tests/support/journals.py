@@ -8,7 +8,7 @@ from statelog_schemas.state import values
 
 
 def messages(log, agent_id):
-    folder = log._journal.folder if hasattr(log, "_journal") else log
+    folder = log._delivery.journal.folder if hasattr(log, "_delivery") else log
     with closing(sqlite3.connect(folder / "journal.db")) as database:
         query = "SELECT message FROM records WHERE agent_id = ? ORDER BY version"
         return [message for (message,) in database.execute(query, (agent_id,))]

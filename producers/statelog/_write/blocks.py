@@ -42,7 +42,7 @@ class Mutation:
         finally:
             self._release()
         if error_type is None:
-            self._writer.log._acknowledge(self._writer)
+            self._writer.acknowledge()
 
     async def __aenter__(self) -> Any:
         import asyncio
@@ -69,9 +69,9 @@ class Mutation:
     async def __aexit__(self, error_type: object, *_: object) -> None:
         import asyncio
 
-        log = self._writer.log
+        delivery = self._writer.delivery
         try:
-            if error_type is None and log._append_may_wait:
+            if error_type is None and delivery.append_may_wait:
                 await asyncio.to_thread(self._commit)
             elif error_type is None:
                 self._commit()
@@ -79,8 +79,8 @@ class Mutation:
             _inside.set(tuple(block for block in _inside.get() if block is not self))
             self._release()
             self._leave_queue()
-        if error_type is None and log.durability == "delivered":
-            await asyncio.to_thread(log._acknowledge, self._writer)
+        if error_type is None and delivery.options.durability == "delivered":
+            await asyncio.to_thread(self._writer.acknowledge)
 
     def _holds(self, writer: Writer) -> bool:
         return self._writer is writer and self._queue is not None

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from statelog._write.replica import Replica
 from statelog._write.writer import Writer
 from statelog.cause import Cause
-from statelog.replica import Replica
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.merge.strategies import Strategies, Strategy
 from statelog_schemas.record import Ref
@@ -28,8 +28,8 @@ class Causal:
         if not isinstance(task, str):
             raise InvalidInput(f"A task is named by a string, not {type(task).__name__}.")
         with self._writer.writing() as writer:
-            writer.commit(writer.live, "send", intent, cause, ext={TASK: task} if task else None)
-            return encode_token(self._stamp(), task)
+            writer.commit(writer.live, "send", intent, cause, ext={TASK: task} if task else {})
+            return encode_token(writer.stamp, task)
 
     def receive(self, token: str, intent: str = "", *, cause: Cause | None = None) -> int:
         """Log that a message came. All that its sender had seen happened before what this agent does next."""
@@ -42,7 +42,7 @@ class Causal:
                 cause,
                 parents=[Ref(sender.agent_id, sender.version)],
                 clock=sender.news_for(writer.agent_id, writer.head.clock),
-                ext={TASK: task} if task else None,
+                ext={TASK: task} if task else {},
             )
 
     def share(self, resource: str, path: str, *, merge: Mapping[str, Strategy] | None = None) -> Replica:
@@ -58,8 +58,4 @@ class Causal:
     def resolve(self, intent: str = "", *, cause: Cause | None = None) -> int:
         """Settle a divergence by making this writer's records the main line. The others stay as a branch."""
         with self._writer.writing() as writer:
-            return writer.commit(writer.live, "resolve", intent, cause, anchor_reason="resolve")
-
-    def _stamp(self) -> Stamp:
-        head = self._writer.head
-        return Stamp(self._writer.agent_id, head.version, head.clock)
+            return writer.commit(writer.live, "resolve", intent, cause)

@@ -5,30 +5,42 @@ import os
 import sys
 import threading
 from types import TracebackType
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-if TYPE_CHECKING:
-    from statelog.log import Log
 
-_logs: "list[Log]" = []
+class OpenLog(Protocol):
+    def close(self) -> None: ...
+
+    def _crashed(self, error: Exception, thread: int | None) -> None: ...
+
+    def _before_fork(self) -> None: ...
+
+    def _after_fork(self, in_child: bool) -> None: ...
+
+
+_logs: list[OpenLog] = []
 _lock = threading.RLock()
 _installed: set[str] = set()
 
 
-def register(log: "Log", crash_records: bool) -> None:
+def register(log: OpenLog, crash_records: bool) -> None:
     with _lock:
         _logs.append(log)
         if "lifetime" not in _installed:
             _installed.add("lifetime")
             atexit.register(_close_all)
             if hasattr(os, "register_at_fork"):
-                os.register_at_fork(before=_before_fork, after_in_parent=_unlock, after_in_child=_in_child)
+                os.register_at_fork(
+                    before=_before_fork,
+                    after_in_parent=lambda: _after_fork(False),
+                    after_in_child=lambda: _after_fork(True),
+                )
         if crash_records and "crash" not in _installed:
             _installed.add("crash")
             _install_crash_hooks()
 
 
-def unregister(log: "Log") -> None:
+def unregister(log: OpenLog) -> None:
     with _lock:
         if log in _logs:
             _logs.remove(log)
@@ -40,23 +52,17 @@ def _close_all() -> None:
 
 
 def _before_fork() -> None:
-    # SQLite forbids carrying a connection through a fork. Each side connects again when it needs to.
     _lock.acquire()
     for log in _logs:
-        log._journal.database.lock.acquire()
-        log._journal.database.disconnect()
+        log._before_fork()
 
 
-def _unlock() -> None:
-    for log in _logs:
-        log._journal.database.lock.release()
-    _lock.release()
-
-
-def _in_child() -> None:
-    _unlock()
-    for log in _logs:
-        log._after_fork()
+def _after_fork(in_child: bool) -> None:
+    try:
+        for log in _logs:
+            log._after_fork(in_child)
+    finally:
+        _lock.release()
 
 
 def _install_crash_hooks() -> None:

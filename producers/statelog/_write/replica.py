@@ -40,7 +40,7 @@ class Replica:
             writer.commit(writer.live, "mutate", f"shared_{resource}", resources={**declared, resource: path})
             self._knowledge.note(writer.agent_id, before, writer.head)
             self._head = writer.head
-        writer.replicas[resource] = self
+        writer.followers[resource] = self._follow
 
     @property
     def seen(self) -> dict[str, int]:
@@ -55,7 +55,7 @@ class Replica:
         with self._writer.writing() as writer:
             deltas = jsontext.loads(jsontext.dumps(self._known().deltas(since)))
             writer.commit(writer.live, "send", intent, ext={RESOURCE: self.resource})
-            token = encode_token(Stamp(writer.agent_id, writer.head.version, writer.head.clock))
+            token = encode_token(writer.stamp)
         return {"resource": self.resource, "token": token, "deltas": deltas}
 
     def merge(self, message: Mapping[str, Any], *, intent: str = "") -> int:
@@ -73,7 +73,7 @@ class Replica:
     def catch_up(self, *, intent: str = "") -> int:
         """Merge what every other replica has delivered to the log. If nothing is new, nothing is logged."""
         writer, logged = self._writer, self._logged
-        for name in writer.log._past.replicas(self.resource):
+        for name in writer.delivery.past.replicas(self.resource):
             if name != writer.agent_id:
                 self._read_peer(name)
         with writer.writing():
@@ -82,7 +82,9 @@ class Replica:
             return self._merge(deltas, [logged.writes[name][-1].stamp for name in deltas], intent)
 
     def _read_peer(self, name: str) -> None:
-        for record in self._writer.log._past.stored(name, self._peers.get(name, chain.Head()).version + 1):
+        for record in self._writer.delivery.past.stored(
+            name, self._peers.get(name, chain.Head()).version + 1
+        ):
             with self._writer.lock:
                 before = self._peers.get(name, chain.Head())
                 if record.version > before.version:
@@ -110,7 +112,9 @@ class Replica:
 
     def _known(self) -> Knowledge:
         writer = self._writer
-        for record in writer.log._past.forwards(writer.agent_id, self._head.version + 1, writer.head.version):
+        for record in writer.delivery.past.forwards(
+            writer.agent_id, self._head.version + 1, writer.head.version
+        ):
             self._follow(record, chain.advance(self._head, record))
         return self._knowledge
 

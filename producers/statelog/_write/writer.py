@@ -1,60 +1,64 @@
-"""The one path by which an agent's state changes.
+"""The one path by which an agent's state changes: build the record, journal it, and then take effect.
 
-`live` is the state in logged form, with its secrets. `head.state` is the same with them masked, and
-is the very same object when there are none. Neither is ever changed in place, so a reader needs no
-lock, and a commit that fails at any step has changed nothing.
+States are never changed in place, so a reader needs no lock, and a commit that fails at any step has
+changed nothing.
 """
 
-import dataclasses
 import os
 import sys
 import threading
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Unpack
 
+from statelog._delivery.delivery import Delivery
 from statelog._delivery.past import Found
 from statelog._state import typed
 from statelog._state.views import handed_out, view_of
 from statelog._write.turns import Turn
-from statelog.cause import Cause, stored_cause
-from statelog.errors import Closed, InvalidState
-from statelog.options import AgentOptions, resource_use
+from statelog.cause import Cause
+from statelog.errors import Closed, InvalidState, JournalError
+from statelog.options import AgentOptions, Metadata, resource_use
 from statelog_schemas.errors import InvalidInput, StatelogError
 from statelog_schemas.record import Kind, Record, Ref, chain
-from statelog_schemas.record.masking import MASKED_TEXT, Masker, Secrets
+from statelog_schemas.record.builder import RecordBuilder, RecordOptions
+from statelog_schemas.record.clocks import Stamp
+from statelog_schemas.record.masking import Secrets
 from statelog_schemas.state import jsontext, values
 from statelog_schemas.state.diff import Edits, diff_ops
 from statelog_schemas.state.jsontext import Json
-from statelog_schemas.state.ops import Editor, Op, apply_ops
-from statelog_schemas.state.pointer import MISSING
-
-if TYPE_CHECKING:
-    from statelog.log import Log
-    from statelog.replica import Replica
+from statelog_schemas.state.ops import Editor
 
 CHILDREN_LISTED_MAX = 100
 
 
-class Writer:
-    def __init__(self, log: "Log", agent_id: str, options: AgentOptions, secrets: Secrets) -> None:
-        self.log, self.agent_id, self.options = log, agent_id, options
-        self.head = chain.Head()
-        self.live: Json = MISSING
-        self.masker = Masker(secrets)
+class Writer(RecordBuilder):
+    """One open agent. `on_close` tells its Log that it is open no more."""
+
+    def __init__(
+        self,
+        agent_id: str,
+        options: AgentOptions,
+        secrets: Secrets,
+        delivery: Delivery,
+        log_metadata: Metadata,
+        on_close: Callable[[str], object],
+    ) -> None:
+        super().__init__(agent_id, os.urandom(8).hex(), secrets, options.type, options.tags)
+        self.options, self.delivery = options, delivery
         # `lock` guards one commit. `turn` is held for a whole mutate() block.
         self.lock, self.turn = threading.RLock(), Turn()
         # Called under the lock after each commit, with the live states before and after it.
         self.observers: list[Callable[[Json, Json], None]] = []
-        self.replicas: dict[str, Replica] = {}
+        # By shared resource: called likewise, with the record and the head after it.
+        self.followers: dict[str, Callable[[Record, chain.Head], None]] = {}
         self.parent: Ref | None = None
         self.children: list[str] = []
         # The journal's number for the latest record, and the thread that wrote it.
         self.seq, self.thread = 0, threading.get_ident()
+        # Why it writes no more, as the end of a sentence. Empty while it is open.
         self.closed = ""
-        self._id = os.urandom(8).hex()
-        self._tags = {k: MASKED_TEXT if k.casefold() in secrets.keys else v for k, v in options.tags.items()}
+        self._log_metadata, self._on_close = log_metadata, on_close
         self._view: Any = None
         self._anchor_time_us = 0
         self._anchor_owed = ""
@@ -62,11 +66,8 @@ class Writer:
         self._attached = True
 
     def load(self, found: Found) -> None:
-        first, last = found.records[0], found.records[-1]
-        if found.head.hash != self.head.hash:
-            self.head, self.live = found.head, found.head.state
-        self.options = dataclasses.replace(self.options, type=self.options.type or last.agent_type)
-        self._tags = {**last.tags, **self._tags}
+        first = found.records[0]
+        self.resume(found.head, found.records[-1])
         self._anchor_time_us = first.time_us
         self._anchor_owed = "resume" if found.unknown_to_server else ""
         if first.anchor and type(metadata := jsontext.loads(first.anchor.metadata or "{}")) is dict:
@@ -74,8 +75,10 @@ class Writer:
             self.children = metadata["children"] if type(metadata.get("children")) is list else []
 
     @property
-    def tags(self) -> dict[str, str]:
-        return dict(self._tags)
+    def stamp(self) -> Stamp:
+        """The latest record's place among all agents."""
+        head = self.head
+        return Stamp(self.agent_id, head.version, head.clock)
 
     @property
     def is_writable(self) -> bool:
@@ -83,7 +86,7 @@ class Writer:
 
     def after_fork(self) -> None:
         self.lock, self.turn = threading.RLock(), Turn()
-        self._id = os.urandom(8).hex()
+        self.writer_id = os.urandom(8).hex()
         self._attached = False
 
     def ready(self) -> None:
@@ -92,8 +95,8 @@ class Writer:
             raise Closed(f"Agent {self.agent_id!r} {self.closed}.", agent_id=self.agent_id)
         if not self._attached:
             with self.lock:
-                self.log._journal.claim(self.agent_id)
-                if found := self.log._past.latest(self.agent_id, can_start_anew=False):
+                self.delivery.journal.claim(self.agent_id)
+                if found := self.delivery.past.latest(self.agent_id, can_start_anew=False):
                     self.load(found)
                 self._attached = True
 
@@ -109,7 +112,21 @@ class Writer:
         finally:
             if has_turn:
                 turn.release()
-        self.log._acknowledge(self)
+        self.acknowledge()
+
+    def acknowledge(self) -> None:
+        """With the durability "delivered", wait for the latest record. Hold no lock."""
+        self.delivery.acknowledge(self.agent_id, self.head.version, self.seq)
+
+    def close(self, why: str) -> None:
+        with self.lock:
+            if self.closed:
+                return
+            # The claim goes first. A thread that opens the agent next must not have its own undone.
+            with suppress(JournalError, Closed):
+                self.delivery.journal.release(self.agent_id)
+            self._on_close(self.agent_id)
+            self.closed = why
 
     def view(self, live: Json, edits: Edits | None = None) -> Any:
         self._view = view = view_of(live, self._view, edits)
@@ -137,72 +154,27 @@ class Writer:
         intent: str = "",
         cause: Cause | None = None,
         *,
-        parents: Sequence[Ref] = (),
-        clock: Mapping[str, int] | None = None,
-        ext: Mapping[str, str] | None = None,
-        resources: dict[str, str] | None = None,
-        time_us: int | None = None,
-        time_unknown: bool = False,
-        imported: bool = False,
-        anchor_reason: str = "",
-        schema_version: int | None = None,
-        edits: Edits | None = None,
         may_wait: bool = True,
-        mask_anew: bool = False,
+        **options: Unpack[RecordOptions],
     ) -> int:
         """Make `live`, a value from values.encode(), the state, and return the latest version.
 
         Hold `lock` from ready(), through reading the state that `live` is made from, to here.
-        A mutate or rollback that has no ops and says nothing else is not logged.
         """
         head, before = self.head, self.live
-        if type(intent) is not str:
-            intent = _intent_text(intent)
-        masked, ops = self._masked(live, edits, mask_anew)
-        if live is not before and self.options.validate is not None:
-            self._validate(live, edits)
-        if not (ops or cause or clock or ext or resources) and kind in ("mutate", "rollback"):
-            self.head, self.live = dataclasses.replace(head, state=masked), live
-            return head.version
-
-        record = Record(
-            agent_id=self.agent_id,
-            agent_type=self.options.type,
-            writer=self._id,
-            time_us=time.time_ns() // 1000 if time_us is None else time_us,
-            imported=imported,
-            time_unknown=time_unknown,
-            kind=kind,
-            intent=intent,
-            cause=None if cause is None else stored_cause(cause, self.masker),
-            tags=self._tags,
-            ext=dict(ext) if ext else {},
-            clock=dict(clock) if clock else {},
-            parents=list(parents),
-            ops=ops,
-        )
-        if tracing := sys.modules.get("opentelemetry.trace"):
-            _attach_span(record, tracing)
-        if not anchor_reason and self.options.checkpoints is not None and head.version >= 0:
-            since = head.version + 1 - head.base.version, record.time_us - self._anchor_time_us
-            anchor_reason = self.options.checkpoints.reason(intent, *since)
-        after, message = chain.extend(
-            head,
-            record,
-            masked,
-            anchor_reason=anchor_reason or self._anchor_owed,
-            metadata=self._metadata,
-            schema_version=schema_version,
-            resources=resources,
-        )
+        if (tracing := sys.modules.get("opentelemetry.trace")) and "trace_id" not in options:
+            _attach_span(options, tracing)
+        built = after, _, record, message = self.build(live, kind, intent, cause, **options)
         if self.head is not head:
             raise InvalidInput("A validate or metadata hook must not change its own agent.")
-
+        if record is None:
+            self.accept(built)
+            return head.version
         # The journal comes first, so a crash never leaves a change that took effect unlogged. If an
         # interrupt comes between the two, the next call takes the state from the journal.
         try:
-            self.seq = self.log._append(record, message, may_wait)
-            self.head, self.live = after, live
+            self.seq = self.delivery.append(record, message, may_wait)
+            self.accept(built)
         except BaseException as error:
             self._attached = self._attached and isinstance(error, StatelogError)
             raise
@@ -211,34 +183,28 @@ class Writer:
             self._anchor_time_us, self._anchor_owed = record.time_us, ""
         for observer in self.observers:
             observer(before, live)
-        for replica in self.replicas.values():
-            replica._follow(record, after)
+        for follower in self.followers.values():
+            follower(record, after)
         return after.version
 
-    def _masked(self, live: Json, edits: Edits | None, anew: bool) -> tuple[Json, list[Op]]:
-        """The logged state for `live`, and the ops that lead to it."""
-        before, logged = self.live, self.head.state
-        if before is MISSING:
-            return self.masker.state(live), []
-        if anew:
-            masked = self.masker.state(live)
-            return masked, diff_ops(logged, masked)
-        ops = diff_ops(before, live, edits=edits)
-        if not self.masker.secrets.touched_by(ops):
-            return (live if before is logged else apply_ops(logged, ops)), ops
-        masked = self.masker.state(live, before, logged)
-        return masked, diff_ops(logged, masked)
-
-    def _validate(self, live: Json, edits: Edits | None) -> None:
-        assert self.options.validate is not None
+    def check(self, live: Json, edits: Edits | None) -> None:
+        if self.options.validate is None:
+            return
         if edits:
             self.view(live, edits)
         if self.options.validate(self.shown(live)) is False:
             raise InvalidState(f"The validate hook of agent {self.agent_id!r} refused the state.")
 
-    def _metadata(self) -> Json:
+    def anchor_due(self, record: Record) -> str:
+        head, checkpoints = self.head, self.options.checkpoints
+        if checkpoints is None or head.version < 0:
+            return self._anchor_owed
+        since = head.version + 1 - head.base.version, record.time_us - self._anchor_time_us
+        return checkpoints.reason(record.intent, *since) or self._anchor_owed
+
+    def anchor_metadata(self) -> Json:
         found = resource_use()
-        for source in (self.log._metadata, self.options.metadata):
+        for source in (self._log_metadata, self.options.metadata):
             try:
                 found |= values.encode(dict(source() if callable(source) else source), path=("metadata",))
             except Exception as error:  # A broken gauge must not stop the agent.
@@ -250,18 +216,12 @@ class Writer:
         return jsontext.loads(self.masker.value(found))
 
 
-def _intent_text(intent: object) -> str:
-    if not isinstance(intent, str):
-        raise InvalidInput(f"An intent must be a string, not {type(intent).__name__}.")
-    return str.__str__(intent)
-
-
 def _is_ref(value: Json) -> bool:
     return type(value) is dict and tuple(value) == Ref._fields
 
 
-def _attach_span(record: Record, tracing: Any) -> None:
+def _attach_span(options: RecordOptions, tracing: Any) -> None:
     # Another thread may still be importing the module.
     current = getattr(tracing, "get_current_span", None)
     if current and (context := current().get_span_context()).is_valid:
-        record.trace_id, record.span_id = f"{context.trace_id:032x}", f"{context.span_id:016x}"
+        options["trace_id"], options["span_id"] = f"{context.trace_id:032x}", f"{context.span_id:016x}"

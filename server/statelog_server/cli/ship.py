@@ -1,13 +1,11 @@
 """`statelog ship`: deliver what a journal still holds."""
 
-import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from statelog._delivery.database import FILE_NAME
-from statelog.log import Log, Status
+from statelog.log import JOURNAL_FILE, Log
 from statelog_schemas.errors import InvalidInput, Unavailable
 from statelog_server.cli import common
 
@@ -31,22 +29,26 @@ def ship(
     as_json: common.JsonOption = False,
 ) -> None:
     """Deliver the records that an agent left in its journal. It is safe while the agent runs."""
-    folder = journal.parent if journal.name == FILE_NAME else journal
-    if not (folder / FILE_NAME).is_file():
+    folder = journal.parent if journal.name == JOURNAL_FILE else journal
+    if not (folder / JOURNAL_FILE).is_file():
         raise InvalidInput(f"There is no journal in {folder}.")
     settings = common.kafka_settings(kafka, kafka_prefix, kafka_option) if kafka else None
-    with Log(
-        None if settings else url,
-        journal=folder,
-        token=token,
-        kafka=kafka,
-        kafka_prefix=kafka_prefix,
-        kafka_options=settings.options if settings else None,
-        schema_registry=schema_registry,
-        close_timeout_seconds=0,
-        crash_records=False,
-    ) as log:
-        status = _drain(log, timeout)
+    with (
+        Log(
+            None if settings else url,
+            journal=folder,
+            token=token,
+            kafka=kafka,
+            kafka_prefix=kafka_prefix,
+            kafka_options=settings.options if settings else None,
+            schema_registry=schema_registry,
+            close_timeout_seconds=0,
+            crash_records=False,
+        ) as log,
+        common.progress() as bar,
+    ):
+        task = bar.add_task("Shipping", total=log.status().pending)
+        status = log.ship(timeout, lambda now: bar.update(task, completed=now.shipped_total))
     if as_json:
         rejected = [each._asdict() for each in status.rejected]
         common.print_json({"shipped": status.shipped_total, "pending": status.pending, "rejected": rejected})
@@ -58,20 +60,3 @@ def ship(
         raise InvalidInput(f"{len(status.rejected):,} records were refused, and stay in the journal.")
     if status.pending:
         raise Unavailable(f"{status.pending:,} records stay in the journal. {status.error or ''}".strip())
-
-
-def _drain(log: Log, timeout_seconds: float) -> Status:
-    """Ship the records that are there now. A running agent may add more for ever."""
-    _, last = log._journal.progress()
-    assert log._shipper is not None
-    reached, progressed_at = 0, time.monotonic()
-    with common.progress() as bar:
-        task = bar.add_task("Shipping", total=log.status().pending)
-        while not log._shipper.wait(last, 0.5):
-            delivered, _ = log._journal.progress()
-            bar.update(task, completed=log.status().shipped_total)
-            if delivered > reached:
-                reached, progressed_at = delivered, time.monotonic()
-            elif time.monotonic() - progressed_at > timeout_seconds:
-                break
-    return log.status()._replace(pending=max(0, last - log._journal.progress()[0]))

@@ -3,19 +3,20 @@
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 from langgraph.checkpoint.base import Checkpoint
 
-from statelog._write.causal import inherited
+from statelog import adapter
+from statelog.adapter import Details, Encoded
 from statelog.agent import Agent
 from statelog.integrations.langgraph.channels import Specs, has_next
 from statelog.integrations.langgraph.steps import Progress, intent_of, logged_state
 from statelog.log import Log
-from statelog.options import AgentOptions
 from statelog_schemas.errors import UnknownAgent
-from statelog_schemas.record import Ref, decode_record
+from statelog_schemas.record import Ref
 from statelog_schemas.state.pointer import MISSING
 
 Tags = Mapping[str, str] | Callable[[Any], Mapping[str, str]]
@@ -48,7 +49,7 @@ class Thread:
 class Threads:
     def __init__(self, log: Log, agent_type: str, tags: Tags, secrets: Collection[str]) -> None:
         self._log, self._type, self._tags = log, agent_type, tags
-        self._secrets = (secrets,) if isinstance(secrets, str) else tuple(secrets)
+        self._secrets = secrets
         self._lock = threading.Lock()
         self._threads: dict[str, Thread] = {}
 
@@ -75,11 +76,13 @@ class Threads:
 
     def roll_back(self, thread: Thread, config: Any, channels: dict[str, Any]) -> None:
         parent = config["configurable"]["checkpoint_id"]
-        with thread.lock, self._open(thread, config, MISSING)._writer.writing() as writer:
+        with thread.lock:
+            agent = self._open(thread, config, MISSING)
             found = next((version for version, name in self._logged(thread) if name <= parent), None)
             parents = [] if found is None else [Ref(thread.agent_id, found)]
-            state, _ = logged_state(channels, writer.live)
-            writer.commit(state, "rollback", "branched", parents=parents, ext={CHECKPOINT: parent})
+            state, _ = logged_state(channels, adapter.encoded_state(agent))
+            details = Details(intent="branched", parents=parents, ext={CHECKPOINT: parent})
+            adapter.write(agent, Encoded(state), details, "rollback")
             thread.last = parent
 
     def log(
@@ -90,14 +93,14 @@ class Threads:
         with thread.lock:
             if thread.agent is None:
                 state, cause = logged_state(channels, MISSING)
-                self._open(thread, config, state, intent=intent, cause=cause, ext=ext)
+                self._open(thread, config, Encoded(state), Details(intent=intent, cause=cause, ext=ext))
             assert thread.agent is not None
             if thread.last != checkpoint["id"] or source != "input":
-                with thread.agent._writer.writing() as writer:
-                    state, cause = logged_state(channels, writer.live)
-                    # A run's first checkpoint is of the state before its input, and seldom has news.
-                    if state != writer.live or (source != "input" and thread.last != checkpoint["id"]):
-                        writer.commit(state, "mutate", intent, cause, ext=ext)
+                logged = adapter.encoded_state(thread.agent)
+                state, cause = logged_state(channels, logged)
+                # A run's first checkpoint is of the state before its input, and seldom has news.
+                if state != logged or (source != "input" and thread.last != checkpoint["id"]):
+                    adapter.write(thread.agent, Encoded(state), Details(intent=intent, cause=cause, ext=ext))
             thread.last = checkpoint["id"]
             if not has_next(checkpoint):
                 # A namespace with a task's id is used by one call of a subgraph alone.
@@ -120,24 +123,23 @@ class Threads:
             self._open(thread, config, MISSING).end("thread_deleted")
             self._close(thread)
 
-    def _open(self, thread: Thread, config: Any, initial: Any, **first: Any) -> Agent:
+    def _open(self, thread: Thread, config: Any, initial: Any, first: Details | None = None) -> Agent:
         if thread.agent is None:
             tags = self._tags(config) if callable(self._tags) else self._tags
-            options = AgentOptions(type=self._type, tags=tags, secrets=self._secrets)
             root = self._threads.get(str(config["configurable"]["thread_id"]))
-            if first and root is not None and root.agent is not None:
-                first |= inherited(root.agent._stamp(), thread.agent_id)
-            thread.agent = self._log._open(thread.agent_id, options, initial, "auto", **first)
+            if first and root is not None and (parent := root.agent) is not None:
+                first = replace(first, parents=[parent])
+            thread.agent = adapter.open_agent(
+                self._log, thread.agent_id, initial, first, type=self._type, tags=tags, secrets=self._secrets
+            )
             thread.last = next((name for _, name in self._logged(thread)), "")
         return thread.agent
 
     def _logged(self, thread: Thread) -> Iterator[tuple[int, str]]:
         """The versions that are of a checkpoint, newest first, as far as the journal still has them."""
         assert thread.agent is not None
-        for version in range(thread.agent.version, -1, -1)[:SEARCHED_VERSIONS_MAX]:
-            if (message := self._log._journal.message(thread.agent_id, version)) is None:
-                return
-            if name := decode_record(message).ext.get(CHECKPOINT):
+        for version, ext in islice(adapter.recent_extensions(thread.agent), SEARCHED_VERSIONS_MAX):
+            if name := ext.get(CHECKPOINT):
                 yield version, name
 
     def _close(self, thread: Thread) -> None:

@@ -1,0 +1,149 @@
+"""The agents that one Log has open: resuming or starting each, once, and letting them go."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Generic, Literal, TypeVar
+
+from statelog._delivery.delivery import Delivery
+from statelog._write import crash
+from statelog._write.migrating import bring_up_to_date
+from statelog._write.writer import Writer
+from statelog.errors import AgentExists, Closed
+from statelog.options import AgentOptions, Metadata, Resume
+from statelog_schemas.errors import InvalidInput, UnknownAgent
+from statelog_schemas.limits import AGENT_ID_BYTES_MAX
+from statelog_schemas.record.masking import Secrets
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.pointer import MISSING
+
+# What the program holds of an open agent.
+Handle = TypeVar("Handle")
+
+
+class Registry(Generic[Handle]):
+    """Thread-safe. `handle_for` makes the one object that stands for a writer while it is open."""
+
+    def __init__(
+        self,
+        delivery: Delivery,
+        secrets: Secrets,
+        metadata: Metadata,
+        handle_for: Callable[[Writer, "Registry[Handle]"], Handle],
+    ) -> None:
+        self._delivery, self._secrets, self._metadata = delivery, secrets, metadata
+        self._handle_for = handle_for
+        self._open: dict[str, tuple[Writer, Handle]] = {}
+        self._opening: set[str] = set()
+        self._changed = threading.Condition()
+        self._closed = False
+
+    def writers(self) -> list[Writer]:
+        return [writer for writer, _ in list(self._open.values())]
+
+    def open(
+        self,
+        agent_id: str,
+        options: AgentOptions,
+        initial: Json,
+        resume: Resume | Literal["new"],
+        on_resume: Callable[[Handle], object] | None = None,
+        **first: Any,
+    ) -> Handle:
+        """`first` has keywords of Writer.commit(), for version 0. "new" is "never" that asks the server."""
+        _check_id(agent_id)
+        with self._one_at_a_time(agent_id):
+            if known := self._open.get(agent_id):
+                if resume in ("never", "new"):
+                    raise _exists(agent_id)
+                known[0].ready()
+                return known[1]
+            secrets = Secrets([*self._secrets.marks, *options.secrets]) if options.secrets else self._secrets
+            writer = Writer(agent_id, options, secrets, self._delivery, self._metadata, self._forget)
+            evicted = self._delivery.journal.claim(agent_id)
+            try:
+                resumed = self._resume_or_start(writer, initial, resume, evicted, first)
+            except BaseException:
+                writer.close("could not be opened")
+                raise
+            self._open[agent_id] = _, handle = writer, self._handle_for(writer, self)
+        if resumed and on_resume is not None:
+            try:
+                on_resume(handle)
+            except BaseException:
+                writer.close("was closed. Log.agent() reopens it")
+                raise
+        writer.acknowledge()
+        return handle
+
+    def close(self) -> bool:
+        """Refuse all further writes. False if that was done before."""
+        with self._changed:
+            if self._closed:
+                return False
+            self._closed = True
+        for writer in self.writers():
+            writer.closed = "belongs to a Log that is closed"
+        self._open.clear()
+        return True
+
+    def record_crash(self, error: Exception, thread: int | None, timeout_seconds: float) -> None:
+        """The death of one thread concerns the agents that it wrote last. None stands for the process."""
+        crash.record(
+            [each for each in self.writers() if thread in (None, each.thread)], error, timeout_seconds
+        )
+
+    def after_fork(self) -> None:
+        self._opening, self._changed = set(), threading.Condition()
+        for writer in self.writers():
+            writer.after_fork()
+
+    def _resume_or_start(self, writer: Writer, initial: Json, resume: str, evicted: bool, first: Any) -> bool:
+        """Returns whether it resumed. `evicted` says that the journal has known the agent, and let it go."""
+        agent_id, past = writer.agent_id, self._delivery.past
+        can_start = initial is not MISSING and resume != "require" and not evicted
+        found = past.local(agent_id) if resume == "never" else past.latest(agent_id, can_start)
+        if (found or evicted) and resume in ("never", "new"):
+            raise _exists(agent_id)
+        if found:
+            writer.load(found)
+            bring_up_to_date(writer)
+            return True
+        if not can_start:
+            why = "Pass initial= to start it, with resume='auto' or 'never'."
+            if evicted:
+                why = "Its records were shipped and have left the journal: give the Log the server's URL."
+            raise UnknownAgent(f"There is no agent {agent_id!r} to resume. {why}", agent_id=agent_id)
+        writer.parent = next(iter(first.get("parents", ())), None)
+        writer.commit(initial, schema_version=writer.options.schema_version, **first)
+        return False
+
+    def _forget(self, agent_id: str) -> None:
+        self._open.pop(agent_id, None)
+
+    @contextmanager
+    def _one_at_a_time(self, agent_id: str) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: agent_id not in self._opening)
+            if self._closed:
+                raise Closed("The Log is closed.")
+            self._opening.add(agent_id)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._opening.discard(agent_id)
+                self._changed.notify_all()
+
+
+def _check_id(agent_id: str) -> None:
+    with suppress(UnicodeEncodeError):
+        if isinstance(agent_id, str) and 0 < len(agent_id.encode()) <= AGENT_ID_BYTES_MAX:
+            return
+    raise InvalidInput(f"An agent id must be a Unicode string of 1 to {AGENT_ID_BYTES_MAX} bytes.")
+
+
+def _exists(agent_id: str) -> AgentExists:
+    return AgentExists(
+        f"Agent {agent_id!r} exists already. Resume it, or choose another id.", agent_id=agent_id
+    )

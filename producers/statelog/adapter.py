@@ -1,0 +1,148 @@
+"""How an adapter for an agent framework writes: what Agent.record() does, with more to say on each record.
+
+docs/adapters.md has an example. An adapter needs nothing else of the SDK but its public names.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from statelog.agent import Agent
+from statelog.cause import Cause
+from statelog.log import Log
+from statelog.options import AgentOptions, check_choice, secret_marks
+from statelog_schemas import times
+from statelog_schemas.errors import InvalidInput
+from statelog_schemas.record import Ref, decode_record
+from statelog_schemas.record.builder import RecordOptions
+from statelog_schemas.record.clocks import Stamp, is_clock
+from statelog_schemas.state import values
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.pointer import MISSING
+
+__all__ = ["Details", "Encoded", "encoded_state", "open_agent", "recent_extensions", "write"]
+
+WritableKind = Literal["mutate", "rollback", "checkpoint", "crash"]
+
+# Keys of `ext` that undo, messages, replicas, resolves, imports and the JSON route give a meaning.
+RESERVED_EXTENSIONS = frozenset(
+    {"idempotency_key", "received", "request", "resource", "seen", "selective", "settled"}
+    | {"source_time_us", "task", "writes"}
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Details:
+    """What a record says beside its change. Every field is optional."""
+
+    intent: str = ""
+    cause: Cause | None = None
+    # When it happened; by default, now. A time before that of the agent's last record is moved up to it.
+    time: datetime | None = None
+    # The records that led to this one: an open agent as it is now, or an agent's id and a version.
+    parents: Sequence[Agent | tuple[str, int]] = ()
+    # OpenTelemetry's ids, in hexadecimal; by default, those of the current span.
+    trace_id: str = ""
+    span_id: str = ""
+    # The adapter's own facts. They are hashed with the record, and not searched for secrets.
+    ext: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.time, datetime | None):
+            raise InvalidInput(f"A record's time is a datetime, not {type(self.time).__name__}.")
+        if not re.fullmatch("([0-9a-f]{32})?/([0-9a-f]{16})?", f"{self.trace_id}/{self.span_id}"):
+            raise InvalidInput("A trace id has 32 lower-case hexadecimal digits, and a span id 16.")
+        for name, text in self.ext.items():
+            if type(name) is not str or type(text) is not str:
+                raise InvalidInput(f"The extension {name!r} needs a string as its name and as its value.")
+            if name in RESERVED_EXTENSIONS or name.startswith("statelog."):
+                raise InvalidInput(f"The extension {name!r} is statelog's own. Choose another name.")
+
+
+class Encoded(values.Logged):
+    """A value that is in the logged form already, and so is neither copied nor checked. Never change it."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Json) -> None:
+        self.value = value
+
+    def __logged__(self, path: values.Path) -> Json:
+        return self.value
+
+
+def open_agent(
+    log: Log,
+    agent_id: str,
+    initial: Any = MISSING,
+    details: Details | None = None,
+    *,
+    type: str = "",
+    tags: Mapping[str, str] | None = None,
+    secrets: Collection[str] = (),
+) -> Agent:
+    """Log.agent(), with `details` for the first record of an agent that turns out to be new."""
+    options = AgentOptions(type=type, tags=tags or {}, secrets=secret_marks(secrets))
+    live = initial if initial is MISSING else values.encode(initial)
+    details = details or Details()
+    first = _record_options(details, agent_id, {})
+    return log._registry.open(
+        agent_id, options, live, "auto", intent=details.intent, cause=details.cause, **first
+    )
+
+
+def write(
+    agent: Agent, state: Any = MISSING, details: Details | None = None, kind: WritableKind = "mutate"
+) -> int:
+    """Log a state, or without one only the details, and return the agent's version.
+
+    It blocks, raises and is durable as Agent.record() is. A mutate or a rollback that changes nothing is
+    logged only if it has a cause, extensions, or news from another agent.
+    """
+    check_choice("kind", kind, WritableKind)
+    details = details or Details()
+    with agent._writer.writing() as writer:
+        live = writer.live if state is MISSING else agent._encoded(state)
+        options = _record_options(details, agent.id, writer.head.clock)
+        return writer.commit(live, kind, details.intent, details.cause, **options)
+
+
+def encoded_state(agent: Agent) -> Json:
+    """The agent's state in the logged form, with its secrets. Never change it.
+
+    Writing an Encoded state that shares its unchanged parts with this one costs only what changed.
+    """
+    return agent._writer.live
+
+
+def recent_extensions(agent: Agent) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each version with its `ext`, newest first, as far back as the journal has them. It asks no server."""
+    for version in range(agent.version, -1, -1):
+        if (message := agent._writer.delivery.journal.message(agent.id, version)) is None:
+            return
+        yield version, decode_record(message).ext
+
+
+def _record_options(details: Details, agent_id: str, known: Mapping[str, int]) -> RecordOptions:
+    parents, clock = [], dict[str, int]()
+    for parent in details.parents:
+        stamp = _stamp_of(parent)
+        parents.append(Ref(stamp.agent_id, stamp.version))
+        clock |= stamp.news_for(agent_id, {**known, **clock})
+    options = RecordOptions(parents=parents, clock=clock, ext=details.ext)
+    if details.time is not None:
+        options["time_us"] = times.to_us(details.time)
+    if details.trace_id or details.span_id:
+        options["trace_id"], options["span_id"] = details.trace_id, details.span_id
+    return options
+
+
+def _stamp_of(parent: Agent | tuple[str, int]) -> Stamp:
+    match parent:
+        case Agent():
+            return parent._writer.stamp
+        case (str(agent_id), version) if is_clock({agent_id: version}):
+            return Stamp(agent_id, version, {})
+    raise InvalidInput(f"A parent is an Agent, or an agent's id and a version, not {parent!r}.")
