@@ -8,6 +8,7 @@ import os
 import random
 
 import statelog
+from statelog_processors.core import chain_alerts
 from statelog_schemas.state.jsontext import state_hash
 from tests.support import shared
 from tests.support.programs import eventually
@@ -77,5 +78,6 @@ def test_real_runs_read_back_exactly_after_kills(tmp_path, mode):
             eventually(lambda: snapshot_heads(kafka) == final, timeout=180)
         else:
             eventually(lambda: server.http.json("/v1/status")["parts"]["worker"]["lag"] == 0)
-        integrity = {"gap", "divergence", "hash", "link", "op", "anchor"}
-        assert [alert for alert in history.alerts() if alert.kind in integrity] == []
+        # The loops show that alerts are stored by now, and that they can be found by their rule.
+        assert eventually(lambda: history.alerts(rule="Loop"))
+        assert [alert for alert in history.alerts() if alert.rule in chain_alerts.NAMES] == []

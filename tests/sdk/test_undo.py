@@ -147,13 +147,15 @@ def test_a_failed_transaction_is_rolled_back_in_the_log(log):
     assert "payment failed" in records(log, "a")[-1].cause.error
 
 
-def test_anchors_by_count_time_and_intent_carry_their_metadata(log):
+def test_anchors_by_count_time_and_intent_carry_their_metadata(log, monkeypatch):
+    clock = [time.time_ns()]
+    monkeypatch.setattr(time, "time_ns", lambda: clock[0])
     policy = statelog.Checkpoints(every=3, interval=0.3, intents=["paid"])
     agent = log.agent("a", initial={}, checkpoints=policy, metadata=lambda: {"model": "m", "tokens": 7})
     agent.fork("child")
     for number, intent in enumerate(["", "", "", "paid"]):
         agent.record({"n": number}, intent)
-    time.sleep(0.31)
+    clock[0] += 310_000_000
     agent.record({})
     anchors = {record.version: record.anchor for record in records(log, "a") if record.anchor}
     assert [(each.reason, each.previous_version) for each in anchors.values()] == [

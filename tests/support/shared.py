@@ -6,13 +6,17 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support.programs import missing
+
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 
 
 def data(name):
     path = SHARED / "data" / name
+    if not SHARED.exists():
+        pytest.skip(f"the folder {SHARED} is absent")
     if not path.exists():
-        pytest.skip(f"the data set {path} is absent")
+        missing(f"the data set {path} is absent")
     return path
 
 
