@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from statelog_history.admin.removal import Forget, Removals
-from statelog_history.admin.selection import Erasure, Expiry
 from statelog_history.integrity.derived import check_derived
 from statelog_history.integrity.keys import Keys
 from statelog_history.integrity.scan import UNSOUND_SQL, among, stored_records
 from statelog_history.integrity.sealing import changes_since, head_leaves
 from statelog_history.integrity.tree import TREE_FILE, Tree
-from statelog_history.integrity.verify import Page, Verifier
+from statelog_history.integrity.verify import Verifier
+from statelog_schemas.api.integrity import Erasure, Expiry, VerifyPage
 from statelog_schemas.errors import BrokenChain, Unavailable, UnknownAgent
 from statelog_schemas.proofs.audit import Problem
 from statelog_schemas.proofs.exports import Header, write_export
@@ -53,7 +53,7 @@ class Auditor:
                 self._steady.release()
         return seal
 
-    def verify(self, agent_id: str | None = None, after: str | None = None) -> Page:
+    def verify(self, agent_id: str | None = None, after: str | None = None) -> VerifyPage:
         """Check one agent, or a page of them. Agents that are gone show only against the leaves."""
         with self._steady:
             return self._verifier.page(after) if agent_id is None else self._verifier.agent(agent_id)

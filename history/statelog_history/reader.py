@@ -9,14 +9,13 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from statelog_schemas.errors import BrokenChain, UnknownAgent, UnknownVersion
-from statelog_schemas.limits import MIB
+from statelog_schemas.limits import MIB, VERSION_MAX
 from statelog_schemas.record import Record, chain
 from statelog_schemas.record.chain import Head, missing
 from statelog_schemas.times import format_us
 from statelog_sinks.clickhouse.rows import ENTRY_SQL, Entry, entry_of
 from statelog_sinks.clickhouse.store import Store
 
-VERSION_MAX = 2**63 - 1
 PAGE_RECORDS = 10_000
 PAGE_BYTES = 16 * MIB
 _AGENTS_PER_QUERY = 500

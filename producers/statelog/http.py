@@ -1,12 +1,13 @@
 """Requests to a statelog server. The server's errors are raised again here, as the same classes."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlencode, urlsplit
 
 import orjson
 
 from statelog_schemas import errors
+from statelog_schemas.api.request import AnswerT, ApiRequest, answer_type
 
 DEFAULT_URL = "http://127.0.0.1:8470"
 CONNECT_TIMEOUT_SECONDS = 5.0
@@ -33,6 +34,33 @@ class Http:
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._pool = urllib3.PoolManager(retries=False, maxsize=8)
 
+    def ask(
+        self, request: ApiRequest[AnswerT], *, fresh: bool = False, timeout: float | None = None
+    ) -> AnswerT:
+        """Send one of the requests of statelog_schemas.api, and return its answer.
+
+        With `fresh`, the server first waits until all that was delivered to it can be read.
+        """
+        content = self.ask_bytes(request, fresh=fresh, timeout=timeout)
+        kind = answer_type(request.__class__)
+        answer: Any = content if kind is bytes else None if kind is type(None) else self._decoded(content)
+        return cast(AnswerT, kind.from_json(answer) if hasattr(kind, "from_json") else answer)
+
+    def ask_bytes(
+        self, request: ApiRequest[Any], *, fresh: bool = False, timeout: float | None = None
+    ) -> bytes:
+        """As ask(), but the answer is returned as it came."""
+        method, path = request.route.split()
+        fields = request.sent_fields()
+        return self.request(
+            method,
+            path,
+            params=(fields if request.sent_as == "query" else {}) | {"fresh": "true" if fresh else None},
+            json=fields if request.sent_as == "json" else None,
+            body=fields["body"] if request.sent_as == "bytes" else None,
+            timeout=timeout,
+        )
+
     def request(
         self,
         method: str,
@@ -48,7 +76,7 @@ class Http:
 
         headers = dict(self._headers)
         if json is not None:
-            body, headers["Content-Type"] = orjson.dumps(json), "application/json"
+            body, headers["Content-Type"] = _encoded(json), "application/json"
         elif body is not None:
             headers["Content-Type"] = "application/octet-stream"
         seconds = self.timeout_seconds if timeout is None else timeout
@@ -70,10 +98,23 @@ class Http:
         return response.data
 
     def json(self, path: str, /, **params: Any) -> Any:
-        return orjson.loads(self.request("GET", path, params=params))
+        return self._decoded(self.request("GET", path, params=params))
 
     def close(self) -> None:
         self._pool.clear()
+
+    def _decoded(self, content: bytes) -> Any:
+        try:
+            return orjson.loads(content)
+        except orjson.JSONDecodeError:
+            raise errors.Unavailable(f"{self.url} did not answer as a statelog server does.") from None
+
+
+def _encoded(body: Any) -> bytes:
+    try:
+        return orjson.dumps(body)
+    except orjson.JSONEncodeError as error:
+        raise errors.InvalidInput(f"A request must be JSON, and its text valid Unicode ({error}).") from None
 
 
 def _query(params: Mapping[str, Any]) -> str:

@@ -13,5 +13,6 @@ RECORD_BYTES_MAX = 4 * STATE_BYTES_MAX
 MESSAGE_BYTES_MAX = RECORD_BYTES_MAX + MIB
 
 AGENT_ID_BYTES_MAX = 512
+VERSION_MAX = 2**63 - 1
 # The last microsecond of 2261, within what both ClickHouse and nanosecond clocks can hold.
 TIME_US_MAX = 9_214_646_399_999_999

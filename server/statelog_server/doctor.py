@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import NamedTuple
 
-from statelog.http import Http
+from statelog import History
 from statelog_infra.topics import check_topics, group_lag
+from statelog_schemas.api.fleet import GetAgents
 from statelog_schemas.errors import SetupError, StatelogError
 from statelog_schemas.topics import KafkaSettings
+
+ANSWER_SECONDS_MAX = 60.0
 
 
 class Finding(NamedTuple):
@@ -29,15 +32,16 @@ def _lag(part: str, lag: float, lag_max: int) -> str:
     return f"{lag:,.0f} records behind"
 
 
-def examine_server(http: Http, lag_max: int, with_lag: bool) -> Iterator[Finding]:
+def examine_server(url: str, token: str | None, lag_max: int, with_lag: bool) -> Iterator[Finding]:
+    history = History(url, token, timeout_seconds=ANSWER_SECONDS_MAX)
     try:
-        status = http.json("/v1/status")
+        status = history.status()
     except StatelogError as error:
         yield Finding("server", False, str(error))
         return
     problems = " ".join(status["problems"])
-    yield Finding("server", not problems, problems or f"ready at {http.url}, in {status['mode']} mode")
-    yield _finding("store", lambda: f"{http.json('/v1/agents', limit=1)['total']:,} agents")
+    yield Finding("server", not problems, problems or f"ready at {url.rstrip('/')}, in {status['mode']} mode")
+    yield _finding("store", lambda: f"{history.ask(GetAgents(limit=1))['total']:,} agents")
     for part, figures in status["parts"].items():
         if with_lag and "lag" in figures:
             yield _finding(f"{part} lag", lambda: _lag(part, figures["lag"], lag_max))  # noqa: B023

@@ -79,8 +79,8 @@ def test_each_recipe_answers_its_question_through_the_gate_and_without_it(store)
         put(store, *chains)
     store.insert_alerts([make_alert(version=1)])
     gate = Gate(store)
-    assert [recipe.name for recipe in recipes()] == list(ANSWERS)
-    for name, _, sql in recipes():
+    assert [recipe["name"] for recipe in recipes()] == list(ANSWERS)
+    for name, _, sql in map(dict.values, recipes()):
         found, wanted = rows(gate, sql), ANSWERS[name]
         assert (len(found) if type(wanted) is int else [row[0] for row in found]) == wanted, name
         assert len(store.engine.rows(sql)) == len(found)

@@ -34,7 +34,7 @@ def status(server, method, path, **headers):
     return urllib3.request(method, server.url + path, headers=named, retries=False).status
 
 
-def allowed_scopes(route):
+def allowed_roles(route):
     if route in FOR_ADMINS:
         return {"admin"}
     if route in FOR_RESUMING:
@@ -50,9 +50,9 @@ def test_every_route_refuses_a_missing_wrong_or_weaker_token(guarded):
         path = re.sub(r"\{\w+\}", "1", template)
         assert status(guarded, method, path) == 401, path
         assert status(guarded, method, path, Authorization="Bearer wrong") == 401, path
-        for scope in ("write", "read", "admin"):
-            refused = status(guarded, method, path, Authorization=f"Bearer {scope}") in (401, 403)
-            assert refused == (scope not in allowed_scopes((method, template))), (method, path, scope)
+        for role in ("write", "read", "admin"):
+            refused = status(guarded, method, path, Authorization=f"Bearer {role}") in (401, 403)
+            assert refused == (role not in allowed_roles((method, template))), (method, path, role)
 
 
 def test_an_address_beyond_loopback_needs_tokens(tmp_path):

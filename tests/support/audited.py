@@ -11,8 +11,8 @@ from fastapi import FastAPI
 from statelog.history.integrity import IntegrityMethods
 from statelog.http import Http
 from statelog_history.auditor import Auditor
-from statelog_server.api.errors import handle_errors
-from statelog_server.api.integrity import router
+from statelog_server.api.integrity import routes
+from statelog_server.api.routing import install
 from tests.support.chains import Chain
 
 
@@ -36,11 +36,9 @@ class Audited(IntegrityMethods):
 @contextmanager
 def audited(store, folder):
     app = FastAPI()
-    app.include_router(router)
-    handle_errors(app)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        app.state.services = Audited(store, folder, f"http://127.0.0.1:{listener.getsockname()[1]}")
+        install(app, Audited(store, folder, f"http://127.0.0.1:{listener.getsockname()[1]}"), [routes])
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", ws="none"))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()

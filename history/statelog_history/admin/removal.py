@@ -16,12 +16,13 @@ from typing import Any
 
 from statelog_history.admin import selection
 from statelog_history.admin.purge import clear_query_logs, purge, refuse_parts_set_aside
-from statelog_history.admin.selection import Cut, Erasure, Expiry
+from statelog_history.admin.selection import Cut
 from statelog_history.integrity.files import write_text
 from statelog_history.integrity.keys import Keys
 from statelog_history.integrity.scan import among
 from statelog_history.integrity.tree import Tree
 from statelog_history.integrity.verify import Verifier
+from statelog_schemas.api.integrity import Erasure, Expiry
 from statelog_schemas.errors import InvalidInput, LimitExceeded, UnknownAgent
 from statelog_schemas.proofs.receipts import ERASURE_AGENTS_MAX, Receipt
 from statelog_schemas.proofs.seals import Leaf, LeafKind

@@ -1,33 +1,15 @@
 """What an erasure or a retention cut would remove, and what an erasure leaves behind."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from statelog_history.integrity.scan import among
+from statelog_schemas.api.integrity import Erasure
 from statelog_schemas.errors import NotFound
 from statelog_schemas.proofs.receipts import ERASURE_AGENTS_MAX
 from statelog_sinks.clickhouse.engine import Engine, bind
 from statelog_sinks.clickhouse.store import Store
-
-
-@dataclass
-class Erasure:
-    agents: list[str]
-    records: int
-    alerts: int
-    # Other agents that began as copies of these. The receipt only counts them.
-    forks: list[str]
-    remains: list[str]
-    receipt: str | None = None
-
-
-@dataclass
-class Expiry:
-    agents: int
-    records: int
-    skipped: list[str]
 
 
 class Cut(NamedTuple):

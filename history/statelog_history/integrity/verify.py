@@ -1,15 +1,15 @@
 """The server's part of verification: stored records against each other and against their leaves."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from functools import reduce
 from itertools import chain
 
 from statelog_history.integrity.keys import Keys
 from statelog_history.integrity.scan import among, by_agent
 from statelog_history.integrity.tree import Tree
+from statelog_schemas.api.integrity import VerifyPage
 from statelog_schemas.errors import UnknownAgent
-from statelog_schemas.proofs.audit import AgentAudit, PlacedRecord, Problem
+from statelog_schemas.proofs.audit import AgentAudit, PlacedRecord
 from statelog_schemas.proofs.notes import to_base64
 from statelog_schemas.proofs.seals import Leaf, LeafKind, fold_leaf
 from statelog_sinks.clickhouse.engine import Engine
@@ -17,38 +17,13 @@ from statelog_sinks.clickhouse.engine import Engine
 PAGE_RECORDS = 20_000
 
 
-@dataclass
-class Counts:
-    agents: int = 0
-    records: int = 0
-    unsealed_records: int = 0
-    erased_agents: int = 0
-    cut_agents: int = 0
-    resolved_divergences: int = 0
-
-
-@dataclass
-class Page:
-    """Some whole agents, checked against the first `seal_size` leaves."""
-
-    seal_size: int
-    counts: Counts = field(default_factory=Counts)
-    problems: list[Problem] = field(default_factory=list)
-    # For each agent: its id, its salt, and the digest of the leaves that it was held against.
-    claims: list[tuple[str, str, str]] = field(default_factory=list)
-    # What to ask for the next page with, or None after the last.
-    next: str | None = None
-    # On the first page alone.
-    agents_total: int | None = None
-
-
 class Verifier:
     def __init__(self, engine: Engine, keys: Keys, tree: Tree) -> None:
         self._engine, self._keys, self._tree = engine, keys, tree
 
-    def page(self, after: str | None) -> Page:
+    def page(self, after: str | None) -> VerifyPage:
         """The agents whose ids follow `after`, which is in hexadecimal."""
-        page = Page(self._tree.seal.size)
+        page = VerifyPage(self._tree.seal.size)
         if after is None:
             page.agents_total = self._engine.rows("SELECT uniqExact(agent_id) FROM heads")[0][0]
         where = "1" if after is None else f"agent_id > unhex('{bytes.fromhex(after).hex()}')"
@@ -61,8 +36,8 @@ class Verifier:
             pass
         return page
 
-    def agent(self, agent_id: str) -> Page:
-        page = Page(self._tree.seal.size, agents_total=1)
+    def agent(self, agent_id: str) -> VerifyPage:
+        page = VerifyPage(self._tree.seal.size, agents_total=1)
         records = chain.from_iterable(own for _, own in by_agent(self._engine, among([agent_id])))
         [(audit, leaves)] = self._audit(page, [(agent_id, records)])
         if not audit.records and not leaves:
@@ -71,11 +46,11 @@ class Verifier:
 
     def sound(self, agents: list[str]) -> set[str]:
         """Those of the agents whose records verify."""
-        audits = self._audit(Page(self._tree.seal.size), by_agent(self._engine, among(agents)))
+        audits = self._audit(VerifyPage(self._tree.seal.size), by_agent(self._engine, among(agents)))
         return {audit.agent_id for audit, _ in audits if not audit.problems}
 
     def _audit(
-        self, page: Page, agents: Iterable[tuple[str, Iterator[PlacedRecord]]]
+        self, page: VerifyPage, agents: Iterable[tuple[str, Iterator[PlacedRecord]]]
     ) -> Iterator[tuple[AgentAudit, list[Leaf]]]:
         counts = page.counts
         with self._tree.reading() as tree:

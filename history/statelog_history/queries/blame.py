@@ -5,8 +5,12 @@ from dataclasses import dataclass
 from itertools import chain as concatenated
 from typing import Any, NamedTuple
 
+import orjson
+
 from statelog_history.queries.describe import attribution
-from statelog_history.reader import Reader
+from statelog_history.reader import PAGE_BYTES, Reader
+from statelog_schemas.api.reading import AnnotatedField, BlameAnswer
+from statelog_schemas.api.records import AttributionJson
 from statelog_schemas.errors import BrokenChain, InvalidInput
 from statelog_schemas.record import Record, chain
 from statelog_schemas.state import jsontext, pointer, type_tags
@@ -44,6 +48,24 @@ def changes(reader: Reader, agent_id: str, path: str, version: int) -> Iterator[
             )
         if trail.ended:
             return
+
+
+def page(reader: Reader, agent_id: str, path: str, version: int, limit: int) -> BlameAnswer:
+    """As many of changes() as make a fair response. The values are already written as JSON, for orjson."""
+    answer: BlameAnswer = {"agent_id": agent_id, "version": version, "changes": [], "next": None}
+    size = 0
+    for change in changes(reader, agent_id, path, version):
+        entry: Any = {**attribution(change.record), "path": change.path}
+        for name in ("old", "new"):
+            if (value := getattr(change, name)) is not MISSING:
+                entry[name] = orjson.Fragment(text := orjson.dumps(value))
+                size += len(text)
+        answer["changes"].append(entry)
+        if len(answer["changes"]) == limit or size > PAGE_BYTES:
+            if change.earlier_path is not None and change.record.version > reader.span(agent_id).first:
+                answer["next"] = {"version": change.record.version - 1, "path": change.earlier_path}
+            break
+    return answer
 
 
 class _Trail:
@@ -100,11 +122,11 @@ class _Trail:
 class _Mark:
     """The last change at or below one value. Children appear only once one of them has changed."""
 
-    last: dict[str, Any] | None
+    last: AttributionJson | None
     children: Any = None
 
 
-def annotate(reader: Reader, agent_id: str, version: int, depth: int | None = None) -> list[dict[str, Any]]:
+def annotate(reader: Reader, agent_id: str, version: int, depth: int | None = None) -> list[AnnotatedField]:
     """Each field of the state at a version, down to a depth, with the last change to it.
 
     `change` is None for a field that has not changed since a retention cut.
@@ -132,7 +154,7 @@ def _open(mark: _Mark, value: Json) -> Any:
     return mark.children
 
 
-def _mark(mark: _Mark, value: Json, op: Op, last: dict[str, Any]) -> None:
+def _mark(mark: _Mark, value: Json, op: Op, last: AttributionJson) -> None:
     """Note an op that is about to be applied to `value`."""
     if op.op == "replace" and op.old == op.new:
         return
@@ -154,7 +176,7 @@ def _mark(mark: _Mark, value: Json, op: Op, last: dict[str, Any]) -> None:
     _replace(mark, value, jsontext.loads(op.new) if op.op == "replace" else MISSING, last)
 
 
-def _replace(mark: _Mark, old: Json, new: Json, last: dict[str, Any]) -> None:
+def _replace(mark: _Mark, old: Json, new: Json, last: AttributionJson) -> None:
     """Parts that a replacement leaves as they were keep their marks."""
     if jsontext.same(old, new):
         return
@@ -174,7 +196,7 @@ def _items(container: Json) -> Any:
     return container.items() if type(container) is dict else enumerate(container)
 
 
-def _fields(mark: _Mark, value: Json, path: str, depth: int | None) -> Iterator[dict[str, Any]]:
+def _fields(mark: _Mark, value: Json, path: str, depth: int | None) -> Iterator[AnnotatedField]:
     if (
         depth == 0
         or type(value) not in (dict, list)

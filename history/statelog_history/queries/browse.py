@@ -1,15 +1,16 @@
 """Lists of agents, of one agent's records, and of alerts, a page at a time."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, cast
 
 from statelog_history.queries.describe import described
-from statelog_history.reader import MAIN, VERSION_MAX, Reader, hash_problem, link_problem
+from statelog_history.reader import MAIN, Reader, hash_problem, link_problem
+from statelog_schemas.api.fleet import AgentOrder, AgentsAnswer, AlertsAnswer
+from statelog_schemas.api.reading import AgentDetails, ChainProblem, CheckedRecord, LogAnswer
 from statelog_schemas.errors import BrokenChain
-from statelog_schemas.limits import TIME_US_MAX
+from statelog_schemas.limits import TIME_US_MAX, VERSION_MAX
 from statelog_schemas.record.chain import missing
 
-AgentOrder = Literal["recent", "id", "versions"]
 CHECKPOINTS_MAX = 1000
 BRANCHES_MAX = 100
 
@@ -36,7 +37,7 @@ def agents(
     order: AgentOrder = "recent",
     limit: int = 100,
     offset: int = 0,
-) -> dict[str, Any]:
+) -> AgentsAnswer:
     """`search` is looked for in ids, types and the values of tags, in any case."""
     given: dict[str, Any] = {"agent_type": agent_type, "ended": ended}
     where = equal_to(given)
@@ -46,7 +47,7 @@ def agents(
     if tags:
         where += " AND hasAll(arrayZip(mapKeys(tags), mapValues(tags)), %(tags)s)"
     given.update(search=search, tags=list((tags or {}).items()), limit=limit, offset=offset)
-    page = reader.engine.dicts(
+    page: list[Any] = reader.engine.dicts(
         f"""SELECT * EXCEPT hash FROM agents WHERE {where}
         ORDER BY {_AGENT_ORDERS[order]} LIMIT %(limit)s OFFSET %(offset)s""",
         given,
@@ -54,7 +55,7 @@ def agents(
     return {"agents": page, "total": _total(reader, f"agents WHERE {where}", given, len(page))}
 
 
-def summary(reader: Reader, agent_id: str) -> dict[str, Any]:
+def summary(reader: Reader, agent_id: str) -> AgentDetails:
     """One agent's latest record, with its extent, its latest checkpoints and its branches."""
     first, last = reader.span(agent_id)
     given = {"agent": agent_id, "first": first}
@@ -72,7 +73,7 @@ def summary(reader: Reader, agent_id: str) -> dict[str, Any]:
         GROUP BY writer, reason ORDER BY first_version, writer LIMIT {BRANCHES_MAX}""",
         given,
     )
-    return {
+    details = {
         **(found[0] if found else {"agent_id": agent_id}),
         "first_version": first,
         "version": last,
@@ -80,6 +81,7 @@ def summary(reader: Reader, agent_id: str) -> dict[str, Any]:
         "checkpoints": checkpoints[::-1],
         "branches": branches,
     }
+    return cast(AgentDetails, details)
 
 
 def log(
@@ -89,7 +91,7 @@ def log(
     last: int = VERSION_MAX,
     limit: int = 100,
     newest: bool = True,
-) -> dict[str, Any]:
+) -> LogAnswer:
     """A page of records in order of version: the newest ones of a range, or its oldest.
 
     Damage does not hide the rest: a record's `problem` says that it fails its hash, or what is wrong
@@ -104,7 +106,7 @@ def log(
         return {"records": [], "next": None}
     start, end = page[0].version, page[-1].version
     earlier = reader.page(agent_id, 0, start - 1, 1, from_end=True) if start > span.first else []
-    entries = []
+    entries: list[CheckedRecord] = []
     for before, record in zip([earlier[0] if earlier else None, *page], page, strict=False):
         problem = hash_problem(record) or (link_problem(before, record) if before else None)
         if not problem and before is None and record.anchor is None:
@@ -125,11 +127,11 @@ def alerts(
     until_us: int = TIME_US_MAX,
     limit: int = 100,
     offset: int = 0,
-) -> dict[str, Any]:
+) -> AlertsAnswer:
     """Alerts that began in a range of time, newest first. `filters` are columns of the view `alerts`."""
     where = f"{equal_to(filters)} AND started BETWEEN {time_sql(since_us)} AND {time_sql(until_us)}"
     given = {**filters, "limit": limit, "offset": offset}
-    page = reader.engine.dicts(
+    page: list[Any] = reader.engine.dicts(
         f"SELECT * FROM alerts WHERE {where} ORDER BY started DESC, id LIMIT %(limit)s OFFSET %(offset)s",
         given,
     )
@@ -142,5 +144,5 @@ def _total(reader: Reader, source: str, given: dict[str, Any], shown: int) -> in
     return int(reader.engine.rows(f"SELECT count() FROM {source}", given)[0][0])
 
 
-def _shown(problem: BrokenChain | None) -> dict[str, Any] | None:
-    return {"message": str(problem), **problem.facts} if problem else None
+def _shown(problem: BrokenChain | None) -> ChainProblem | None:
+    return cast(ChainProblem, {"message": str(problem), **problem.facts}) if problem else None

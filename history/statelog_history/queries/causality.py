@@ -10,8 +10,16 @@ from itertools import pairwise
 from typing import Any
 
 from statelog_history.queries.browse import time_sql
-from statelog_history.queries.describe import attribution
+from statelog_history.queries.describe import attribution, named
 from statelog_history.reader import MAIN, Reader
+from statelog_schemas.api.causality import (
+    Graph,
+    GraphAnswer,
+    GraphConflict,
+    ImpactAnswer,
+    ReachedAgent,
+    WhyAnswer,
+)
 from statelog_schemas.record import Record, Ref
 from statelog_schemas.record.clocks import RECEIVED, Stamp
 from statelog_schemas.state import jsontext
@@ -25,8 +33,6 @@ PATHS_SHOWN = 10
 
 FROM_ANOTHER = "arrayExists(other -> other != agent_id, parents.agent_id)"
 
-Graph = dict[str, Any]
-
 
 def stamp_of(reader: Reader, point: Ref) -> Stamp:
     return Stamp(*point, reader.head(*point).clock)
@@ -37,7 +43,7 @@ def happened_before(reader: Reader, earlier: Ref, later: Ref) -> bool:
     return stamp_of(reader, later).has_seen(*earlier) and earlier != later
 
 
-def why(reader: Reader, point: Ref, limit: int) -> Graph:
+def why(reader: Reader, point: Ref, limit: int) -> WhyAnswer:
     """Back through each agent as far as its last input, and on through every message that it received."""
     found = {point: reader.record(*point)}
     pending, explored, origins, truncated = deque([point]), set[Ref](), set[Ref](), False
@@ -62,12 +68,13 @@ def why(reader: Reader, point: Ref, limit: int) -> Graph:
             if record.version == floor or (record.version == 0 and not _others(record)):
                 origins.add(place)
     inputs = {place for place in origins if (cause := found[place].cause) and cause.kind in INPUT_KINDS}
-    return _graph(found.values(), truncated) | {
-        "origins": [_named(each) for each in sorted(inputs or origins)]
+    return {
+        **_graph(found.values(), truncated),
+        "origins": [named(each) for each in sorted(inputs or origins)],
     }
 
 
-def impact(reader: Reader, point: Ref, limit: int) -> Graph:
+def impact(reader: Reader, point: Ref, limit: int) -> ImpactAnswer:
     """For each agent that has seen the record, the first version that did, and how it came to."""
     source = reader.record(*point)
     rows = reader.engine.rows(
@@ -82,10 +89,10 @@ def impact(reader: Reader, point: Ref, limit: int) -> Graph:
         ref for each in first for ref in _others(each) if ref.version >= reached.get(ref.agent_id, 2**63)
     ]
     graph = _graph([source, *first, *records_at(reader, carriers)], len(rows) > limit)
-    return graph | {"reached": _afterwards(reader, reached)}
+    return {**graph, "reached": _afterwards(reader, reached)}
 
 
-def around(reader: Reader, point: Ref | None, since_us: int, limit: int) -> Graph:
+def around(reader: Reader, point: Ref | None, since_us: int, limit: int) -> GraphAnswer:
     """The latest links and conflicts of the fleet, or those of the agents that a record has to do with."""
     agents, records, where = None, [], f"time >= {time_sql(since_us)}"
     if point is not None:
@@ -97,10 +104,10 @@ def around(reader: Reader, point: Ref | None, since_us: int, limit: int) -> Grap
         reader, f"{FROM_ANOTHER} AND {where}", "time DESC", limit + 1, agent=point and point.agent_id
     )
     conflicts = _conflicts(reader, agents, since_us if point is None else 0, limit)
-    places = [Ref(**each[side]) for each in conflicts for side in ("first", "second")]
+    places = [Ref(**side) for each in conflicts for side in (each["first"], each["second"])]
     places += [ref for record in links[:limit] for ref in _others(record)]
     graph = _graph([*records, *links[:limit], *records_at(reader, places)], len(links) > limit)
-    return graph | {"conflicts": conflicts}
+    return {**graph, "conflicts": conflicts}
 
 
 def records_at(reader: Reader, places: Iterable[Ref]) -> list[Record]:
@@ -113,7 +120,7 @@ def records_at(reader: Reader, places: Iterable[Ref]) -> list[Record]:
     )
 
 
-def _conflicts(reader: Reader, agents: list[str] | None, since_us: int, limit: int) -> list[dict[str, Any]]:
+def _conflicts(reader: Reader, agents: list[str] | None, since_us: int, limit: int) -> list[GraphConflict]:
     rows = reader.engine.dicts(
         f"""SELECT id, status, path, summary, `values` FROM alerts
         WHERE kind = 'conflict' AND started >= {time_sql(since_us)}
@@ -121,17 +128,23 @@ def _conflicts(reader: Reader, agents: list[str] | None, since_us: int, limit: i
         ORDER BY started DESC LIMIT {limit}""",
         {"agents": agents},
     )
-    found = []
+    found: list[Any] = []
     for row in rows:
         sides = jsontext.loads(row.pop("values"))
         # An alert shows a very long value as cut text.
         if type(sides["first"]) is type(sides["second"]) is dict:
-            found.append(row | {side: _named(sides[side].values()) for side in ("first", "second")})
+            found.append(
+                row
+                | {
+                    side: named(Ref(sides[side]["agent_id"], sides[side]["version"]))
+                    for side in ("first", "second")
+                }
+            )
     return found
 
 
-def _afterwards(reader: Reader, reached: dict[str, int]) -> list[dict[str, Any]]:
-    return reader.engine.dicts(
+def _afterwards(reader: Reader, reached: dict[str, int]) -> list[ReachedAgent]:
+    rows: list[Any] = reader.engine.dicts(
         f"""SELECT agent_id, any(agent_type) AS type, min(version) AS first_version,
             max(version) AS last_version,
             arraySlice(arraySort(groupUniqArrayArray(ops.path)), 1, {PATHS_SHOWN}) AS paths
@@ -140,6 +153,7 @@ def _afterwards(reader: Reader, reached: dict[str, int]) -> list[dict[str, Any]]
         GROUP BY agent_id ORDER BY min(time), agent_id""",
         {"agents": list(reached), "starts": list(reached.values())},
     )
+    return rows
 
 
 def _own(reader: Reader, agent_id: str, where: str, limit: int) -> list[Record]:
@@ -160,10 +174,6 @@ def _ref(record: Record) -> Ref:
     return Ref(record.agent_id, record.version)
 
 
-def _named(place: Iterable[Any]) -> dict[str, Any]:
-    return dict(zip(Ref._fields, place, strict=False))
-
-
 def _others(record: Record) -> list[Ref]:
     return [parent for parent in record.parents if parent.agent_id != record.agent_id]
 
@@ -176,11 +186,15 @@ def _graph(records: Iterable[Record], truncated: bool) -> Graph:
         edges += [(each, place, "message" if RECEIVED in record.ext else kind) for each in _others(record)]
     return {
         "nodes": [
-            {"agent_id": record.agent_id, "agent_type": record.agent_type, **attribution(record)}
-            | {"paths": [op.path for op in record.ops[:PATHS_SHOWN]]}
+            {
+                "agent_id": record.agent_id,
+                "agent_type": record.agent_type,
+                **attribution(record),
+                "paths": [op.path for op in record.ops[:PATHS_SHOWN]],
+            }
             for record in _causally_sorted(found, edges)
         ],
-        "edges": [{"from": _named(one), "to": _named(other), "kind": kind} for one, other, kind in edges],
+        "edges": [{"from": named(one), "to": named(other), "kind": kind} for one, other, kind in edges],
         "truncated": truncated,
     }
 

@@ -17,6 +17,8 @@ from typing import Any
 from statelog_history.queries.browse import equal_to, time_sql
 from statelog_history.queries.fleet import FleetRange
 from statelog_history.reader import Reader
+from statelog_schemas.api.fleet import DurationsAnswer, HeldAnswer
+from statelog_schemas.api.reading import SeriesAnswer
 from statelog_schemas.errors import BrokenChain, InvalidInput, NotFound
 from statelog_schemas.state import jsontext, pointer
 from statelog_schemas.state.jsontext import Json
@@ -42,7 +44,7 @@ class _Span:
     next_value: Json = MISSING
 
 
-def held(reader: Reader, path: str, value: Json, scope: FleetRange, limit: int) -> dict[str, Any]:
+def held(reader: Reader, path: str, value: Json, scope: FleetRange, limit: int) -> HeldAnswer:
     """The agents whose field held a value at some time in a range, with the first such stretch of each.
 
     Numbers are compared by value, so 1 finds 1.0. `skipped` names agents whose history is broken.
@@ -74,14 +76,14 @@ def held(reader: Reader, path: str, value: Json, scope: FleetRange, limit: int) 
                 ]
             )
     names = ("agent_id", "agent_type", "path", "version", "since", "until")
-    found = [
+    found: list[Any] = [
         dict(zip(names, (*row[:4], format_us(row[4]), row[5] and format_us(row[5])), strict=True))
         for row in sorted(rows)[:limit]
     ]
     return {"rows": found, "more": len(rows) > limit, "skipped": skipped}
 
 
-def durations(reader: Reader, path: str, scope: FleetRange) -> dict[str, Any]:
+def durations(reader: Reader, path: str, scope: FleetRange) -> DurationsAnswer:
     """How long a field kept each value, and how long before each next one. Values are JSON text.
 
     It counts the stretches that began in the range and have ended.
@@ -116,7 +118,7 @@ def durations(reader: Reader, path: str, scope: FleetRange) -> dict[str, Any]:
     return {"statuses": _spreads(statuses), "transitions": _spreads(transitions), "skipped": skipped}
 
 
-def series(reader: Reader, agent_id: str, path: str, first: int, last: int, points: int) -> dict[str, Any]:
+def series(reader: Reader, agent_id: str, path: str, first: int, last: int, points: int) -> SeriesAnswer:
     """A number's changes in at most `points` buckets of versions, each with its extremes and last value.
 
     The first point is the value that holds at `first`. A value is None where the field is no number.
@@ -147,7 +149,7 @@ def series(reader: Reader, agent_id: str, path: str, first: int, last: int, poin
         if value is not None:
             bucket["min"] = value if bucket["min"] is None else min(bucket["min"], value)
             bucket["max"] = value if bucket["max"] is None else max(bucket["max"], value)
-    shown = [{**bucket, "time": format_us(bucket["time"])} for bucket in buckets.values()]
+    shown: list[Any] = [{**bucket, "time": format_us(bucket["time"])} for bucket in buckets.values()]
     return {"first": first, "last": last, "versions_per_point": width, "points": shown}
 
 
@@ -241,7 +243,7 @@ def _whole(value: Json) -> Json:
     return int(value) if type(value) is float and value.is_integer() else value
 
 
-def _spreads(groups: dict[tuple[str | None, ...], list[float]]) -> list[dict[str, Any]]:
+def _spreads(groups: dict[tuple[str | None, ...], list[float]]) -> list[Any]:
     rows = []
     for key, seconds in sorted(groups.items(), key=lambda group: (-len(group[1]), str(group[0]))):
         seconds.sort()

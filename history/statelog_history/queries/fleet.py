@@ -5,14 +5,13 @@ from typing import Any
 
 from statelog_history.queries.browse import equal_to, time_sql
 from statelog_history.reader import Reader
+from statelog_schemas.api.fleet import ChangedRow, DeltaSizeRow, HotPathRow, LatestRow, MutatorRow, RateAnswer
 from statelog_schemas.errors import InvalidInput
 
 RATE_STEPS_MAX = 10_000
 RATE_ROWS_MAX = 200_000
 _STEPS_WANTED = 120
 _ROUND_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
-
-Rows = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class FleetRange:
             raise InvalidInput("The range of time ends before it begins.")
 
 
-def rate(reader: Reader, scope: FleetRange, step_seconds: int | None = None) -> dict[str, Any]:
+def rate(reader: Reader, scope: FleetRange, step_seconds: int | None = None) -> RateAnswer:
     """Records in each step of time, by type. Steps without any are left out."""
     seconds = (scope.until_us - scope.since_us) // 1_000_000
     wanted = seconds // _STEPS_WANTED
@@ -39,19 +38,19 @@ def rate(reader: Reader, scope: FleetRange, step_seconds: int | None = None) -> 
     return {"step_seconds": step, "rows": _rows(reader, view, scope, "time, agent_type", RATE_ROWS_MAX)}
 
 
-def top_mutators(reader: Reader, scope: FleetRange, limit: int) -> Rows:
+def top_mutators(reader: Reader, scope: FleetRange, limit: int) -> list[MutatorRow]:
     return _rows(reader, f"top_mutators({_times(scope)})", scope, "mutations DESC, agent_id", limit)
 
 
-def hot_paths(reader: Reader, scope: FleetRange, limit: int) -> Rows:
+def hot_paths(reader: Reader, scope: FleetRange, limit: int) -> list[HotPathRow]:
     return _rows(reader, f"hot_paths({_times(scope)})", scope, "changes DESC, path, agent_type", limit)
 
 
-def delta_sizes(reader: Reader, scope: FleetRange, limit: int) -> Rows:
+def delta_sizes(reader: Reader, scope: FleetRange, limit: int) -> list[DeltaSizeRow]:
     return _rows(reader, f"delta_sizes({_times(scope)})", scope, "bytes DESC, agent_type", limit)
 
 
-def quiet_agents(reader: Reader, scope: FleetRange, limit: int) -> Rows:
+def quiet_agents(reader: Reader, scope: FleetRange, limit: int) -> list[LatestRow]:
     """Agents that have not ended and have been silent since the start of the range, latest first."""
     return _rows(
         reader, f"quiet_agents(since = {time_sql(scope.since_us)})", scope, "time DESC, agent_id", limit
@@ -60,24 +59,25 @@ def quiet_agents(reader: Reader, scope: FleetRange, limit: int) -> Rows:
 
 def changed_by(
     reader: Reader, cause_id: str | None, trace_id: str | None, limit: int, offset: int = 0
-) -> Rows:
+) -> list[ChangedRow]:
     """Every op of one call or one trace, across agents, in order of time."""
     if not (cause_id or trace_id):
         raise InvalidInput("Name a cause id or a trace id.")
     filters = {"cause_id": cause_id or None, "trace_id": trace_id or None}
-    return reader.engine.dicts(
+    rows: list[Any] = reader.engine.dicts(
         f"""SELECT time, agent_id, version, intent, cause_name, op, path, old, new FROM changes
         WHERE {equal_to(filters)} ORDER BY time, agent_id, version, op_index
         LIMIT {limit:d} OFFSET {offset:d}""",
         filters,
     )
+    return rows
 
 
 def _times(scope: FleetRange) -> str:
     return f"since = {time_sql(scope.since_us)}, until = {time_sql(scope.until_us)}"
 
 
-def _rows(reader: Reader, view: str, scope: FleetRange, order: str, limit: int) -> Rows:
+def _rows(reader: Reader, view: str, scope: FleetRange, order: str, limit: int) -> list[Any]:
     filters = {"agent_type": scope.agent_type}
     return reader.engine.dicts(
         f"SELECT * FROM {view} WHERE {equal_to(filters)} ORDER BY {order} LIMIT {limit:d}", filters

@@ -5,6 +5,7 @@ from typing import Any
 from statelog_history.queries.browse import time_sql
 from statelog_history.queries.causality import stamp_of
 from statelog_history.reader import Reader
+from statelog_schemas.api.causality import MessageInFlight, SnapshotAnswer
 from statelog_schemas.errors import InvalidInput, UnknownAgent
 from statelog_schemas.record import Ref
 from statelog_schemas.record.clocks import RECEIVED, TASK
@@ -16,7 +17,7 @@ IN_FLIGHT_MAX = 10_000
 _CUT = "transform(agent_id, %(agents)s, CAST(%(versions)s, 'Array(Int64)'), toInt64(-1))"
 
 
-def snapshot(reader: Reader, agents: list[str], moment: int | Ref) -> dict[str, Any]:
+def snapshot(reader: Reader, agents: list[str], moment: int | Ref) -> SnapshotAnswer:
     """The latest such versions at a time, or at the time of a record, which is then part of the snapshot.
 
     An agent whose clock is behind is moved back to before it heard of the others' future.
@@ -67,9 +68,9 @@ def _at_time(reader: Reader, agents: list[str], time_us: int) -> dict[str, int]:
     return found
 
 
-def _in_flight(reader: Reader, cut: dict[str, int], time_us: int) -> list[dict[str, Any]]:
+def _in_flight(reader: Reader, cut: dict[str, int], time_us: int) -> list[MessageInFlight]:
     """A row for each receiver that a message had yet to reach, or one if it never reached any."""
-    rows = reader.engine.dicts(
+    rows: list[Any] = reader.engine.dicts(
         f"""SELECT sender, sent AS version, time, intent, task,
             receipt.1 AS receiver, receipt.2 AS received_version
         FROM (

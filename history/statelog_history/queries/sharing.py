@@ -3,9 +3,10 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import combinations
-from typing import Any
+from typing import cast
 
 from statelog_history.reader import Reader
+from statelog_schemas.api.causality import ConflictingWrite, ConflictPair
 from statelog_schemas.merge import resources
 from statelog_schemas.merge.resources import Write
 
@@ -18,7 +19,7 @@ def replicas(reader: Reader, resource: str) -> list[str]:
     return [agent_id for (agent_id,) in rows]
 
 
-def conflicts(reader: Reader, resource: str) -> Iterator[dict[str, Any]]:
+def conflicts(reader: Reader, resource: str) -> Iterator[ConflictPair]:
     """Each pair of writes to overlapping paths of which neither saw the other."""
     for ours, theirs in combinations(_writes(reader, resource), 2):
         for one in ours:
@@ -28,8 +29,8 @@ def conflicts(reader: Reader, resource: str) -> Iterator[dict[str, Any]]:
                     break
                 if changes := resources.overlap(one, other):
                     yield {
-                        "first": resources.shown(one, changes[0]),
-                        "second": resources.shown(other, changes[1]),
+                        "first": cast(ConflictingWrite, resources.shown(one, changes[0])),
+                        "second": cast(ConflictingWrite, resources.shown(other, changes[1])),
                     }
 
 

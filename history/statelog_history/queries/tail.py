@@ -6,6 +6,7 @@ from typing import Any
 from statelog_history.queries.browse import equal_to, time_sql
 from statelog_history.queries.describe import described
 from statelog_history.reader import Reader
+from statelog_schemas.api.fleet import TailAlertsAnswer, TailRecordsAnswer
 from statelog_schemas.errors import InvalidInput
 from statelog_sinks.clickhouse.rows import ENTRY_SQL, entry_of
 
@@ -17,7 +18,7 @@ ALERTS_OVERLAP_US = 10_000_000
 _PLACE = re.compile(r"(-1|[0-9]{1,6}):([0-9]{1,18})")
 
 
-def records(reader: Reader, cursor: str | None, filters: dict[str, str | None]) -> dict[str, Any]:
+def records(reader: Reader, cursor: str | None, filters: dict[str, str | None]) -> TailRecordsAnswer:
     """The records behind a cursor, in order of arrival. Without one, only the cursor for the log's end."""
     seen = _parse(cursor or "")
     unseen = " OR ".join(
@@ -55,11 +56,11 @@ def records(reader: Reader, cursor: str | None, filters: dict[str, str | None]) 
     }
 
 
-def alerts(reader: Reader, cursor: int | None, filters: dict[str, str | None]) -> dict[str, Any]:
+def alerts(reader: Reader, cursor: int | None, filters: dict[str, str | None]) -> TailAlertsAnswer:
     """The alerts whose status was stored since a cursor, and some from just before it."""
     [[now_us]] = reader.engine.rows("SELECT toUnixTimestamp64Micro(now64(6))")
     since = time_sql((now_us if cursor is None else cursor) - ALERTS_OVERLAP_US)
-    found = reader.engine.dicts(
+    found: list[Any] = reader.engine.dicts(
         f"""SELECT * FROM alerts WHERE _arrival > {since} AND {equal_to(filters)}
         ORDER BY _arrival DESC, updated DESC LIMIT {ALERTS_MAX}""",
         filters,

@@ -2,15 +2,11 @@
 
 import re
 from importlib import resources
-from typing import NamedTuple
 
-
-class Recipe(NamedTuple):
-    name: str
-    question: str
-    sql: str
+from statelog_schemas.api.sql import Recipe
 
 
 def recipes() -> list[Recipe]:
     text = (resources.files(__package__) / "cookbook.sql").read_text(encoding="utf-8")
-    return [Recipe._make(found) for found in re.findall(r"(?ms)^-- ([a-z-]+): (.*?)\n(.*?);$", text)]
+    found = re.findall(r"(?ms)^-- ([a-z-]+): (.*?)\n(.*?);$", text)
+    return [Recipe(name=name, question=question, sql=sql) for name, question, sql in found]

@@ -3,12 +3,12 @@
 import threading
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any
 
 import orjson
 
 from statelog_history.sql import allow_list
 from statelog_history.sql.allow_list import SqlRefused
+from statelog_schemas.api.sql import SqlView
 from statelog_schemas.errors import InvalidInput, LimitExceeded, StatelogError, Unavailable
 from statelog_schemas.limits import MIB
 from statelog_sinks.clickhouse.embedded import ask_locally
@@ -58,7 +58,7 @@ class Gate:
         except (QueryFailed, Unavailable) as error:
             raise self._explained(error) from None
 
-    def schema(self) -> list[dict[str, Any]]:
+    def schema(self) -> list[SqlView]:
         """What SQL may read: each view with its comment, its parameters and its columns."""
         engine = self._store.engine
         found = engine.rows(
@@ -66,7 +66,7 @@ class Gate:
             "WHERE database = currentDatabase()"
         )
         about = {name: (comment, parameters) for name, comment, parameters in found}
-        tables = []
+        tables: list[SqlView] = []
         for name in (*allow_list.VIEWS, *allow_list.VIEWS_WITH_PARAMETERS, "records"):
             comment, parameters = about[name]
             samples = ", ".join(

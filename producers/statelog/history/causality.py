@@ -1,14 +1,17 @@
 """Questions about the order of records across agents, and following one as it goes."""
 
-import json
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from statelog.history.arguments import tag_pairs, time_text
 from statelog.history.results import Attribution, attribution_of
 from statelog.http import Http
+from statelog_schemas.api import causality as api
+from statelog_schemas.api.reading import GetRecords, GetReplay
+from statelog_schemas.api.request import given
 from statelog_schemas.errors import BrokenChain, UnknownAgent
 from statelog_schemas.record import Ref, chain, decode_batch
 from statelog_schemas.state import values
@@ -58,17 +61,19 @@ class CausalityMethods:
 
     def happened_before(self, earlier: tuple[str, int], later: tuple[str, int]) -> bool:
         """Whether one (agent id, version) could have influenced the other. Clock times play no part."""
-        places = dict(zip(("agent", "version", "other", "other_version"), (*earlier, *later), strict=True))
-        return bool(self._http.json("/v1/happened-before", **places)["before"])
+        request = api.GetHappenedBefore(
+            agent=earlier[0], version=earlier[1], other=later[0], other_version=later[1]
+        )
+        return self._http.ask(request)["before"]
 
     def why(self, agent_id: str, version: int, *, limit: int | None = None) -> Trail:
         """The causes and messages behind a record, across agents, back to the inputs that started it."""
-        found = self._http.json("/v1/why", agent=agent_id, version=version, limit=limit)
+        found = self._http.ask(api.GetWhy(agent=agent_id, version=version, **given(limit=limit)))
         return _trail(found, [Ref(**origin) for origin in found["origins"]])
 
     def impact(self, agent_id: str, version: int, *, limit: int | None = None) -> Trail:
         """Each agent's first version that a record could have influenced. So could all later ones be."""
-        found = self._http.json("/v1/impact", agent=agent_id, version=version, limit=limit)
+        found = self._http.ask(api.GetImpact(agent=agent_id, version=version, **given(limit=limit)))
         return _trail(found, [Ref(each["agent_id"], each["first_version"]) for each in found["reached"]])
 
     def snapshot(
@@ -80,12 +85,13 @@ class CausalityMethods:
         tags: Mapping[str, str] | None = None,
     ) -> Snapshot:
         """A group's states at a time or at an (agent id, version), never with a receive but not its send."""
-        moment: dict[str, Any] = {"at": at.isoformat() if isinstance(at, datetime) else at}
-        if isinstance(at, tuple):
-            moment = {"agent": at[0], "version": at[1]}
-        pairs = [f"{name}={value}" for name, value in (tags or {}).items()]
         members = [agents] if isinstance(agents, str) else list(agents)
-        found = self._http.json("/v1/snapshot", member=members, type=type, tag=pairs, **moment)
+        request = api.GetSnapshot(member=members, agent_type=type, tag=tag_pairs(tags))
+        if isinstance(at, tuple):
+            request.agent, request.version = at
+        else:
+            request.at = time_text(at)
+        found = self._http.ask(request)
         return Snapshot(
             {each["agent_id"]: each["version"] for each in found["agents"]},
             {each["agent_id"]: values.decode(each["state"]) for each in found["agents"]},
@@ -93,7 +99,7 @@ class CausalityMethods:
                 InFlight(
                     Ref(each["sender"], each["version"]),
                     each["task"],
-                    each["receiver"] and Ref(each["receiver"], each["received_version"]),
+                    Ref(each["receiver"], each["received_version"] or 0) if each["receiver"] else None,
                 )
                 for each in found["in_flight"]
             ],
@@ -101,7 +107,7 @@ class CausalityMethods:
 
     def conflicts(self, resource: str, *, limit: int = 10_000) -> list[tuple[dict[str, Any], dict[str, Any]]]:
         """Each pair of conflicting writes, with their agent_id, version, time, path, old and new."""
-        found = self._http.json("/v1/conflicts", resource=resource, limit=limit)["conflicts"]
+        found = self._http.ask(api.GetConflicts(resource=resource, limit=limit))["conflicts"]
         return [(values.decode(each["first"]), values.decode(each["second"])) for each in found]
 
     def resolve(
@@ -113,9 +119,13 @@ class CausalityMethods:
         branches' changes are carried over. Where they overlap, the kept one wins unless `merge` names a
         strategy for the path.
         """
-        body = {"agent": agent_id, "keep": keep, "merge": merge is not False, "reason": reason}
-        body["strategies"] = {} if isinstance(merge, bool) else dict(merge)
-        return Resolved(**json.loads(self._http.request("POST", "/v1/resolve", json=body)))
+        strategies: dict[str, Any] = {} if isinstance(merge, bool) else dict(merge)
+        done = self._http.ask(
+            api.PostResolve(
+                agent=agent_id, keep=keep, merge=merge is not False, strategies=strategies, reason=reason
+            )
+        )
+        return Resolved(done["version"], done["overlaps"])
 
     def follow(
         self, agent_id: str, version: int | None = None, *, idle_seconds: float | None = None
@@ -139,9 +149,7 @@ class CausalityMethods:
         self, agent_id: str, head: chain.Head | None, start: int | None
     ) -> list[tuple[chain.Head, str]]:
         if head is not None:
-            page = self._http.request(
-                "GET", "/v1/records", params={"agent": agent_id, "first": head.version + 1}
-            )
+            page = self._http.ask(GetRecords(agent=agent_id, first=head.version + 1))
             steps: list[tuple[chain.Head, str]] = []
             try:
                 for record in decode_batch(page):
@@ -152,14 +160,14 @@ class CausalityMethods:
                     raise
                 start = None  # A resolve has chosen another branch.
         try:
-            page = self._http.request("GET", "/v1/replay", params={"agent": agent_id, "version": start})
+            page = self._http.ask(GetReplay(agent=agent_id, version=start))
         except UnknownAgent:
             return []
         records = decode_batch(page)
         return [(chain.replay(records), records[-1].kind)]
 
 
-def _trail(graph: dict[str, Any], ends: list[Ref]) -> Trail:
+def _trail(graph: api.Graph, ends: list[Ref]) -> Trail:
     sources: dict[Ref, list[Ref]] = {}
     for edge in graph["edges"]:
         if edge["kind"] != "next":

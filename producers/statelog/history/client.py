@@ -2,22 +2,30 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from datetime import datetime
-from typing import Any, Literal, Self, TypedDict, Unpack
+from typing import Any, Literal, Self, TypedDict, Unpack, cast
 
-from statelog.history import results
+from statelog.history import pages, results
+from statelog.history.arguments import Time, tag_pairs, time_text
 from statelog.history.causality import CausalityMethods
+from statelog.history.fleet import Fleet
 from statelog.history.integrity import IntegrityMethods
+from statelog.history.pages import blame_pages as blame_pages
+from statelog.history.pages import list_pages as list_pages
 from statelog.history.results import Change, Field, LogEntry, StoredAlert
+from statelog.history.streams import StreamMethods
 from statelog.http import DEFAULT_URL, Http
+from statelog_schemas.api import reading
+from statelog_schemas.api.fleet import GetAgents, GetAlerts
+from statelog_schemas.api.health import GetStatus, PostSync, ServerStatus
+from statelog_schemas.api.request import AnswerT, ApiRequest, given
+from statelog_schemas.api.sql import GetCookbook, GetSchema, PostSql, Recipe, SqlView
 from statelog_schemas.errors import BrokenChain, InvalidInput
 from statelog_schemas.state import values
 from statelog_schemas.state.patch import Patch, decode_patch
 
 REPLAY_SECONDS_MAX = 600.0
-_PAGE = 5000
-
-Time = datetime | str
 
 
 class When(TypedDict, total=False):
@@ -34,14 +42,21 @@ class When(TypedDict, total=False):
     before_change: str | None
 
 
-class History(CausalityMethods, IntegrityMethods):
+class History(CausalityMethods, IntegrityMethods, StreamMethods):
     """Safe to share between threads. A read gives the exact answer, or raises an error that names the cause.
 
     With Kafka, the store is a moment behind the agents. sync() waits for it.
     """
 
-    def __init__(self, url: str = DEFAULT_URL, token: str | None = None) -> None:
-        self._http = Http(url, token, REPLAY_SECONDS_MAX)
+    def __init__(
+        self, url: str = DEFAULT_URL, token: str | None = None, *, timeout_seconds: float = REPLAY_SECONDS_MAX
+    ) -> None:
+        self._http = Http(url, token, timeout_seconds)
+
+    @property
+    def fleet(self) -> Fleet:
+        """Rates, hot spots and field values across all agents."""
+        return Fleet(self._http)
 
     def close(self) -> None:
         self._http.close()
@@ -54,13 +69,32 @@ class History(CausalityMethods, IntegrityMethods):
 
     def sync(self, timeout: float = 30) -> None:
         """Return once every record that was delivered before this call can be read."""
-        self._http.request("POST", "/v1/sync", params={"timeout_seconds": timeout})
+        self._http.ask(PostSync(timeout_seconds=timeout))
+
+    def status(self) -> ServerStatus:
+        """The server's mode, why it is not ready if it is not, and each part's counters and lag."""
+        return self._http.ask(GetStatus())
+
+    def ask(self, request: ApiRequest[AnswerT], *, fresh: bool = False) -> AnswerT:
+        """Send any request of statelog_schemas.api, and return its answer as the route gives it.
+
+        Values stay in logged form and times stay text, so the answer can be passed on as JSON.
+        With `fresh`, the server first waits as sync() does.
+        """
+        return self._http.ask(request, fresh=fresh)
+
+    def ask_all(self, request: pages.PagedRequest, limit: int | None = None) -> list[Any]:
+        """As ask(), for the items of all the pages of a list, or the first `limit` of them.
+
+        Of a log or a blame they are the latest `limit`, oldest first.
+        """
+        return pages.all_items(self._http, request, limit)
 
     def state(
         self, agent_id: str, version: int | None = None, *, path: str = "", **when: Unpack[When]
     ) -> Any:
         """The state at a moment as a plain value, or the value at a JSON Pointer in it."""
-        found = self._http.json("/v1/state", agent=agent_id, path=path, **_moment(version, when))
+        found = self.ask(reading.GetState(agent=agent_id, path=path, **_moment(version, when)))
         return values.decode(found["state"])
 
     def diff(self, agent_id: str, start: int | Time, end: int | Time = "latest") -> Patch:
@@ -68,9 +102,8 @@ class History(CausalityMethods, IntegrityMethods):
 
         Each is a version, a time, "latest", or text such as "checkpoint:paid" or "before-cause:call_1".
         """
-        return decode_patch(
-            self._http.json("/v1/diff", agent=agent_id, **{"from": _text(start)}, to=_text(end))["patch"]
-        )
+        found = self.ask(reading.GetDiff(agent=agent_id, start=_text(start), end=_text(end)))
+        return decode_patch(cast(Patch, found["patch"]))
 
     def blame(
         self,
@@ -86,33 +119,32 @@ class History(CausalityMethods, IntegrityMethods):
         The first is the one that gave it a value, which may be version 0. The path is read at the
         moment given, and an item of a list is followed back from there.
         """
-        found = blame_pages(self._http, agent_id, {"path": path, **_moment(version, when)}, limit)
+        found = self.ask_all(reading.GetBlame(agent=agent_id, path=path, **_moment(version, when)), limit)
         return [results.change_of(change) for change in found]
 
     def annotate(
         self, agent_id: str, version: int | None = None, *, depth: int | None = None, **when: Unpack[When]
     ) -> list[Field]:
         """Each field of the state, down to a depth, with the last change to it."""
-        found = self._http.json("/v1/annotate", agent=agent_id, depth=depth, **_moment(version, when))
+        found = self.ask(reading.GetAnnotate(agent=agent_id, depth=depth, **_moment(version, when)))
         return [results.field_of(field) for field in found["fields"]]
 
     def bisect(
         self, agent_id: str, expression: str, *, first: int | None = None, last: int | None = None
     ) -> LogEntry | None:
         """The first record after which a CEL expression holds, such as "state.risk > 0.8"."""
-        found = self._http.json("/v1/bisect", agent=agent_id, expression=expression, first=first, last=last)
-        return found["record"] and results.entry_of(found["record"])
+        found = self.ask(reading.GetBisect(agent=agent_id, expression=expression, first=first, last=last))
+        return results.entry_of(found["record"]) if found["record"] else None
 
     def log(self, agent_id: str, first: int = 0, last: int | None = None) -> Iterator[LogEntry]:
         """The agent's records, oldest first, fetched as they are needed."""
-        following = first
+        request = reading.GetLog(agent=agent_id, limit=pages.PAGE_ITEMS, newest=False, **given(last=last))
+        following: int | None = first
         while following is not None:
-            page = self._http.json(
-                "/v1/log", agent=agent_id, first=following, last=last, limit=_PAGE, newest=False
-            )
+            page = self.ask(replace(request, first=following))
             for record in page["records"]:
                 if problem := record["problem"]:
-                    raise BrokenChain(problem.pop("message"), **problem)
+                    raise BrokenChain(**problem)
                 yield results.entry_of(record)
             following = page["next"]
 
@@ -120,10 +152,7 @@ class History(CausalityMethods, IntegrityMethods):
         self, search: str = "", *, type: str | None = None, tags: Mapping[str, str] | None = None
     ) -> list[dict[str, Any]]:
         """Rows of the view `agents`, by id. `search` is looked for in ids, types and the values of tags."""
-        pairs = [f"{name}={value}" for name, value in (tags or {}).items()]
-        found = list_pages(
-            self._http, "agents", {"search": search, "type": type, "tag": pairs, "order": "id"}
-        )
+        found = self.ask_all(GetAgents(search=search, agent_type=type, tag=tag_pairs(tags), order="id"))
         return [{**agent, "time": datetime.fromisoformat(agent["time"])} for agent in found]
 
     def alerts(
@@ -137,8 +166,8 @@ class History(CausalityMethods, IntegrityMethods):
         until: Time | None = None,
     ) -> list[StoredAlert]:
         """Each alert once, with its latest status, in the order in which they began."""
-        filters = {"agent": agent_id, "rule": rule, "status": status, "type": type}
-        found = list_pages(self._http, "alerts", {**filters, "since": _text(since), "until": _text(until)})
+        filters = given(agent=agent_id, rule=rule, status=status, agent_type=type)
+        found = self.ask_all(GetAlerts(**filters, since=time_text(since), until=time_text(until)))
         # A new alert can push one from a page onto the next.
         return [results.alert_of(alert) for alert in {alert["id"]: alert for alert in found[::-1]}.values()]
 
@@ -152,33 +181,15 @@ class History(CausalityMethods, IntegrityMethods):
             query.encode()
         except UnicodeEncodeError:
             raise InvalidInput("SQL must be valid Unicode.") from None
-        return self._http.request("POST", "/v1/sql", json={"sql": query, "format": format})
+        return self._http.ask_bytes(PostSql(sql=query, format=format))
 
+    def schema(self) -> list[SqlView]:
+        """What SQL may read: each view with its comment, parameters and columns."""
+        return self.ask(GetSchema())["tables"]
 
-def blame_pages(http: Http, agent_id: str, start: dict[str, Any], limit: int | None) -> list[dict[str, Any]]:
-    """The changes of /v1/blame over all its pages, oldest first."""
-    found: list[dict[str, Any]] = []
-    while start and (wanted := _wanted(limit, found)):
-        page = http.json("/v1/blame", agent=agent_id, limit=wanted, **start)
-        found += page["changes"]
-        start = page["next"]
-    return found[::-1]
-
-
-def list_pages(
-    http: Http, name: str, filters: dict[str, Any], limit: int | None = None, key: str = ""
-) -> list[dict[str, Any]]:
-    """The items of a route that takes `limit` and `offset`, over all its pages."""
-    found: list[dict[str, Any]] = []
-    while wanted := _wanted(limit, found):
-        found += (page := http.json(f"/v1/{name}", limit=wanted, offset=len(found), **filters)[key or name])
-        if len(page) < wanted:
-            break
-    return found
-
-
-def _wanted(limit: int | None, found: list[Any]) -> int:
-    return _PAGE if limit is None else min(_PAGE, limit - len(found))
+    def cookbook(self) -> list[Recipe]:
+        """Audit queries to start from, each with its name and the question that it answers."""
+        return self.ask(GetCookbook())["recipes"]
 
 
 def _moment(version: int | None, when: Mapping[str, Any]) -> dict[str, Any]:
@@ -190,4 +201,4 @@ def _moment(version: int | None, when: Mapping[str, Any]) -> dict[str, Any]:
 def _text(value: Any) -> Any:
     if isinstance(value, StoredAlert):
         return value.id
-    return value.isoformat() if isinstance(value, datetime) else value
+    return time_text(value)

@@ -7,15 +7,15 @@ in the tree is accounted for are checked here, without taking its word.
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any
-
-import orjson
 
 from statelog.http import Http
-from statelog_schemas.errors import InvalidInput, LimitExceeded, Unavailable
+from statelog_schemas.api import integrity as api
+from statelog_schemas.api.integrity import Erasure as Erasure
+from statelog_schemas.api.integrity import Expiry as Expiry
+from statelog_schemas.errors import LimitExceeded
 from statelog_schemas.proofs import exports, merkle
 from statelog_schemas.proofs.audit import Problem, Verification
 from statelog_schemas.proofs.exports import ExportVerification
@@ -37,26 +37,6 @@ LEAVES_PAGE = 50_000
 File = str | os.PathLike[str]
 # Called with the name of a step, how much of it is done, and how much there is.
 Progress = Callable[[str, int, int], object]
-
-
-@dataclass(frozen=True)
-class Erasure:
-    agents: list[str]
-    records: int
-    alerts: int
-    # Other agents that began as copies of these. They are not erased.
-    forks: list[str]
-    remains: list[str]
-    # The signed receipt, which is the text of a file to keep. None after a dry run.
-    receipt: str | None
-
-
-@dataclass(frozen=True)
-class Expiry:
-    agents: int
-    records: int
-    # Agents that were left whole because they do not verify.
-    skipped: list[str]
 
 
 def load_key(key: PublicKey | File) -> PublicKey:
@@ -104,13 +84,13 @@ class IntegrityMethods:
 
     def seal(self) -> Seal:
         """Seal all that has been delivered. Keep the result's `text` where the server cannot reach it."""
-        return Seal.parse(_slow(self._http, "POST", "/v1/seal")["seal"])
+        return Seal.parse(self._http.ask(api.PostSeal(), timeout=SLOW_CALL_SECONDS)["seal"])
 
     def latest_seal(self) -> Seal:
-        return Seal.parse(self._http.json("/v1/seal")["seal"])
+        return Seal.parse(self._http.ask(api.GetSeal())["seal"])
 
     def public_key(self) -> PublicKey:
-        return PublicKey.parse(self._http.json("/v1/seal")["public_key"])
+        return PublicKey.parse(self._http.ask(api.GetSeal())["public_key"])
 
     def seal_extends(self, earlier: Seal | File, later: Seal | File, *, key: PublicKey | File) -> bool:
         """Whether the server can prove that the later seal holds all that the earlier one did."""
@@ -118,7 +98,7 @@ class IntegrityMethods:
         first, second = (Seal.open(_seal_text(seal), key) for seal in (earlier, later))
         proof = []
         if 0 < first.size < second.size:
-            proof = self._http.json("/v1/seal/consistency", earlier=first.size, later=second.size)["proof"]
+            proof = self._http.ask(api.GetConsistency(earlier=first.size, later=second.size))["proof"]
         return second.extends(first, [from_base64(node) for node in proof])
 
     def export(self, agent_id: str, path: File, *, seal: Seal | File | None = None) -> ExportVerification:
@@ -127,8 +107,8 @@ class IntegrityMethods:
         With the `seal` that an auditor holds, the file also proves that its own seal extends that one.
         """
         earlier = None if seal is None else Seal.parse(_seal_text(seal))
-        params = {"agent": agent_id, "earlier": earlier and earlier.size}
-        data = self._http.request("GET", "/v1/export", params=params, timeout=SLOW_CALL_SECONDS)
+        request = api.GetExport(agent=agent_id, earlier=earlier.size if earlier else 0)
+        data = self._http.ask(request, timeout=SLOW_CALL_SECONDS)
         result = exports.check_export(io.BytesIO(data).read, self.public_key(), earlier)
         result.key_given = False
         Path(path).write_bytes(data)
@@ -146,16 +126,13 @@ class IntegrityMethods:
         It returns once their bytes are off the store's disk. Their ids can never be used again.
         """
         named = [agents] if isinstance(agents, str) else list(agents)
-        try:
-            body = {"agents": named, "tags": dict(tags or {}), "dry_run": dry_run}
-            return Erasure(**_slow(self._http, "POST", "/v1/erase", json=body))
-        except orjson.JSONEncodeError:
-            raise InvalidInput("Ids and tags must be valid Unicode strings.") from None
+        request = api.PostErase(agents=named, tags=dict(tags or {}), dry_run=dry_run)
+        return self._http.ask(request, timeout=SLOW_CALL_SECONDS)
 
     def expire(self, before: str | datetime, *, dry_run: bool = False) -> Expiry:
         """Remove the records that no state from `before` on needs. It takes a time such as "90d ago"."""
-        body = {"before": before if isinstance(before, str) else before.isoformat(), "dry_run": dry_run}
-        return Expiry(**_slow(self._http, "POST", "/v1/expire", json=body))
+        moment = before if isinstance(before, str) else before.isoformat()
+        return self._http.ask(api.PostExpire(before=moment, dry_run=dry_run), timeout=SLOW_CALL_SECONDS)
 
 
 @dataclass(slots=True)
@@ -189,7 +166,7 @@ class _Verifier:
         progress: Progress,
     ) -> None:
         self._http, self._agent_id, self._progress = http, agent_id, progress
-        self._key = PublicKey.parse(http.json("/v1/seal")["public_key"]) if key is None else load_key(key)
+        self._key = PublicKey.parse(http.ask(api.GetSeal())["public_key"]) if key is None else load_key(key)
         self._kept = None if seal is None else Seal.open(_seal_text(seal), self._key)
         self._claims: dict[bytes, _Claim] = {}
         self._result = Verification(key_given=key is not None)
@@ -208,36 +185,36 @@ class _Verifier:
 
     def _latest(self) -> Seal:
         try:
-            return Seal.open(self._http.json("/v1/seal")["seal"], self._key)
+            return Seal.open(self._http.ask(api.GetSeal())["seal"], self._key)
         except BadProof as error:
             raise BadProof(f"The server's seal is not valid. {error}") from None
 
     def _check_rows(self) -> None:
         result = self._result
         for page in self._pages():
-            if page["seal_size"] < result.seal_size:
+            if page.seal_size < result.seal_size:
                 raise BadProof("The server checked its rows against less than its whole tree.")
-            for agent_id, salt, digest in page["claims"]:
-                claim = _Claim(agent_id, page["seal_size"], from_base64(digest))
+            for agent_id, salt, digest in page.claims:
+                claim = _Claim(agent_id, page.seal_size, from_base64(digest))
                 self._claims[subject_of(agent_id, from_base64(salt))] = claim
-            for name, count in page["counts"].items():
+            for name, count in asdict(page.counts).items():
                 setattr(result, name, getattr(result, name) + count)
-            result.problems += (Problem(**problem) for problem in page["problems"])
+            result.problems += page.problems
         self._progress("Derived tables", 0, 1)
         broken = {problem.agent_id for problem in result.problems}
-        derived = _slow(self._http, "GET", "/v1/verify/derived", params={"agent": self._agent_id})
+        derived = self._http.ask(api.GetVerifyDerived(agent=self._agent_id), timeout=SLOW_CALL_SECONDS)
         # A changed record also differs from the rows that were derived from it. That is no second problem.
-        result.problems += (Problem(**item) for item in derived["problems"] if item["agent_id"] not in broken)
+        result.problems += (problem for problem in derived.problems if problem.agent_id not in broken)
         self._progress("Derived tables", 1, 1)
 
-    def _pages(self) -> Iterator[Any]:
+    def _pages(self) -> Iterator[api.VerifyPage]:
         after, total = None, 0
         while True:
-            page = _slow(self._http, "GET", "/v1/verify", params={"agent": self._agent_id, "after": after})
+            page = self._http.ask(api.GetVerify(agent=self._agent_id, after=after), timeout=SLOW_CALL_SECONDS)
             yield page
-            total = max(total, page["agents_total"] or 0, self._result.agents)
+            total = max(total, page.agents_total or 0, self._result.agents)
             self._progress("Agents", self._result.agents, total)
-            if (after := page["next"]) is None:
+            if (after := page.next) is None:
                 return
 
     def _check_tree(self, size_at_start: int, latest: Seal) -> None:
@@ -270,7 +247,7 @@ class _Verifier:
         tree = tally.tree
         while tree.size < end:
             count = min(LEAVES_PAGE, end - tree.size)
-            page = self._http.request("GET", "/v1/seal/leaves", params={"start": tree.size, "count": count})
+            page = self._http.ask(api.GetLeaves(start=tree.size, count=count))
             if not (leaves := list(split_leaves(page))) or len(leaves) > count:
                 raise BadProof(f"The server cannot show leaf {tree.size:,} of its tree.")
             for data in leaves:
@@ -287,13 +264,6 @@ class _Verifier:
                     )
                 tree.append(merkle.leaf_hash(data))
             self._progress("Leaves", tree.size, total)
-
-
-def _slow(http: Http, method: str, path: str, **request: Any) -> Any:
-    try:
-        return orjson.loads(http.request(method, path, timeout=SLOW_CALL_SECONDS, **request))
-    except orjson.JSONDecodeError:
-        raise Unavailable(f"{http.url} did not answer as a statelog server does.") from None
 
 
 def _seal_text(seal: Seal | File) -> str:

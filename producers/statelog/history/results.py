@@ -4,11 +4,16 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, datetime
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from statelog.cause import Cause
+from statelog_schemas.api.reading import AnnotatedField, BlamedChange
+from statelog_schemas.api.records import AlertJson, AttributionJson, RecordJson
+from statelog_schemas.api.sql import SqlAnswer
 from statelog_schemas.record import Ref
 from statelog_schemas.state import jsontext, values
+
+_UNCONVERTED: Final = ("version", "kind", "intent", "trace_id", "span_id", "writer")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,41 +91,40 @@ def value_of(text: str | None) -> Any:
     return values.decode(jsontext.loads(text)) if text else None
 
 
-def attribution_of(found: dict[str, Any]) -> dict[str, Any]:
-    cause = found["cause"]
-    if cause is not None:
-        cause = Cause(
-            cause["kind"], cause["name"], cause["id"], value_of(cause["input"]), cause["error"] or None
-        )
-    same = {name: found[name] for name in ("version", "kind", "intent", "trace_id", "span_id", "writer")}
+def attribution_of(found: AttributionJson) -> dict[str, Any]:
+    """The arguments for an Attribution."""
+    cause = None
+    if call := found["cause"]:
+        cause = Cause(call["kind"], call["name"], call["id"], value_of(call["input"]), call["error"] or None)
+    same = {name: found[name] for name in _UNCONVERTED}
     return {**same, "time": datetime.fromisoformat(found["time"]), "cause": cause}
 
 
-def change_of(found: dict[str, Any]) -> Change:
+def change_of(found: BlamedChange) -> Change:
     op = "add" if "old" not in found else "remove" if "new" not in found else "replace"
     old, new = values.decode(found.get("old")), values.decode(found.get("new"))
     return Change(**attribution_of(found), op=op, path=found["path"], old=old, new=new)
 
 
-def entry_of(found: dict[str, Any]) -> LogEntry:
+def entry_of(found: RecordJson) -> LogEntry:
     ops = [Operation(op["op"], op["path"], value_of(op["old"]), value_of(op["new"])) for op in found["ops"]]
     parents = [Ref(**parent) for parent in found["parents"]]
     return LogEntry(**attribution_of(found), ops=ops, tags=found["tags"], parents=parents, hash=found["hash"])
 
 
-def field_of(found: dict[str, Any]) -> Field:
-    change = found["change"] and Attribution(**attribution_of(found["change"]))
+def field_of(found: AnnotatedField) -> Field:
+    change = Attribution(**attribution_of(found["change"])) if found["change"] else None
     return Field(found["path"], values.decode(found["value"]), change)
 
 
-def alert_of(found: dict[str, Any]) -> StoredAlert:
-    known = {name: found[name] for name in StoredAlert.__dataclass_fields__}
-    known.update((name, datetime.fromisoformat(found[name])) for name in ("started", "updated"))
-    known.update((name, value_of(found[name])) for name in ("values", "cause"))
+def alert_of(found: AlertJson) -> StoredAlert:
+    known: dict[str, Any] = {name: found.get(name) for name in StoredAlert.__dataclass_fields__}
+    known.update((name, datetime.fromisoformat(known[name])) for name in ("started", "updated"))
+    known.update((name, value_of(known[name])) for name in ("values", "cause"))
     return StoredAlert(**known)
 
 
-def sql_rows(result: dict[str, Any]) -> list[dict[str, Any]]:
+def sql_rows(result: SqlAnswer) -> list[dict[str, Any]]:
     """Rows of ClickHouse's JSONCompact as dicts, with dates and times as Python's, and floats as floats."""
     columns = [(column["name"], _reader_for(column["type"])) for column in result["meta"]]
     return [

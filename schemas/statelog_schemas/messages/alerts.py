@@ -9,8 +9,8 @@ from statelog_schemas.record.framing import AvroFormat
 
 ALERT = AvroFormat("alert")
 
-Status = Literal["pending", "firing", "resolved"]
-STATUS_RANK: dict[Status, int] = {"pending": 0, "firing": 1, "resolved": 2}
+AlertStatus = Literal["pending", "firing", "resolved"]
+STATUS_RANK: dict[AlertStatus, int] = {"pending": 0, "firing": 1, "resolved": 2}
 
 # The store raises this one too, for a second record that arrives after the workers have forgotten the first.
 DIVERGENCE_RULE = "Divergence"
@@ -21,7 +21,7 @@ class Alert:
     id: str
     rule: str
     kind: str
-    status: Status
+    status: AlertStatus
     agent_id: str
     agent_type: str
     version: int

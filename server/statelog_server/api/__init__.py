@@ -1,1 +1,1 @@
-"""The HTTP API. Each module with a `router` is one group of routes."""
+"""The HTTP API. app.py lists the groups of routes, and routing.py says how to add a route."""

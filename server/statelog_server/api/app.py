@@ -1,15 +1,26 @@
 """The ASGI application."""
 
-import pkgutil
-from importlib import import_module, metadata
+from importlib import metadata
 
 from fastapi import FastAPI
 
-from statelog_server import api
-from statelog_server.api.console import add_console
-from statelog_server.api.errors import ErrorBody, handle_errors
+from statelog_schemas.api.errors import ErrorBody
+from statelog_server.api import causality, console, fleet, health, ingest, integrity, mutations, reading, sql
 from statelog_server.api.guards import Guards
+from statelog_server.api.routing import install, refuse_unguarded_routes
 from statelog_server.runtime.services import Services
+
+GROUPS = (
+    ingest.routes,
+    mutations.routes,
+    reading.routes,
+    fleet.routes,
+    sql.routes,
+    causality.routes,
+    integrity.routes,
+    health.routes,
+)
+OPENAPI_PATH = "/openapi.json"
 
 
 def create_app(services: Services) -> FastAPI:
@@ -18,15 +29,13 @@ def create_app(services: Services) -> FastAPI:
         summary="A state mutation log for AI agents",
         version=metadata.version("statelog"),
         responses={"4XX": {"model": ErrorBody}, 503: {"model": ErrorBody}},
+        openapi_url=OPENAPI_PATH,
         # FastAPI's own pages load their scripts from the internet.
         docs_url=None,
         redoc_url=None,
     )
-    app.state.services = services
-    for module in pkgutil.iter_modules(api.__path__):
-        if router := getattr(import_module(f"{api.__name__}.{module.name}"), "router", None):
-            app.include_router(router)
-    add_console(app)
-    handle_errors(app)
+    install(app, services, GROUPS)
+    console.add_console(app)
+    refuse_unguarded_routes(app, public_paths={OPENAPI_PATH, *console.PATHS})
     app.add_middleware(Guards, settings=services.settings)
     return app

@@ -8,6 +8,7 @@ from fastapi.responses import FileResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 
 FOLDER = Path(__file__).parents[1] / "console"
+PATHS = ("/", "/docs", "/console")
 # A browser must ask each time, or after an upgrade it would mix old modules with new.
 _REVALIDATE = {"Cache-Control": "no-cache"}
 

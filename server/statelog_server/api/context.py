@@ -1,14 +1,15 @@
-"""What a route can ask for: the running services, and a token of some scope."""
+"""What a handler can ask for beside its request: the running services, its caller, and a reader."""
 
-import hmac
-from typing import Annotated, Any
+from typing import Annotated
 
-from fastapi import Depends, Request
+from fastapi import Depends, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from statelog_schemas.errors import NotAllowed
+from statelog_history.reader import Reader
+from statelog_server.auth.callers import Caller, identify
 from statelog_server.runtime.services import Services
-from statelog_server.runtime.settings import Scope
+
+FRESH_SECONDS_MAX = 30.0
 
 _BEARER = HTTPBearer(auto_error=False, description="Needed if the server was started with tokens.")
 
@@ -21,25 +22,20 @@ async def _services(request: Request) -> Services:
 ServicesDep = Annotated[Services, Depends(_services)]
 
 
-def _needs(*scopes: Scope) -> Any:
-    async def check(
-        services: ServicesDep, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
-    ) -> None:
-        tokens = services.settings.tokens
-        if not tokens:
-            return
-        given = bearer.credentials.encode() if bearer else b""
-        held = {scope for scope, token in tokens if hmac.compare_digest(given, token.encode())}
-        if not held:
-            raise NotAllowed("The token is missing or wrong. Pass one with --token or token=.", known=False)
-        if held.isdisjoint({*scopes, "admin"}):
-            raise NotAllowed(f"This needs a token with the {scopes[0]} scope.", known=True)
-
-    return Depends(check)
+async def _caller(
+    services: ServicesDep, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
+) -> Caller:
+    return identify(services.settings.tokens, bearer.credentials if bearer else "")
 
 
-READ = _needs("read")
-WRITE = _needs("write")
-ADMIN = _needs("admin")
-# An agent must read its own records to resume, so a writer may read those of an agent whose id it knows.
-RESUME = _needs("read", "write")
+def _reader(
+    services: ServicesDep,
+    fresh: Annotated[bool, Query(description="First wait until all that was delivered is stored.")] = False,
+) -> Reader:
+    if fresh:
+        services.pipeline.wait_stored(FRESH_SECONDS_MAX)
+    return Reader(services.store)
+
+
+CallerDep = Annotated[Caller, Depends(_caller)]
+ReaderDep = Annotated[Reader, Depends(_reader)]

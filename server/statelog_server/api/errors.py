@@ -6,7 +6,6 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ConfigDict
 from starlette.exceptions import HTTPException
 
 from statelog_schemas import errors
@@ -21,17 +20,6 @@ _STATUSES: dict[type[Exception], int] = {
     errors.SetupError: 503,
     errors.StatelogError: 400,
 }
-
-
-class ErrorDetail(BaseModel):
-    model_config = ConfigDict(extra="allow")
-
-    code: str
-    message: str
-
-
-class ErrorBody(BaseModel):
-    error: ErrorDetail
 
 
 def error_response(error: errors.StatelogError) -> Response:

@@ -3,23 +3,24 @@
 import hashlib
 import os
 import threading
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
-from fastapi import APIRouter, Header, Response
-from pydantic import BaseModel, ConfigDict, Field
+from fastapi import Header
 
 from statelog.cause import Cause
-from statelog_history.reader import VERSION_MAX, Reader
+from statelog_history.reader import Reader
+from statelog_schemas.api.mutations import GivenCause, PostHeads, PostMutation, StoredHead, Written
 from statelog_schemas.errors import Conflict, InvalidInput, UnknownAgent
 from statelog_schemas.record import Record, chain
 from statelog_schemas.record.masking import DEFAULT_SECRETS, Masker, Secrets
 from statelog_schemas.state import values
 from statelog_schemas.state.pointer import MISSING
-from statelog_server.api.context import RESUME, WRITE, ServicesDep
-from statelog_server.api.reading import FRESH_SECONDS_MAX, ReaderDep, as_json
+from statelog_server.api.context import FRESH_SECONDS_MAX, ReaderDep, ServicesDep
+from statelog_server.api.routing import Routes
+from statelog_server.auth.callers import RESUME, WRITE
 from statelog_server.ingest.changes import JsonChange, Tip, extended
 
-router = APIRouter(prefix="/v1", tags=["writing"])
+routes = Routes("writing")
 
 # Keys of a record's `ext`.
 KEY, REQUEST = "idempotency_key", "request"
@@ -28,52 +29,9 @@ _WRITER = os.urandom(8).hex()
 _TURNS = [threading.Lock() for _ in range(256)]
 
 
-class JsonCause(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    kind: str = ""
-    name: str = ""
-    id: str = ""
-    input: Any = None
-    error: str = ""
-
-
-class Mutation(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    agent: str = Field(min_length=1, max_length=512)
-    state: Any = Field(None, description="The whole state after the change.")
-    patch: list[dict[str, Any]] | None = Field(None, description="Or else an RFC 6902 patch.")
-    expected_version: int | None = Field(
-        None, ge=-1, le=VERSION_MAX, strict=True, description="The version that this builds on. -1 for none."
-    )
-    idempotency_key: str | None = Field(None, min_length=1, max_length=200)
-    kind: Literal["mutate", "checkpoint", "crash", "end"] = "mutate"
-    intent: str = ""
-    cause: JsonCause | None = None
-    type: str = ""
-    tags: dict[str, str] = {}
-    trace_id: str = Field("", pattern="^([0-9a-f]{32})?$")
-    span_id: str = Field("", pattern="^([0-9a-f]{16})?$")
-    secrets: list[str] = Field(
-        [], max_length=100, description="Key names and paths to mask, beside the usual."
-    )
-
-
-class Written(BaseModel):
-    version: int
-    hash: str
-    # False if the request changed nothing, or was a repeat.
-    logged: bool
-
-
-class HeadsRequest(BaseModel):
-    agents: list[str] = Field(max_length=10_000)
-
-
-@router.post("/mutations", dependencies=[WRITE])
+@routes.add(WRITE)
 def post_mutation(
-    body: Mutation,
+    request: PostMutation,
     services: ServicesDep,
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=200)] = None,
 ) -> Written:
@@ -82,27 +40,27 @@ def post_mutation(
     A repeat of a request with the same idempotency key gets the first one's answer. Another version than
     the expected one gets 409, with the agent's `version`.
     """
-    has_state, key = "state" in body.model_fields_set, body.idempotency_key or idempotency_key
-    if has_state and body.patch is not None:
+    has_state, key = request.state is not MISSING, request.idempotency_key or idempotency_key
+    if has_state and request.patch is not None:
         raise InvalidInput("Send a state or a patch, not both.")
-    secrets, reader = Secrets([*DEFAULT_SECRETS, *body.secrets]), Reader(services.store)
-    ext = {KEY: key, REQUEST: _digest(body, secrets)} if key else {}
-    with _TURNS[hash(body.agent) % len(_TURNS)]:
+    secrets, reader = Secrets([*DEFAULT_SECRETS, *request.secrets]), Reader(services.store)
+    ext = {KEY: key, REQUEST: _digest(request, secrets)} if key else {}
+    with _TURNS[hash(request.agent) % len(_TURNS)]:
         services.pipeline.wait_stored(FRESH_SECONDS_MAX)
-        if key and (first := _earlier(reader, body.agent, ext)):
+        if key and (first := _earlier(reader, request.agent, ext)):
             return Written(version=first.version, hash=first.hash.hex(), logged=False)
-        tip = _tip(reader, body.agent)
-        _check(body, tip, has_state, services.store.is_erased(body.agent))
-        fields = {"trace_id": body.trace_id, "span_id": body.span_id}
+        tip = _tip(reader, request.agent)
+        _check(request, tip, has_state, services.store.is_erased(request.agent))
+        fields = {"trace_id": request.trace_id, "span_id": request.span_id}
         change = JsonChange(
-            agent_id=body.agent,
-            state=body.state if has_state else MISSING,
-            patch=body.patch,
-            kind=body.kind,
-            intent=body.intent,
-            cause=Cause(**dict(body.cause)) if body.cause else None,
-            agent_type=body.type,
-            tags=body.tags,
+            agent_id=request.agent,
+            state=request.state,
+            patch=request.patch,
+            kind=request.kind,
+            intent=request.intent,
+            cause=None if request.cause is None else _cause(request.cause),
+            agent_type=request.type,
+            tags=request.tags,
             fields=fields | {"ext": ext},
         )
         after = extended(tip, change, secrets, _WRITER)
@@ -111,31 +69,36 @@ def post_mutation(
     return Written(version=after.head.version, hash=after.head.hash.hex(), logged=after is not tip)
 
 
-@router.post("/heads", dependencies=[RESUME])
-def post_heads(body: HeadsRequest, reader: ReaderDep) -> Response:
+@routes.add(RESUME)
+def post_heads(request: PostHeads, reader: ReaderDep) -> dict[str, StoredHead]:
     """The latest version and hash of each of these agents that is stored."""
     query = "SELECT agent_id, version, hash FROM agents WHERE agent_id IN %(agents)s"
-    rows = reader.engine.rows(query, {"agents": ["", *body.agents]})
-    return as_json({name: {"version": version, "hash": digest} for name, version, digest in rows})
+    rows = reader.engine.rows(query, {"agents": ["", *request.agents]})
+    return {name: {"version": version, "hash": digest} for name, version, digest in rows}
 
 
-def _check(body: Mutation, tip: Tip, has_state: bool, erased: bool) -> None:
+def _cause(given: GivenCause) -> Cause:
+    kind, name, call_id = given.get("kind", ""), given.get("name", ""), given.get("id", "")
+    return Cause(kind, name, call_id, given.get("input"), given.get("error", ""))
+
+
+def _check(request: PostMutation, tip: Tip, has_state: bool, erased: bool) -> None:
     version = tip.head.version
     if erased:
-        raise Conflict(f"Agent {body.agent!r} was erased, and its id takes no more records.")
-    if body.expected_version not in (None, version):
+        raise Conflict(f"Agent {request.agent!r} was erased, and its id takes no more records.")
+    if request.expected_version not in (None, version):
         found = f"is at version {version}" if tip.record else "has no record, so its version is -1"
-        raise Conflict(f"Agent {body.agent!r} {found}, not {body.expected_version}.", version=version)
-    if tip.record is None and (not has_state or body.kind != "mutate"):
+        raise Conflict(f"Agent {request.agent!r} {found}, not {request.expected_version}.", version=version)
+    if tip.record is None and (not has_state or request.kind != "mutate"):
         raise UnknownAgent(
-            f"Agent {body.agent!r} has no record. Begin with its whole state.", agent_id=body.agent
+            f"Agent {request.agent!r} has no record. Begin with its whole state.", agent_id=request.agent
         )
 
 
-def _digest(body: Mutation, secrets: Secrets) -> str:
+def _digest(request: PostMutation, secrets: Secrets) -> str:
     """Without the patch's values and with secrets masked, since a hash of a weak secret gives it away."""
-    steps = [(step.get("op"), step.get("path")) for step in body.patch or ()]
-    parts = (body.state, steps, body.kind, body.intent)
+    steps = [(step.get("op"), step.get("path")) for step in request.patch or ()]
+    parts = (None if request.state is MISSING else request.state, steps, request.kind, request.intent)
     masker = Masker(secrets)
     text = "\n".join(masker.value(values.encode(part)) for part in parts)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

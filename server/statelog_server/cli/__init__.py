@@ -1,21 +1,58 @@
-"""The `statelog` command. Each module with an `app` holds a group of its commands."""
+"""The `statelog` command. To add a command, write it in one of MODULES, and name it in HELP_GROUPS."""
 
 import io
 import logging
-import pkgutil
 import sys
-from importlib import import_module, metadata
+from importlib import metadata
 from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from statelog_schemas.errors import StatelogError
+from statelog_server.cli import (
+    analytics,
+    causality,
+    demo,
+    importing,
+    integrity,
+    operations,
+    reading,
+    rules,
+    services,
+    ship,
+    tail,
+)
 from statelog_server.cli.common import safe
 from statelog_server.runtime.logs import logs_as_json
+
+MODULES = (analytics, causality, demo, importing, integrity, operations, reading, rules, services, ship, tail)
+# The commands as --help shows them, by what a person wants to do.
+HELP_GROUPS = {
+    "Get started": ("demo", "serve", "import"),
+    "Watch the fleet": ("agents", "alerts", "tail", "fleet", "rules"),
+    "Look into one agent": ("state", "log", "diff", "blame", "bisect"),
+    "Follow what agents did to each other": ("why", "impact", "snapshot", "conflicts", "resolve"),
+    "Query with SQL": ("sql", "schema", "cookbook"),
+    "Prove that nothing was rewritten": ("verify", "seal", "public-key", "export", "verify-export"),
+    "Remove data": ("erase", "verify-receipt", "expire"),
+    "Run and repair": ("process", "sink", "doctor", "dead-letters", "ship", "backup", "restore", "version"),
+}
+
+
+class _GroupedHelp(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for title, names in HELP_GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(name.ljust(width), self.commands[name].get_short_help_str(200)) for name in names]
+                )
 
 
 def build() -> Any:
     root = typer.Typer(
+        cls=_GroupedHelp,
         help="A state mutation log for AI agents.",
         no_args_is_help=True,
         add_completion=False,
@@ -28,9 +65,8 @@ def build() -> Any:
         """Print the installed version."""
         print(metadata.version("statelog"))
 
-    for module in pkgutil.iter_modules(__path__):
-        if commands := getattr(import_module(f"{__name__}.{module.name}"), "app", None):
-            root.add_typer(commands)
+    for module in MODULES:
+        root.add_typer(module.app)
     command = typer.main.get_command(root)
     _name_variables(command)
     return command

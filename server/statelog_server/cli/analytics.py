@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,6 +10,9 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from statelog.history import Fleet
+from statelog_schemas.api.fleet import GetAgents, GetAlerts, GetHeld
+from statelog_schemas.api.request import given
 from statelog_schemas.errors import InvalidInput, NotFound
 from statelog_schemas.state import jsontext
 from statelog_schemas.times import parse_duration
@@ -17,11 +21,12 @@ from statelog_server.cli.common import (
     JsonOption,
     TokenOption,
     UrlOption,
+    connect,
     print_json,
     print_table,
     safe,
 )
-from statelog_server.cli.reading import Full, connect, shortened
+from statelog_server.cli.reading import Full, shortened
 
 app = typer.Typer()
 fleet = typer.Typer(help="Rates, hot spots and field values across all agents.", no_args_is_help=True)
@@ -40,7 +45,7 @@ Limit = Annotated[int, Option("--limit", "-n", min=1, help="At most so many.")]
 FieldPath = Annotated[str, Argument(help="A JSON Pointer, such as /status. A * matches any key.")]
 
 
-class Format(StrEnum):
+class ResultFormat(StrEnum):
     table = "table"
     json = "json"
     csv = "csv"
@@ -48,7 +53,7 @@ class Format(StrEnum):
 
 
 def _show(
-    rows: list[dict[str, Any]], as_json: bool, columns: list[str] | None = None, full: bool = True
+    rows: Sequence[Mapping[str, Any]], as_json: bool, columns: list[str] | None = None, full: bool = True
 ) -> None:
     if as_json:
         print_json(rows)
@@ -67,7 +72,7 @@ def _note(text: str) -> None:
     typer.echo(safe(text), err=True)
 
 
-def _limited(rows: list[dict[str, Any]], limit: int) -> list[dict[str, Any]]:
+def _limited(rows: list[Any], limit: int) -> list[Any]:
     if len(rows) > limit:
         _note(f"There are more than these {limit:,}. Raise --limit to see them.")
     return rows[:limit]
@@ -77,7 +82,7 @@ def _limited(rows: list[dict[str, Any]], limit: int) -> list[dict[str, Any]]:
 def sql(
     query: Annotated[str, Argument(help="One SELECT, or - to read it from standard input.")],
     output_format: Annotated[
-        Format | None, Option("--format", help="By default a table, or what the name of --output says.")
+        ResultFormat | None, Option("--format", help="By default a table, or what the name of --output says.")
     ] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Write to this file.")] = None,
     url: UrlOption = DEFAULT_URL,
@@ -85,16 +90,14 @@ def sql(
     as_json: JsonOption = False,
 ) -> None:
     """Query the log. `statelog cookbook` has examples, and `statelog schema` the views."""
-    from statelog.history import History
-
-    chosen = output_format or (Format.json if as_json else _format_of(output))
-    if output and chosen is Format.table:
+    chosen = output_format or (ResultFormat.json if as_json else _format_of(output))
+    if output and chosen is ResultFormat.table:
         raise InvalidInput("Name the file .json, .csv or .parquet, or choose one of these with --format.")
-    if not output and chosen is Format.parquet and sys.stdout.isatty():
+    if not output and chosen is ResultFormat.parquet and sys.stdout.isatty():
         raise InvalidInput("Parquet is binary. Write it to a file with --output.")
-    history, query = History(url, token), _read_query() if query == "-" else query
-    if chosen in (Format.csv, Format.parquet):
-        content = history.sql_bytes(query, "csv" if chosen is Format.csv else "parquet")
+    history, query = connect(url, token), _read_query() if query == "-" else query
+    if chosen in (ResultFormat.csv, ResultFormat.parquet):
+        content = history.sql_bytes(query, "csv" if chosen is ResultFormat.csv else "parquet")
         if output:
             output.write_bytes(content)
         elif sys.stdout.isatty():
@@ -104,7 +107,7 @@ def sql(
         return
     result = json.loads(history.sql_bytes(query, "json"))
     names = [column["name"] for column in result["meta"]]
-    if chosen is Format.table:
+    if chosen is ResultFormat.table:
         print_table(
             names, (["NULL" if cell is None else _text(cell) for cell in row] for row in result["data"])
         )
@@ -116,8 +119,10 @@ def sql(
         print_json(rows)
 
 
-def _format_of(output: Path | None) -> Format:
-    return Format.__members__.get(output.suffix.lower().lstrip(".") if output else "", Format.table)
+def _format_of(output: Path | None) -> ResultFormat:
+    return ResultFormat.__members__.get(
+        output.suffix.lower().lstrip(".") if output else "", ResultFormat.table
+    )
 
 
 def _read_query() -> str:
@@ -133,7 +138,7 @@ def _read_query() -> str:
 @app.command()
 def schema(url: UrlOption = DEFAULT_URL, token: TokenOption = None, as_json: JsonOption = False) -> None:
     """List the views that SQL can read, with their columns."""
-    tables = connect(url, token).json("/v1/schema")["tables"]
+    tables = connect(url, token).schema()
     if as_json:
         print_json(tables)
         return
@@ -151,7 +156,7 @@ def cookbook(
     as_json: JsonOption = False,
 ) -> None:
     """Show audit queries to start from. Run one with: statelog cookbook NAME | statelog sql -"""
-    recipes = connect(url, token).json("/v1/cookbook")["recipes"]
+    recipes = connect(url, token).cookbook()
     chosen = [recipe for recipe in recipes if name in (None, recipe["name"])]
     if not chosen:
         raise NotFound(f"There is no query named {name!r}. `statelog cookbook` lists them.")
@@ -172,11 +177,7 @@ def agents(
     as_json: JsonOption = False,
 ) -> None:
     """List agents, the latest to write first."""
-    from statelog.history.client import list_pages
-
-    found = list_pages(
-        connect(url, token), "agents", {"search": search, "type": agent_type, "tag": tag}, limit + 1
-    )
+    found = connect(url, token).ask_all(GetAgents(search=search, agent_type=agent_type, tag=tag), limit + 1)
     _show(
         _limited(found, limit),
         as_json,
@@ -198,17 +199,8 @@ def alerts(
     as_json: JsonOption = False,
 ) -> None:
     """List alerts, the latest to begin first."""
-    from statelog.history.client import list_pages
-
-    filters = {
-        "agent": agent,
-        "rule": rule,
-        "status": status,
-        "type": agent_type,
-        "since": since,
-        "until": until,
-    }
-    found = _limited(list_pages(connect(url, token), "alerts", filters, limit + 1), limit)
+    filters = given(agent=agent, rule=rule, status=status, agent_type=agent_type, since=since, until=until)
+    found = _limited(connect(url, token).ask_all(GetAlerts(**filters), limit + 1), limit)
     _show(found, as_json, ["started", "rule", "status", "agent_id", "version", "summary", "id"])
 
 
@@ -226,13 +218,11 @@ def rate(
     seconds, rest = divmod(parse_duration(step), 1_000_000) if step else (None, 0)
     if rest or seconds == 0:
         raise InvalidInput("A step is a whole number of seconds.")
-    found = connect(url, token).json(
-        "/v1/fleet/rate", since=since, until=until, type=agent_type, step_seconds=seconds
-    )
+    found = connect(url, token).fleet.rate(since, until, type=agent_type, step_seconds=seconds)
     _show(found["rows"], as_json)
 
 
-def _ranking(name: str, route: str, summary: str) -> None:
+def _ranking(name: str, view: Callable[..., Sequence[Mapping[str, Any]]], summary: str) -> None:
     @fleet.command(name, help=summary)
     def command(
         since: Since = "1h ago",
@@ -243,15 +233,12 @@ def _ranking(name: str, route: str, summary: str) -> None:
         token: TokenOption = None,
         as_json: JsonOption = False,
     ) -> None:
-        found = connect(url, token).json(
-            f"/v1/fleet/{route}", since=since, until=until, type=agent_type, limit=limit
-        )
-        _show(found["rows"], as_json)
+        _show(view(connect(url, token).fleet, since, until, type=agent_type, limit=limit), as_json)
 
 
-_ranking("top", "top-mutators", "List the agents that wrote the most records.")
-_ranking("paths", "hot-paths", "List the paths that changed most often.")
-_ranking("sizes", "delta-sizes", "Show how large changes are, in bytes, by agent type.")
+_ranking("top", Fleet.top_mutators, "List the agents that wrote the most records.")
+_ranking("paths", Fleet.hot_paths, "List the paths that changed most often.")
+_ranking("sizes", Fleet.delta_sizes, "Show how large changes are, in bytes, by agent type.")
 
 
 @fleet.command()
@@ -264,10 +251,7 @@ def quiet(
     as_json: JsonOption = False,
 ) -> None:
     """List the agents that have not ended and have gone silent."""
-    _show(
-        connect(url, token).json("/v1/fleet/quiet", since=since, type=agent_type, limit=limit)["rows"],
-        as_json,
-    )
+    _show(connect(url, token).fleet.quiet(since, type=agent_type, limit=limit), as_json)
 
 
 @fleet.command()
@@ -288,10 +272,10 @@ def held(
         jsontext.loads(value)
     except InvalidInput:
         value = json.dumps(value)
-    scope = {"since": at or since, "until": at or until, "type": agent_type}
-    found = connect(url, token).json("/v1/fleet/held", path=path, value=value, limit=limit + 1, **scope)
+    filters = given(since=at or since, until=at or until, agent_type=agent_type)
+    found = connect(url, token).ask(GetHeld(path=path, value=value, limit=limit + 1, **filters))
     _show(_limited(found["rows"], limit), as_json)
-    _note_skipped(found)
+    _note_skipped(found["skipped"])
 
 
 @fleet.command()
@@ -305,9 +289,7 @@ def durations(
     as_json: JsonOption = False,
 ) -> None:
     """Show the time spent in each status, and before each transition."""
-    found = connect(url, token).json(
-        "/v1/fleet/durations", path=path, since=since, until=until, type=agent_type
-    )
+    found = connect(url, token).fleet.durations(path, since, until, type=agent_type)
     if as_json:
         print_json(found)
         return
@@ -315,7 +297,7 @@ def durations(
     if found["transitions"]:
         print()
         _show(found["transitions"], False, full=False)
-    _note_skipped(found)
+    _note_skipped(found["skipped"])
 
 
 @fleet.command()
@@ -330,14 +312,12 @@ def changed(
     as_json: JsonOption = False,
 ) -> None:
     """List everything that one call or one trace changed, in any agent."""
-    from statelog.history.client import list_pages
-
-    found = list_pages(connect(url, token), "fleet/changed", {"cause": cause, "trace": trace}, key="rows")
+    found = connect(url, token).fleet.changed(cause=cause, trace=trace)
     _show(found, as_json, full=full)
 
 
-def _note_skipped(found: dict[str, Any]) -> None:
-    if skipped := found["skipped"]:
+def _note_skipped(skipped: list[str]) -> None:
+    if skipped:
         _note(
             f"{len(skipped):,} agents are left out because their history is broken, such as {skipped[0]!r}."
         )

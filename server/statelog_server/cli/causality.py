@@ -1,23 +1,26 @@
 """Commands about what agents did to each other."""
 
-import json
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
+from statelog_schemas.api import causality as api
+from statelog_schemas.api.records import CauseJson, RefJson
+from statelog_schemas.api.request import given
 from statelog_server.cli.analytics import Tag, Type
 from statelog_server.cli.common import (
     DEFAULT_URL,
     JsonOption,
     TokenOption,
     UrlOption,
+    connect,
     pairs,
     print_json,
     print_table,
     safe,
 )
-from statelog_server.cli.reading import Agent, At, Full, cause_text, cell, connect, short_time, shortened
+from statelog_server.cli.reading import Agent, At, Full, cause_text, cell, short_time, shortened
 
 app = typer.Typer()
 
@@ -25,11 +28,11 @@ Number = Annotated[int, Argument(metavar="VERSION", help="One of its versions.")
 Limit = Annotated[int | None, Option("--limit", "-n", min=1, help="About how many records to show.")]
 
 
-def _name(place: dict[str, Any]) -> str:
+def _name(place: RefJson) -> str:
     return f"{place['agent_id']} v{place['version']}"
 
 
-def _print_graph(graph: dict[str, Any]) -> None:
+def _print_graph(graph: api.Graph) -> None:
     sources: dict[str, list[str]] = {}
     for edge in graph["edges"]:
         if edge["kind"] != "next":
@@ -51,7 +54,7 @@ def _print_graph(graph: dict[str, Any]) -> None:
         typer.echo("There is more. Raise --limit to see it.", err=True)
 
 
-def _with_input(cause: dict[str, str] | None) -> str:
+def _with_input(cause: CauseJson | None) -> str:
     return f"{cause_text(cause)} {shortened(cause['input'])}".strip() if cause else ""
 
 
@@ -65,7 +68,7 @@ def why(
     as_json: JsonOption = False,
 ) -> None:
     """Walk back from a record, through causes and messages, to the input that started it."""
-    graph = connect(url, token).json("/v1/why", agent=agent, version=version, limit=limit)
+    graph = connect(url, token).ask(api.GetWhy(agent=agent, version=version, **given(limit=limit)))
     if as_json:
         print_json(graph)
         return
@@ -84,7 +87,7 @@ def impact(
     as_json: JsonOption = False,
 ) -> None:
     """Walk forward from a record, to every agent and version that it could have reached."""
-    graph = connect(url, token).json("/v1/impact", agent=agent, version=version, limit=limit)
+    graph = connect(url, token).ask(api.GetImpact(agent=agent, version=version, **given(limit=limit)))
     if as_json:
         print_json(graph)
         return
@@ -114,8 +117,11 @@ def snapshot(
     as_json: JsonOption = False,
 ) -> None:
     """Show a group's states at one consistent moment, and the messages in flight."""
-    record = dict(zip(("agent", "version"), at_record or (), strict=False))
-    found = connect(url, token).json("/v1/snapshot", member=agents, type=agent_type, tag=tag, at=at, **record)
+    agent, version = at_record or (None, None)
+    request = api.GetSnapshot(
+        member=agents, agent_type=agent_type, tag=tag, at=at, agent=agent, version=version
+    )
+    found = connect(url, token).ask(request)
     if as_json:
         print_json(found)
         return
@@ -138,7 +144,7 @@ def conflicts(
     as_json: JsonOption = False,
 ) -> None:
     """List each pair of writes to a shared resource of which neither saw the other."""
-    found = connect(url, token).json("/v1/conflicts", resource=resource, limit=limit)
+    found = connect(url, token).ask(api.GetConflicts(resource=resource, **given(limit=limit)))
     if as_json:
         print_json(found["conflicts"])
     else:
@@ -147,7 +153,7 @@ def conflicts(
             (
                 [
                     text
-                    for side in pair.values()
+                    for side in (pair["first"], pair["second"])
                     for text in (_name(side), side["path"], cell(side, "new", full))
                 ]
                 for pair in found["conflicts"]
@@ -176,11 +182,11 @@ def resolve(
     as_json: JsonOption = False,
 ) -> None:
     """Settle a divergence with a logged record. Stop the agent's writers first."""
-    body = {"agent": agent, "keep": keep, "merge": merge, "strategies": pairs(strategy, "--strategy")}
-    done = json.loads(connect(url, token).request("POST", "/v1/resolve", json=body | {"reason": reason}))
+    strategies = pairs(strategy, "--strategy")
+    done = connect(url, token).resolve(agent, keep, merge=strategies or merge, reason=reason)
     if as_json:
-        print_json(done)
+        print_json(done._asdict())
         return
-    print(safe(f"Version {done['version']} of {agent} settles the divergence. No record was removed."))
-    if done["overlaps"]:
-        print(safe(f"Both sides had changed: {', '.join(done['overlaps'])}"))
+    print(safe(f"Version {done.version} of {agent} settles the divergence. No record was removed."))
+    if done.overlaps:
+        print(safe(f"Both sides had changed: {', '.join(done.overlaps)}"))

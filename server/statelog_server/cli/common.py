@@ -14,6 +14,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
+from statelog import History
 from statelog.http import DEFAULT_URL
 from statelog_schemas.errors import InvalidInput, SetupError
 from statelog_schemas.topics import DEFAULT_PREFIX, KafkaSettings
@@ -36,6 +37,10 @@ KafkaConfigOption = Annotated[
 
 # Control characters, and those that reorder or hide text, could forge what a terminal shows.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def connect(url: str, token: str | None) -> History:
+    return History(url, token)
 
 
 def pairs(items: Iterable[str] | None, option: str) -> dict[str, str]:

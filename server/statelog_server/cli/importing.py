@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from statelog.http import Http
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record.masking import DEFAULT_SECRETS, Secrets
 from statelog_server.cli import common
-from statelog_server.cli.reading import connect
 from statelog_server.ingest.importing.formats import Format
 from statelog_server.ingest.importing.importer import Builder, Options, Uploader
 
@@ -20,6 +20,7 @@ app = typer.Typer()
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
 STDIN = Path("-")
 AGENTS_SHOWN = 5
+ANSWER_SECONDS_MAX = 600.0
 
 
 @app.command("import")
@@ -51,7 +52,7 @@ def import_files(
         Secrets([*DEFAULT_SECRETS, *(secret or ())]), chosen, prefix, agent_type, common.pairs(tag, "--tag")
     )
     problems: list[str] = []
-    http = connect(url, token)
+    http = Http(url, token, ANSWER_SECONDS_MAX)
     with common.progress() as bar:
 
         def report(problem: str) -> None:

@@ -3,17 +3,23 @@
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+from statelog.history import integrity
+from statelog.history.integrity import Erasure
 from statelog_schemas.errors import InvalidInput
+from statelog_schemas.proofs.audit import Verification
+from statelog_schemas.proofs.exports import read_records
+from statelog_schemas.record import Record
 from statelog_schemas.times import format_us, from_us, now_us, parse_time
 from statelog_server.cli.common import (
     DEFAULT_URL,
     JsonOption,
     TokenOption,
     UrlOption,
+    connect,
     pairs,
     print_json,
     progress,
@@ -21,12 +27,6 @@ from statelog_server.cli.common import (
     server_extra,
 )
 from statelog_server.cli.services import DEFAULT_DATA
-
-if TYPE_CHECKING:
-    from statelog.history import History
-    from statelog.history.integrity import Erasure
-    from statelog_schemas.proofs.audit import Verification
-    from statelog_schemas.record import Record
 
 app = typer.Typer()
 
@@ -52,7 +52,7 @@ def verify(
     """Check hashes, links, gaps, anchors, divergences and seals. Exits with 1 if anything is wrong."""
     with progress() as bar:
         task = bar.add_task("Agents", total=None)
-        result = _history(url, token).verify(
+        result = connect(url, token).verify(
             agent,
             seal=seal,
             key=key,
@@ -76,7 +76,7 @@ def seal(
     token: TokenOption = None,
 ) -> None:
     """Sign the log as it is now. Keep the seal where the server cannot reach it."""
-    history = _history(url, token)
+    history = connect(url, token)
     made = history.latest_seal() if latest else history.seal()
     if out:
         out.write_bytes(made.text.encode())
@@ -88,7 +88,7 @@ def seal(
 @app.command()
 def public_key(url: UrlOption = DEFAULT_URL, token: TokenOption = None) -> None:
     """Print the key that checks this log's seals, exports and receipts."""
-    print(safe(_history(url, token).public_key()))
+    print(safe(connect(url, token).public_key()))
 
 
 @app.command()
@@ -101,7 +101,7 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write an agent's history and its proofs as one file, for an auditor to verify offline."""
-    result = _history(url, token).export(agent, out, seal=seal)
+    result = connect(url, token).export(agent, out, seal=seal)
     _report(result, as_json, [f"Wrote {out}. Check it with: statelog verify-export FILE --key KEY"])
 
 
@@ -114,8 +114,6 @@ def verify_export(
     as_json: JsonOption = False,
 ) -> None:
     """Check an export, with no server. Exits with 1 if anything is wrong."""
-    from statelog.history import integrity
-    from statelog_schemas.proofs.exports import read_records
 
     result = integrity.verify_export(file, key, seal=seal)
     if records and result.ok:
@@ -149,7 +147,7 @@ def erase(
     as_json: JsonOption = False,
 ) -> None:
     """Remove agents for good, from every table and from the disk, with a signed receipt."""
-    history = _history(url, token)
+    history = connect(url, token)
     tags = pairs(tag, "--tag")
     if len(tags) < len(tag or ()):
         raise InvalidInput("An agent has one value for each tag, so give each tag's name once.")
@@ -177,7 +175,6 @@ def erase(
 @app.command()
 def verify_receipt(file: Path, key: Annotated[str, _KEY], as_json: JsonOption = False) -> None:
     """Check the receipt for an erasure, with no server."""
-    from statelog.history import integrity
 
     receipt = integrity.verify_receipt(file, key)
     time = format_us(receipt.time_us)
@@ -201,7 +198,7 @@ def expire(
     as_json: JsonOption = False,
 ) -> None:
     """Remove old records, cutting each agent at an anchor so that the rest replays and verifies."""
-    history = _history(url, token)
+    history = connect(url, token)
     moment = from_us(parse_time(before, now_us()))
 
     def run(verb: str, *, dry: bool) -> None:
@@ -248,13 +245,7 @@ def restore(
     print(safe(f"Restored {data}. Start a server on it, and repeat any erasure made since the backup."))
 
 
-def _history(url: str, token: str | None) -> "History":
-    from statelog.history import History
-
-    return History(url, token=token)
-
-
-def _report(result: "Verification", as_json: bool, notes: list[str]) -> None:
+def _report(result: Verification, as_json: bool, notes: list[str]) -> None:
     checked = f"{_count(result.records, 'record')} of {_count(result.agents, 'agent')}"
     if as_json:
         print_json({"ok": result.ok, **asdict(result)})
@@ -275,7 +266,7 @@ def _report(result: "Verification", as_json: bool, notes: list[str]) -> None:
         raise typer.Exit(1)
 
 
-def _show_erasure(erasure: "Erasure", as_json: bool, verb: str) -> None:
+def _show_erasure(erasure: Erasure, as_json: bool, verb: str) -> None:
     if as_json:
         print_json(asdict(erasure))
         return
@@ -306,7 +297,7 @@ def _count(number: int, one: str, many: str = "") -> str:
     return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
-def _plain(record: "Record") -> Any:
+def _plain(record: Record) -> Any:
     def spell(value: Any) -> Any:
         if hasattr(value, "_asdict"):
             return {name: spell(part) for name, part in value._asdict().items()}

@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from statelog.http import Http
 from statelog_schemas.errors import InvalidInput, UnreadableRecord
 from statelog_schemas.messages.dead_letters import DeadLetter
 from statelog_schemas.record import decode_record
@@ -37,7 +36,7 @@ def doctor(
 
     findings: list[checks.Finding] = []
     if url or not (kafka or clickhouse):
-        findings += checks.examine_server(Http(url or common.DEFAULT_URL, token), lag_max, with_lag=not kafka)
+        findings += checks.examine_server(url or common.DEFAULT_URL, token, lag_max, with_lag=not kafka)
     if kafka:
         findings += checks.examine_kafka(common.kafka_settings(kafka, kafka_prefix, kafka_option), lag_max)
     if clickhouse:

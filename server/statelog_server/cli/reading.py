@@ -1,18 +1,23 @@
 """Commands that read one agent's history."""
 
 import json
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Annotated, Any, cast
 
 import typer
 from typer import Argument, Option
 
-from statelog.http import Http
+from statelog_schemas.api import reading as api
+from statelog_schemas.api.reading import POINT_TEXT
+from statelog_schemas.api.records import AttributionJson, CauseJson, RecordJson
+from statelog_schemas.api.request import given
 from statelog_schemas.errors import BrokenChain, NotFound
 from statelog_server.cli.common import (
     DEFAULT_URL,
     JsonOption,
     TokenOption,
     UrlOption,
+    connect,
     print_json,
     print_table,
     safe,
@@ -20,7 +25,6 @@ from statelog_server.cli.common import (
 
 app = typer.Typer()
 
-WAIT_SECONDS_MAX = 600.0
 CHARACTERS_SHOWN = 100
 OPS_SHOWN = 12
 
@@ -39,12 +43,6 @@ BeforeChange = Annotated[
 First = Annotated[int | None, Option("--first", metavar="VERSION", help="From this version.")]
 Last = Annotated[int | None, Option("--last", metavar="VERSION", help="Up to this version.")]
 Full = Annotated[bool, Option("--full", help="Do not shorten long values.")]
-
-_POINT = "A version, a time, latest, checkpoint:NAME, before-alert:ID, before-cause:ID or before-change:PATH."
-
-
-def connect(url: str, token: str | None) -> Http:
-    return Http(url, token, WAIT_SECONDS_MAX)
 
 
 def shortened(text: str | None, full: bool = False) -> str | None:
@@ -74,10 +72,9 @@ def state(
     as_json: JsonOption = False,
 ) -> None:
     """Print what an agent held at some moment, by default its latest."""
-    before = {"before_alert": before_alert, "before_cause": before_cause, "before_change": before_change}
-    found = connect(url, token).json(
-        "/v1/state", agent=agent, path=path, version=version, at=at, checkpoint=checkpoint, **before
-    )
+    before = given(before_alert=before_alert, before_cause=before_cause, before_change=before_change)
+    request = api.GetState(agent=agent, path=path, version=version, at=at, checkpoint=checkpoint, **before)
+    found = connect(url, token).ask(request)
     if not as_json:
         typer.echo(safe(f"{agent} at version {found['version']}, {found['time']}"), err=True)
     print_json(found["state"])
@@ -86,7 +83,7 @@ def state(
 @app.command()
 def diff(
     agent: Agent,
-    start: Annotated[str, Argument(metavar="FROM", help=_POINT)],
+    start: Annotated[str, Argument(metavar="FROM", help=POINT_TEXT)],
     end: Annotated[str, Argument(metavar="TO", help="The same.")] = "latest",
     full: Full = False,
     url: UrlOption = DEFAULT_URL,
@@ -94,7 +91,7 @@ def diff(
     as_json: JsonOption = False,
 ) -> None:
     """Show what changed between two points. With --json, it is an RFC 6902 patch."""
-    found = connect(url, token).json("/v1/diff", agent=agent, **{"from": start}, to=end, old=not as_json)
+    found = connect(url, token).ask(api.GetDiff(agent=agent, start=start, end=end, old=not as_json))
     if as_json:
         print_json(found["patch"])
     elif not found["patch"]:
@@ -118,21 +115,14 @@ def log(
     as_json: JsonOption = False,
 ) -> None:
     """List an agent's records, oldest first. It fails after the list if one is damaged or missing."""
-    http = connect(url, token)
-    records: list[dict[str, Any]] = []
-    while True:
-        wanted = 5000 if limit is None else min(5000, limit - len(records))
-        page = http.json("/v1/log", agent=agent, first=first, last=last, limit=wanted)
-        records[:0], last = page["records"], page["next"]
-        if last is None or len(records) == limit:
-            break
+    records = connect(url, token).ask_all(api.GetLog(agent=agent, **given(first=first, last=last)), limit)
     if as_json:
         print_json(records)
     else:
         for record in records:
             print_record(record, full)
     if problem := next((record["problem"] for record in records if record["problem"]), None):
-        raise BrokenChain(problem.pop("message"), **problem)
+        raise BrokenChain(**problem)
 
 
 @app.command()
@@ -155,18 +145,18 @@ def blame(
     as_json: JsonOption = False,
 ) -> None:
     """Show every change to a value. Without a path, show each field with the last change to it."""
-    from statelog.history.client import blame_pages
-
-    http = connect(url, token)
-    when = {"version": version, "at": at, "checkpoint": checkpoint, "before_alert": before_alert}
-    when |= {"before_cause": before_cause, "before_change": before_change}
+    history = connect(url, token)
+    when = given(version=version, at=at, checkpoint=checkpoint, before_alert=before_alert)
+    when |= given(before_cause=before_cause, before_change=before_change)
+    found: list[Any]
     why = ["version", "time", "intent", "cause", "trace"]
     if path is None:
-        found = http.json("/v1/annotate", agent=agent, depth=depth, **when)["fields"]
+        found = history.ask(api.GetAnnotate(agent=agent, depth=depth, **when))["fields"]
         columns = ["path", "value", *why]
         rows = [[field["path"], cell(field, "value", full), *_why(field["change"])] for field in found]
     else:
-        if not (found := blame_pages(http, agent, {"path": path, **when}, limit)) and not as_json:
+        found = history.ask_all(api.GetBlame(agent=agent, path=path, **when), limit)
+        if not found and not as_json:
             raise NotFound(f"No stored record of agent {agent!r} changed {path!r}.")
         columns = ["path", "old", "new", *why]
         rows = [[c["path"], cell(c, "old", full), cell(c, "new", full), *_why(c)] for c in found]
@@ -188,7 +178,7 @@ def bisect(
     as_json: JsonOption = False,
 ) -> None:
     """Find the first version at which an expression holds. If there is none, the exit status is 1."""
-    found = connect(url, token).json("/v1/bisect", agent=agent, expression=expression, first=first, last=last)
+    found = connect(url, token).ask(api.GetBisect(agent=agent, expression=expression, first=first, last=last))
     if as_json:
         print_json(found["record"])
     elif found["record"]:
@@ -197,18 +187,18 @@ def bisect(
         raise NotFound(f"The expression holds at no version of agent {agent!r}.")
 
 
-def cell(holder: dict[str, Any], name: str, full: bool) -> str | None:
+def cell(holder: Mapping[str, Any], name: str, full: bool) -> str | None:
     return shortened(json.dumps(holder[name], ensure_ascii=False), full) if name in holder else None
 
 
-def cause_text(cause: dict[str, str] | None) -> str:
+def cause_text(cause: CauseJson | None) -> str:
     if cause is None:
         return ""
     name = " ".join(filter(None, (cause["name"] or cause["kind"], cause["id"] and f"({cause['id']})")))
     return f"{name} failed: {shortened(cause['error'])}" if cause["error"] else name
 
 
-def _why(change: dict[str, Any] | None) -> list[Any]:
+def _why(change: AttributionJson | None) -> list[Any]:
     if change is None:
         return ["expired", None, None, None, None]
     intent = change["intent"] or change["kind"]
@@ -221,13 +211,13 @@ def _why(change: dict[str, Any] | None) -> list[Any]:
     ]
 
 
-def print_record(record: dict[str, Any], full: bool, agent: str = "") -> None:
+def print_record(record: RecordJson, full: bool, agent: str = "") -> None:
     kind = "" if record["kind"] == "mutate" else f"[{record['kind']}]"
-    cause = record["cause"] and f"<- {cause_text(record['cause'])}"
+    cause = f"<- {cause_text(record['cause'])}" if record["cause"] else ""
     trace = record["trace_id"] and f"trace {record['trace_id']}"
     title = (agent, f"v{record['version']}", short_time(record["time"]), kind, record["intent"], cause, trace)
     lines = ["  ".join(filter(None, title))]
-    if problem := record.get("problem"):
+    if problem := cast(api.CheckedRecord, record).get("problem"):
         lines.append(f"  !! {problem['message']}")
     ops = record["ops"] if full else record["ops"][:OPS_SHOWN]
     for op in ops:

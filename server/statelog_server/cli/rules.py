@@ -1,21 +1,18 @@
 """`statelog rules`: check a rules file, test it on scripts, and try it on stored history."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from statelog.http import Http
-from statelog_schemas.record import Record, decode_batch
 from statelog_schemas.times import format_us, now_us, parse_time
 from statelog_server.cli.common import (
     DEFAULT_URL,
     JsonOption,
     TokenOption,
     UrlOption,
+    connect,
     print_json,
     print_table,
     safe,
@@ -81,9 +78,9 @@ def backtest(
 
         ruleset = load_rules(file)
     since_us, until_us = parse_time(since, now_us()) if since else 0, parse_time(until, now_us())
-    with closing(Http(url, token)) as http:
+    with connect(url, token) as history:
         # From each agent's start, whatever `since` says: states and baselines come from what went before.
-        records = _stored(http, {"agent": agent or None, "type": agent_type, "until_us": max(0, until_us)})
+        records = history.records(agent or (), type=agent_type, until=until)
         # Expired history looks like a gap. Real ones are for `statelog verify` to find.
         alerts = [
             each
@@ -112,14 +109,3 @@ def backtest(
         f"{name} {count:,}" for name, count in Counter(each.rule for each in alerts).most_common()
     )
     print(f"Would have fired: {safe(counts) or 'nothing'}.")
-
-
-def _stored(http: Http, filters: dict[str, Any]) -> Iterator[Record]:
-    since_us = skip = 0
-    while page := decode_batch(
-        http.request("GET", "/v1/backtest/records", params=filters | {"since_us": since_us, "skip": skip})
-    ):
-        yield from page
-        last_us = page[-1].time_us
-        skip = (skip if last_us == since_us else 0) + sum(record.time_us == last_us for record in page)
-        since_us = last_us

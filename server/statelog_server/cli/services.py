@@ -8,6 +8,7 @@ import typer
 from typer import Option
 
 from statelog_schemas.times import parse_duration
+from statelog_server.auth.callers import Role
 from statelog_server.cli.common import (
     DEFAULT_PREFIX,
     KafkaConfigOption,
@@ -94,17 +95,17 @@ def serve(
     with server_extra():
         from statelog_processors.rules.loader import RulesFile
         from statelog_server import serving
-        from statelog_server.runtime.settings import Scope, Settings, StoreSettings
+        from statelog_server.runtime.settings import Settings, StoreSettings
         from statelog_sinks.notify import Receivers
     if rules:
         RulesFile(rules)  # A mistake in it should stop the start, not just the worker.
-    tokens: dict[Scope, list[str] | None] = {"write": write_token, "read": read_token, "admin": admin_token}
+    tokens: dict[Role, list[str] | None] = {"write": write_token, "read": read_token, "admin": admin_token}
     settings = Settings(
         data=data.resolve(),
         host=host,
         port=port,
         public_url=public_url,
-        tokens=[(scope, token) for scope, given in tokens.items() for token in given or ()],
+        tokens=[(role, token) for role, given in tokens.items() for token in given or ()],
         rules=rules,
         receivers=Receivers(alertmanager or [], webhook or [], webhook_secret, slack or []),
         store=StoreSettings(

@@ -3,16 +3,15 @@
 import ipaddress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from statelog_schemas.errors import SetupError
 from statelog_schemas.topics import KafkaSettings
+from statelog_server.auth.callers import Role
 
 if TYPE_CHECKING:
     from statelog_sinks.clickhouse.store import Store
     from statelog_sinks.notify import Receivers
-
-Scope = Literal["write", "read", "admin"]
 
 LOCAL_KAFKA = "local"
 
@@ -41,7 +40,7 @@ class Settings:
     host: str
     port: int
     public_url: str | None
-    tokens: list[tuple[Scope, str]] = field(repr=False)
+    tokens: list[tuple[Role, str]] = field(repr=False)
     rules: Path | None
     receivers: "Receivers" = field(repr=False)
     store: StoreSettings

@@ -7,7 +7,7 @@ traffic. The arrival clock ends or fires an alert when the agent sends nothing m
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from statelog_schemas.messages.alerts import Alert, Status, alert_id
+from statelog_schemas.messages.alerts import Alert, AlertStatus, alert_id
 from statelog_schemas.record import Record
 from statelog_schemas.state import jsontext
 from statelog_schemas.state.jsontext import Json
@@ -203,7 +203,7 @@ class Alerter:
             opened.fire_arrival_us = self.now_us + rule.for_us
         return opened
 
-    def _move(self, found: OpenAlert, status: Status, notify: bool) -> None:
+    def _move(self, found: OpenAlert, status: AlertStatus, notify: bool) -> None:
         updated_us = max(found.alert.updated_us, self.time_us or self.now_us)
         found.alert = replace(found.alert, status=status, updated_us=updated_us, notify=notify)
         self.outbox.append(found.alert)

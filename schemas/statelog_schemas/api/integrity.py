@@ -1,0 +1,177 @@
+"""Seals, verification, exports, erasure and retention."""
+
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Any, Self, TypeVar
+
+from typing_extensions import TypedDict
+
+from statelog_schemas.api.request import ApiRequest, Spec
+from statelog_schemas.limits import AGENT_ID_BYTES_MAX
+from statelog_schemas.proofs import exports
+from statelog_schemas.proofs.audit import Problem
+from statelog_schemas.proofs.receipts import ERASURE_AGENTS_MAX
+
+LEAVES_MAX = 100_000
+
+_ID = Spec(min_length=1, max_length=AGENT_ID_BYTES_MAX)
+_TreeSize = Annotated[int, Spec(ge=0, le=2**62)]
+_DryRun = Annotated[bool, Spec("Only say what would be removed.", strict=True)]
+_T = TypeVar("_T")
+
+
+def _built(kind: type[_T], found: dict[str, Any]) -> _T:
+    """A dataclass from JSON. Members that a later release has added are passed over."""
+    return kind(**{each.name: found[each.name] for each in fields(kind) if each.name in found})  # type: ignore[arg-type]
+
+
+class SealAnswer(TypedDict):
+    """`seal` is a C2SP checkpoint: the text of the file to keep."""
+
+    seal: str
+    size: int
+    public_key: str
+
+
+@dataclass(kw_only=True)
+class GetSeal(ApiRequest[SealAnswer]):
+    route = "GET /v1/seal"
+
+
+@dataclass(kw_only=True)
+class PostSeal(ApiRequest[SealAnswer]):
+    route = "POST /v1/seal"
+
+
+@dataclass(kw_only=True)
+class GetLeaves(ApiRequest[bytes]):
+    route = "GET /v1/seal/leaves"
+    media_types = ("application/octet-stream",)
+    start: _TreeSize = 0
+    count: Annotated[int, Spec(ge=1, le=LEAVES_MAX)] = 1000
+
+
+class ConsistencyAnswer(TypedDict):
+    proof: list[str]
+
+
+@dataclass(kw_only=True)
+class GetConsistency(ApiRequest[ConsistencyAnswer]):
+    route = "GET /v1/seal/consistency"
+    earlier: _TreeSize
+    later: _TreeSize
+
+
+@dataclass
+class VerifyCounts:
+    agents: int = 0
+    records: int = 0
+    unsealed_records: int = 0
+    erased_agents: int = 0
+    cut_agents: int = 0
+    resolved_divergences: int = 0
+
+
+@dataclass
+class VerifyPage:
+    """Some whole agents, checked against the first `seal_size` leaves."""
+
+    seal_size: int
+    counts: VerifyCounts = field(default_factory=VerifyCounts)
+    problems: list[Problem] = field(default_factory=list)
+    # For each agent: its id, its salt, and the digest of the leaves that it was held against.
+    claims: list[tuple[str, str, str]] = field(default_factory=list)
+    # What to ask for the next page with, or None after the last.
+    next: str | None = None
+    # On the first page alone.
+    agents_total: int | None = None
+
+    @classmethod
+    def from_json(cls, found: dict[str, Any]) -> Self:
+        problems = [_built(Problem, each) for each in found["problems"]]
+        return _built(cls, found | {"counts": _built(VerifyCounts, found["counts"]), "problems": problems})
+
+
+@dataclass(kw_only=True)
+class GetVerify(ApiRequest[VerifyPage]):
+    route = "GET /v1/verify"
+    agent: Annotated[str | None, _ID] = None
+    after: Annotated[str | None, Spec(pattern="^([0-9A-Fa-f]{2})*$", max_length=8192)] = None
+
+
+@dataclass
+class DerivedAnswer:
+    problems: list[Problem]
+
+    @classmethod
+    def from_json(cls, found: dict[str, Any]) -> Self:
+        return cls([_built(Problem, each) for each in found["problems"]])
+
+
+@dataclass(kw_only=True)
+class GetVerifyDerived(ApiRequest[DerivedAnswer]):
+    route = "GET /v1/verify/derived"
+    agent: Annotated[str | None, _ID] = None
+
+
+@dataclass(kw_only=True)
+class GetExport(ApiRequest[bytes]):
+    route = "GET /v1/export"
+    media_types = (exports.MEDIA_TYPE,)
+    agent: Annotated[str, _ID]
+    earlier: Annotated[_TreeSize, Spec("The size of a seal to prove consistency with.")] = 0
+
+
+@dataclass(frozen=True)
+class Erasure:
+    """What an erasure removed, or after a dry run what it would remove."""
+
+    agents: list[str]
+    records: int
+    alerts: int
+    # Other agents that began as copies of these. They are not erased, and the receipt only counts them.
+    forks: list[str]
+    remains: list[str]
+    # The signed receipt, which is the text of a file to keep. None after a dry run.
+    receipt: str | None = None
+
+    @classmethod
+    def from_json(cls, found: dict[str, Any]) -> Self:
+        return _built(cls, found)
+
+
+@dataclass(kw_only=True)
+class PostErase(ApiRequest[Erasure]):
+    route = "POST /v1/erase"
+    sent_as = "json"
+    # A misspelled dry_run must not erase.
+    refuses_unknown_fields = True
+    agents: Annotated[list[Annotated[str, _ID]], Spec(max_length=ERASURE_AGENTS_MAX)] = field(
+        default_factory=list
+    )
+    tags: Annotated[dict[str, str], Spec("Also erase the agents that have all of these.", max_length=100)] = (
+        field(default_factory=dict)
+    )
+    dry_run: _DryRun = False
+
+
+@dataclass(frozen=True)
+class Expiry:
+    """What retention removed, or after a dry run what it would remove."""
+
+    agents: int
+    records: int
+    # Agents that were left whole because they do not verify.
+    skipped: list[str]
+
+    @classmethod
+    def from_json(cls, found: dict[str, Any]) -> Self:
+        return _built(cls, found)
+
+
+@dataclass(kw_only=True)
+class PostExpire(ApiRequest[Expiry]):
+    route = "POST /v1/expire"
+    sent_as = "json"
+    refuses_unknown_fields = True
+    before: Annotated[str, Spec(max_length=100, examples=["90d ago"])]
+    dry_run: _DryRun = False

@@ -1,0 +1,80 @@
+"""Records and alerts as the answers of many routes show them. Times are ISO 8601 text, in UTC."""
+
+from typing_extensions import TypedDict
+
+from statelog_schemas.messages.alerts import AlertStatus
+
+
+class RefJson(TypedDict):
+    agent_id: str
+    version: int
+
+
+class CauseJson(TypedDict):
+    """`input` is JSON text. What is not known is empty."""
+
+    kind: str
+    name: str
+    id: str
+    input: str
+    error: str
+
+
+class AttributionJson(TypedDict):
+    """When a record was written, by whom and why."""
+
+    version: int
+    time: str
+    time_unknown: bool
+    kind: str
+    intent: str
+    cause: CauseJson | None
+    trace_id: str
+    span_id: str
+    writer: str
+
+
+class OpJson(TypedDict):
+    """`old` and `new` are JSON text, and null where there is no value."""
+
+    op: str
+    path: str
+    old: str | None
+    new: str | None
+
+
+class RecordJson(AttributionJson):
+    """All of a record but its anchor's content."""
+
+    ops: list[OpJson]
+    tags: dict[str, str]
+    ext: dict[str, str]
+    clock: dict[str, int]
+    parents: list[RefJson]
+    imported: bool
+    anchored: bool
+    hash: str
+
+
+class AlertJson(TypedDict):
+    """An alert with its latest status. `values` and `cause` are JSON text."""
+
+    id: str
+    rule: str
+    kind: str
+    status: AlertStatus
+    agent_id: str
+    agent_type: str
+    version: int
+    summary: str
+    started: str
+    updated: str
+    path: str
+    values: str
+    intent: str
+    cause: str
+    related: list[str]
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    notify: bool
+    _arrival: str

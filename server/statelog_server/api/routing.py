@@ -1,0 +1,106 @@
+"""How a function becomes a route.
+
+Describe the request and its answer in statelog_schemas.api. Then write a handler, and say who may call it:
+
+    @routes.add(READ)
+    def get_agent(request: GetAgent, reader: ReaderDep) -> AgentDetails:
+        "The docstring goes into OpenAPI."
+
+The first parameter is the request, whose class gives the method and the path. The others come from
+context.py. The handler returns the answer, or a Response where it must stream or set a header.
+It runs in a thread, unless it is `async`.
+"""
+
+import inspect
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, NamedTuple, TypeVar
+
+import orjson
+from fastapi import Depends, FastAPI, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import JSONResponse
+
+from statelog_schemas.api.request import JSON_MEDIA_TYPE
+from statelog_schemas.errors import SetupError
+from statelog_server.api import binding
+from statelog_server.api.context import CallerDep
+from statelog_server.api.errors import handle_errors
+from statelog_server.auth.callers import Access
+from statelog_server.runtime.services import Services
+
+HandlerT = TypeVar("HandlerT", bound=Callable[..., Any])
+
+
+class Route(NamedTuple):
+    handler: Callable[..., Any]
+    access: Access
+
+
+class Routes:
+    """One group of routes. `tag` is its heading in OpenAPI."""
+
+    def __init__(self, tag: str) -> None:
+        self.tag = tag
+        self.listed: list[Route] = []
+
+    def add(self, access: Access) -> Callable[[HandlerT], HandlerT]:
+        if not isinstance(access, Access):
+            raise TypeError("A route must say who may call it, as in @routes.add(READ).")
+
+        def register(handler: HandlerT) -> HandlerT:
+            self.listed.append(Route(handler, access))
+            return handler
+
+        return register
+
+
+def install(app: FastAPI, services: Services, groups: Iterable[Routes]) -> None:
+    app.state.services = services
+    handle_errors(app)
+    for group in groups:
+        for route in group.listed:
+            _add(app, route, group.tag)
+
+
+def refuse_unguarded_routes(app: FastAPI, public_paths: Collection[str]) -> None:
+    """Stop the start if a route was added in some other way than through Routes, and so checks no token."""
+    for route in app.routes:
+        path = getattr(route, "path", repr(route))
+        if path not in public_paths and not hasattr(getattr(route, "endpoint", None), "access"):
+            raise SetupError(f"The route {path} names no role. Add it with @routes.add(ROLE).")
+
+
+def _add(app: FastAPI, route: Route, tag: str) -> None:
+    handler, access = route
+    first, *others = inspect.signature(handler).parameters.values()
+    kind: binding.RequestClass = first.annotation
+
+    async def check(caller: CallerDep) -> None:
+        access.check(caller)
+
+    async def endpoint(**arguments: Any) -> Response:
+        if inspect.iscoroutinefunction(handler):
+            return _response(kind, await handler(**arguments))
+        return await run_in_threadpool(lambda: _response(kind, handler(**arguments)))
+
+    signature = inspect.Signature([first.replace(annotation=binding.parsed(kind)), *others])
+    vars(endpoint).update(__signature__=signature, access=access)
+    app.add_api_route(
+        endpoint=endpoint,
+        name=handler.__name__,
+        description=inspect.getdoc(handler),
+        tags=[tag],
+        dependencies=[] if access.public else [Depends(check)],
+        response_class=JSONResponse if JSON_MEDIA_TYPE in kind.media_types else Response,
+        **binding.described(kind),
+    )
+
+
+def _response(kind: binding.RequestClass, answer: Any) -> Response:
+    """JSON is written in one step, because FastAPI would walk a large state in Python first."""
+    if isinstance(answer, Response):
+        return answer
+    if answer is None:
+        return Response(status_code=204)
+    content = answer if isinstance(answer, bytes) else orjson.dumps(answer)
+    return Response(content, media_type=kind.media_types[0])

@@ -1,0 +1,44 @@
+"""Clients' own SQL, and what helps to write it."""
+
+from typing import Annotated
+
+from fastapi import Depends, Request, Response
+
+from statelog_history.sql.cookbook import recipes
+from statelog_history.sql.gate import Gate
+from statelog_history.sql.spreadsheet import to_csv
+from statelog_schemas.api import sql as api
+from statelog_server.api.context import ReaderDep, ServicesDep
+from statelog_server.api.routing import Routes
+from statelog_server.auth.callers import READ
+
+routes = Routes("sql")
+
+
+async def _gate(request: Request, services: ServicesDep) -> Gate:
+    """The application's one gate, which counts the running queries."""
+    gate = request.app.state.gate = getattr(request.app.state, "gate", None) or Gate(services.store)
+    return gate
+
+
+GateDep = Annotated[Gate, Depends(_gate)]
+
+
+@routes.add(READ)
+def post_sql(request: api.PostSql, gate: GateDep, _: ReaderDep) -> Response:
+    """Run one SELECT. JSON has `meta`, with the columns' names and types, and `data`, with the rows."""
+    result = gate.run(request.sql, "Parquet" if request.format == "parquet" else "JSONCompact")
+    content = to_csv(result) if request.format == "csv" else result
+    return Response(content, media_type=api.SQL_MEDIA_TYPES[request.format])
+
+
+@routes.add(READ)
+def get_schema(request: api.GetSchema, gate: GateDep) -> api.SchemaAnswer:
+    """What SQL may read: each view with its comment, parameters and columns."""
+    return {"tables": gate.schema()}
+
+
+@routes.add(READ)
+def get_cookbook(request: api.GetCookbook) -> api.CookbookAnswer:
+    """Audit queries to start from."""
+    return {"recipes": recipes()}
