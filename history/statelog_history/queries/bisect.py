@@ -1,13 +1,7 @@
 """The first version at which a CEL expression holds."""
 
-import json
-import re
-from types import SimpleNamespace
-from typing import Any
-
 from statelog_history.reader import Reader
-from statelog_processors.rules.kinds.checks import Invariant
-from statelog_processors.rules.source import RulesError, parse
+from statelog_processors.rules.cel.expression import Expression
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record import Record
 from statelog_schemas.record.chain import Head
@@ -22,7 +16,10 @@ def bisect(
     the expression cannot be evaluated, as before a key exists, it does not hold. If that is so at
     every version, the expression is at fault, and its error is raised.
     """
-    invariant = _compiled(expression)
+    try:
+        condition = Expression(expression)
+    except InvalidInput as error:
+        raise InvalidInput(f"The expression is refused: {error}") from None
     span = reader.span(agent_id)
     first, last = span.first if first is None else first, span.last if last is None else last
     if first > last:
@@ -31,42 +28,17 @@ def bisect(
     failure: Exception | None = None
     evaluated = False
     for record, head in reader.walk(agent_id, first - 1 if first > span.first else first, last):
-        step: Any = _Step(record, head, before)
-        before = head
+        previous, before = before, head
         if record.version < first:
             continue
         try:
-            invariant.on_record(step, None)
+            holds = condition.holds(record, head, previous)
         except Exception as error:  # The CEL library raises errors of many built-in types.
             failure = error
-        if step.holds:
+            continue
+        if holds:
             return record
-        evaluated |= step.holds is not None
+        evaluated |= holds is not None
     if failure and not evaluated:
         raise InvalidInput(f"The expression cannot be evaluated at any version: {failure}")
     return None
-
-
-def _compiled(expression: str) -> Invariant:
-    try:
-        return Invariant(parse(json.dumps(expression, ensure_ascii=False).encode(errors="replace"), "", None))
-    except RulesError as error:
-        raise InvalidInput(re.sub(r"^:\d+:\d+: ", "The expression is refused: ", str(error))) from None
-
-
-class _Step:
-    """What a rule sees of one record. It notes the verdict instead of raising an alert."""
-
-    def __init__(self, record: Record, head: Head, before: Head | None) -> None:
-        self.record, self.head, self.before = record, head, before
-        self.entry = SimpleNamespace(key=record.agent_id, agent_type=record.agent_type, tags=record.tags)
-        self.holds: bool | None = None
-
-    def clear(self) -> None:
-        self.holds = True
-
-    def violate(self, *_: object, **__: object) -> None:
-        self.holds = False
-
-    def is_open(self) -> bool:
-        return True

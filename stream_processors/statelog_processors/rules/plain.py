@@ -6,9 +6,11 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import Any
 
+from statelog_schemas.record import Record
 from statelog_schemas.state import jsontext, type_tags, values
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.pointer import Tokens
+from statelog_schemas.times import from_us
 
 
 def prune(state: Json, patterns: Iterable[Tokens]) -> Json:
@@ -29,6 +31,23 @@ def plain(logged: Json, *, times: bool = True) -> Any:
     if type(logged) not in (dict, list) or type_tags.PREFIX not in jsontext.dumps(logged):
         return logged
     return _plain(values.decode(logged), times)
+
+
+def mutation_of(record: Record) -> dict[str, Any]:
+    """What expressions and Python rules know as `mutation`."""
+    cause = (
+        record.cause._asdict()
+        if record.cause
+        else dict.fromkeys(("kind", "name", "id", "input", "error"), "")
+    )
+    return {
+        "version": record.version,
+        "kind": record.kind,
+        "intent": record.intent,
+        "time": from_us(record.time_us),
+        "cause": cause | {"input": plain(jsontext.loads(cause["input"] or "null"))},
+        "paths": [op.path for op in record.ops],
+    }
 
 
 def _plain(value: Any, times: bool) -> Any:

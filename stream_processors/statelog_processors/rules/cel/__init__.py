@@ -1,0 +1,1 @@
+"""CEL expressions, as `invariant` rules and bisect take them."""
