@@ -2,6 +2,8 @@
 
 Messages are 1 KB pieces of the recorded runs' text. CPU time is the median of alternating rounds, with
 the SDK's shipper sending to a server, whose own time is not counted.
+
+ClickHouse compresses our tables with zstd at level 1, so each SQLite file is also measured under that.
 """
 
 import tempfile
@@ -10,6 +12,7 @@ from pathlib import Path
 from statistics import median
 from typing import Annotated, TypedDict
 
+import zstandard
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -53,11 +56,21 @@ def chat(file, pieces, schema=MessagesState, wrap=lambda saver: saver, finish=la
         return time.process_time() - began
 
 
+def file_bytes(file):
+    """The size of a file as it is, and compressed."""
+    content = file.read_bytes()
+    return len(content), len(zstandard.compress(content, level=1))
+
+
 def stored_bytes(folder, records):
+    """The size of the tables' data before compression, and all that they take on disk."""
     with Store.open(folder) as store:
         put(store, records)
-        query = "SELECT sum(bytes_on_disk) FROM system.parts WHERE active AND table IN %(tables)s"
-        return store.engine.rows(query, {"tables": ["records", "timeline", "heads"]})[0][0]
+        query = """
+            SELECT sum(data_uncompressed_bytes), sum(bytes_on_disk) FROM system.parts
+            WHERE active AND table IN %(tables)s
+        """
+        return store.engine.rows(query, {"tables": ["records", "timeline", "heads"]})[0]
 
 
 def main(folder):
@@ -71,12 +84,12 @@ def main(folder):
     assert len(records) == STEPS + 2
     chat(folder / "delta.db", pieces, DeltaState)
     sizes = {
-        "SqliteSaver": (folder / "plain-0.db").stat().st_size,
-        "SqliteSaver with DeltaChannel": (delta := (folder / "delta.db").stat().st_size),
+        "SqliteSaver": file_bytes(folder / "plain-0.db"),
+        "SqliteSaver with DeltaChannel": (delta := file_bytes(folder / "delta.db")),
         "statelog's tables, anchors included": stored_bytes(folder / "store", records),
     }
-    for name, size in sizes.items():
-        print(f"{name:<40}{size:>12,} bytes   {size / delta:.2f} x DeltaChannel")
+    for name, (raw, packed) in sizes.items():
+        print(f"{name:<38}{raw:>11,} bytes,{packed:>11,} compressed: {packed / delta[1]:.2f} x DeltaChannel")
     print(
         f"CPU: {median(plain):.2f} s plain, and {median(logged) / median(plain) - 1:+.0%} under LoggedSaver"
     )

@@ -46,9 +46,12 @@ def quix(bootstrap, folder, load, durable):
         subprocess.run([python, "-m", "pip", "install", "--quiet", *QUIX], check=True)
     environment = os.environ | {"PYTHONPATH": f"{ROOT / 'schemas'}{os.pathsep}{ROOT / 'stream_processors'}"}
     with topics(bootstrap, load) as settings:
-        job = [bootstrap, settings.mutations.name, len(load), str(folder / settings.prefix), durable]
+        job = [bootstrap, settings.prefix, len(load), str(folder / settings.prefix), durable]
         command = [python, "-P", "-Wignore", Path(__file__).with_name("quix_worker.py"), json.dumps(job)]
-        return float(subprocess.check_output(command, env=environment))
+        rate = float(subprocess.check_output(command, env=environment))
+        saved = {each.key().decode() for each in read_topic(settings, settings.snapshots)}
+        assert saved == ({key for key, _ in load} if durable else set())
+        return rate
 
 
 def peers(bootstrap, folder):
@@ -57,7 +60,7 @@ def peers(bootstrap, folder):
         rate = ours(bootstrap, folder, load)[0]
         print(f"  {'statelog':<40}{rate:>9,.0f}", flush=True)
         for peer, run in (
-            ("Quix Streams, state in RocksDB", lambda load: quix(bootstrap, folder, load, True)),
+            ("Quix Streams, saving at checkpoints", lambda load: quix(bootstrap, folder, load, True)),
             ("Quix Streams, nothing saved", lambda load: quix(bootstrap, folder, load, False)),
             ("Faust, record by record", lambda load: ours(bootstrap, folder, load, per_record=True)[0]),
         ):
