@@ -26,7 +26,7 @@ def statuses(settings, records, backlog=False):
     for position, record in enumerate(records):
         arrival_us = records[-1].time_us if backlog else record.time_us
         stages.run_until(arrival_us - 1)
-        stages.engine.process(record, position, arrival_us)
+        stages.agents.process(record, position, arrival_us)
     stages.run_until(START_US + 3600 * SECOND_US)
     for alert in stages.take_alerts():
         if alert.rule == "Tested":
