@@ -39,7 +39,8 @@ class Details:
 
     intent: str = ""
     cause: Cause | None = None
-    # When it happened; by default, now. A time before that of the agent's last record is moved up to it.
+    # When it happened; by default, now. A time before that of the agent's last record is moved up to it,
+    # unless that record is dated more than a minute into the future.
     time: datetime | None = None
     # The records that led to this one: an open agent as it is now, or an agent's id and a version.
     parents: Sequence[Agent | tuple[str, int]] = ()

@@ -79,12 +79,14 @@ class Checkpoints:
             raise InvalidInput("The count and the interval of checkpoints must be above zero.")
 
     def reason(self, intent: str, records: int, elapsed_us: int) -> str:
-        """Why an anchor is due, this long after the last one, or ""."""
+        """Why an anchor is due, this long after the last one, or "". Negative time is a clock set back."""
         if intent in self.intents:
             return "intent"
         if self.every is not None and records >= self.every:
             return "count"
-        return "time" if elapsed_us >= self._interval_us else ""
+        # After a clock was set back, nobody knows how much time has passed.
+        is_due = elapsed_us >= self._interval_us or (elapsed_us < 0 and self.interval is not None)
+        return "time" if is_due else ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -199,8 +199,11 @@ class Writer(RecordBuilder):
         head, checkpoints = self.head, self.options.checkpoints
         if checkpoints is None or head.version < 0:
             return self._anchor_owed
-        since = head.version + 1 - head.base.version, record.time_us - self._anchor_time_us
-        return checkpoints.reason(record.intent, *since) or self._anchor_owed
+        records = head.version + 1 - head.base.version
+        elapsed_us = record.time_us - (
+            head.time_us if record.time_us < head.time_us else self._anchor_time_us
+        )
+        return checkpoints.reason(record.intent, records, elapsed_us) or self._anchor_owed
 
     def anchor_metadata(self) -> Json:
         found = resource_use()

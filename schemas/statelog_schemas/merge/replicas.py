@@ -18,7 +18,7 @@ from statelog_schemas.merge.resources import (
 )
 from statelog_schemas.merge.strategies import Strategies
 from statelog_schemas.record import Record
-from statelog_schemas.record.chain import Head
+from statelog_schemas.record.chain import CLOCK_SKEW_US_MAX, Head
 from statelog_schemas.record.clocks import Clock, Stamp, is_clock
 from statelog_schemas.state import jsontext, pointer
 from statelog_schemas.state.jsontext import Json
@@ -89,20 +89,51 @@ class Knowledge:
 
     def _in_order(self) -> list[Write]:
         """By time, with each write moved after those that it saw, however the clocks were set."""
-        times: dict[str, list[int]] = {name: [] for name in self.writes}
-        timed = []
+        times = {name: [write.time_us for write in own] for name, own in self.writes.items()}
+        # The first pass may move a write back, to before one that it saw. The second mends that.
+        if self._settle_times(times, may_move_back=True):
+            self._settle_times(times, may_move_back=False)
+        timed = [
+            ((time_us, name), write)
+            for name, own in self.writes.items()
+            for time_us, write in zip(times[name], own, strict=True)
+        ]
+        return [write for _, write in sorted(timed, key=lambda each: each[0])]
+
+    def _settle_times(self, times: dict[str, list[int]], may_move_back: bool) -> bool:
+        """Make each write's time later than those of the writes it saw. Returns whether any moved back."""
+        every = sorted(time_us for own in times.values() for time_us in own) or [0]
+        usual_us = every[(len(every) - 1) // 2]
+        settled, moved_back = dict.fromkeys(times, 0), False
         # A clock's sum is greater than that of any clock before it.
-        every = (write for own in self.writes.values() for write in own)
-        for write in sorted(every, key=lambda each: each.stamp.version + _total(each.stamp.clock)):
-            agent_id, version, clock = write.stamp
-            time_us = write.time_us
+        stamps = (write.stamp for own in self.writes.values() for write in own)
+        for agent_id, version, clock in sorted(stamps, key=lambda each: each.version + _total(each.clock)):
+            stated_us = time_us = times[agent_id][settled[agent_id]]
             for name, earlier in times.items():
                 seen = version if name == agent_id else clock.get(name, -1)
-                if count := min(bisect_right(self.writes[name], seen, key=_version), len(earlier)):
+                if count := min(bisect_right(self.writes[name], seen, key=_version), settled[name]):
+                    if may_move_back and earlier[count - 1] > stated_us + CLOCK_SKEW_US_MAX:
+                        moved_back |= _move_back(earlier, count, stated_us, usual_us)
                     time_us = max(time_us, earlier[count - 1] + 1)
-            times[agent_id].append(time_us)
-            timed.append(((time_us, agent_id), write))
-        return [write for _, write in sorted(timed, key=lambda each: each[0])]
+            times[agent_id][settled[agent_id]] = time_us
+            settled[agent_id] += 1
+        return moved_back
+
+
+def _move_back(times: list[int], count: int, later_us: int, usual_us: int) -> bool:
+    """A write at `later_us` saw the first `count` of a replica's writes, yet the last ones are dated later.
+
+    Either their clock was ahead, or its own is behind. They are moved back if the replica's times leap up
+    where they begin, or, with no write before them, if they lie further from the usual time than it does.
+    """
+    start = bisect_right(times, later_us, hi=count)
+    if start:
+        were_ahead = times[start] - times[start - 1] >= times[count - 1] - later_us
+    else:
+        were_ahead = abs(times[0] - usual_us) > abs(later_us - usual_us)
+    if were_ahead:
+        times[start:count] = [later_us] * (count - start)
+    return were_ahead
 
 
 def _version(write: Write) -> int:

@@ -108,12 +108,14 @@ class RecordBuilder:
             ops or cause or clock or ext or options.get("resources")
         ):
             return Built(dataclasses.replace(head, state=masked), live, None, b"")
+        time_us = options["time_us"] if "time_us" in options else now_us()
+        imported = options.get("imported", False)
         record = Record(
             agent_id=self.agent_id,
             agent_type=self.agent_type,
             writer=self.writer_id,
-            time_us=max(options["time_us"] if "time_us" in options else now_us(), head.time_us),
-            imported=options.get("imported", False),
+            time_us=chain.time_after(head, time_us, imported),
+            imported=imported,
             time_unknown=options.get("time_unknown", False),
             kind=kind,
             intent=intent,

@@ -19,6 +19,7 @@ from statelog_schemas.record.model import (
 from statelog_schemas.state import jsontext
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.ops import Editor, Op, apply_ops, parse_value
+from statelog_schemas.times import now_us
 
 # An anchor is due once the deltas since the last one outweigh both it and this minimum. Storage
 # then stays linear, and a read costs the size of the state rather than the length of the history.
@@ -26,6 +27,8 @@ ANCHOR_BYTES_MIN = 32 * 1024
 _RECORD_WEIGHT = 160
 _OP_WEIGHT = 8
 _CLOCK_ENTRY_WEIGHT = 32
+# Two clocks that differ by no more than this are both taken to be right.
+CLOCK_SKEW_US_MAX = 60_000_000
 
 
 @dataclass(slots=True)
@@ -68,13 +71,13 @@ def extend(
     """Complete `record` in place as the one after `head`, and return the new head and its bytes.
 
     The caller gives the record its meaning and its ops, and `state` is the logged state after
-    them. This sets the version, the hashes and any anchor, and keeps the time from going back.
+    them. This sets the version, the hashes and any anchor, and the time as time_after() says.
     `anchor_reason` asks for an anchor, as does a change of schema version or resources.
     """
     base = head.base
     record.version = head.version + 1
     record.prev_hash = head.hash
-    record.time_us = max(record.time_us, head.time_us)
+    record.time_us = time_after(head, record.time_us, record.imported)
     schema_version = base.schema_version if schema_version is None else schema_version
     resources = base.resources if resources is None else resources
     after = _following(head, record, state)
@@ -107,6 +110,17 @@ def extend(
         after = _anchored(record, record.anchor, state)
         _checked_size(after.state_bytes)
     return after, message
+
+
+def time_after(head: Head, time_us: int, imported: bool) -> int:
+    """The time of the record after `head`. An earlier one is moved up to that of `head`.
+
+    The exception is a head far ahead of this machine's clock: one of the two clocks is wrong, and keeping
+    its time would spoil every later record. An import must not depend on the clock, so it always moves up.
+    """
+    if time_us < head.time_us and (imported or head.time_us <= now_us() + CLOCK_SKEW_US_MAX):
+        return head.time_us
+    return time_us
 
 
 def advance(head: Head, record: Record) -> Head:
