@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from difflib import SequenceMatcher
 from itertools import compress, count
 from operator import is_not
 from typing import Any, NamedTuple
 
 from statelog_schemas.state import type_tags
 from statelog_schemas.state.jsontext import Json, dumps, fingerprint, same
+from statelog_schemas.state.matching import Span, unmatched_spans
 from statelog_schemas.state.ops import Op
 from statelog_schemas.state.pointer import MISSING, escape
 
@@ -18,8 +18,6 @@ APPEND_LENGTH_MIN = 64
 SCALAR_OPS_MAX = 16
 # Matching lists takes a step for each pair of equal items, which is quadratic where items repeat.
 EQUAL_PAIRS_MAX = 200_000
-
-Span = tuple[int, int, int, int]
 
 
 class Edit(NamedTuple):
@@ -167,8 +165,7 @@ def _match(old: list[bytes], new: list[bytes]) -> list[Span]:
     counts = Counter(old)
     if sum(counts[item] for item in new) > EQUAL_PAIRS_MAX + len(new):
         return [(0, len(old), 0, len(new))]
-    codes = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
-    return [(a, b, c, d) for code, a, b, c, d in codes if code != "equal"]
+    return unmatched_spans(old, new)
 
 
 def _slide(old: list[bytes], new: list[bytes]) -> int:
