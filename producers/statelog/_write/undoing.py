@@ -4,10 +4,13 @@ An undo names the change that it took back, and a redo the undo. Walking back fr
 the walk jump over all that it cancelled.
 """
 
+from collections.abc import Iterator
+
 from statelog._delivery.past import Past
 from statelog.errors import NothingToUndo
 from statelog_schemas.errors import Conflict
 from statelog_schemas.merge import three_way
+from statelog_schemas.merge.carried import CarriedDifference
 from statelog_schemas.record import Record, chain
 from statelog_schemas.state.jsontext import Json
 
@@ -41,26 +44,39 @@ def redo_target(past: Past, agent_id: str, version: int) -> Record:
 
 def without(past: Past, agent_id: str, version: int, latest: int) -> Json:
     """The logged state at `latest`, had the change of `version` not been made."""
-    head = past.at_version(agent_id, max(0, version - 1))
-    state = head.state
-    for record in past.forwards(agent_id, head.version + 1, latest):
-        before, head = head.state, chain.advance(head, record)
-        if record.version == version and (not record.ops or record.kind == "migrate"):
-            break
-        if record.version > version:
-            try:
-                state = three_way.merge(before, state, head.state)
-            except Conflict as overlap:
-                raise Conflict(
-                    f"Version {version} of agent {agent_id!r} cannot be undone: "
-                    f"version {record.version} changed {overlap.path or 'the whole state'} too.",
-                    path=overlap.path,
-                    version=record.version,
-                ) from None
-    else:
-        if version > 0:
+    records = past.forwards(agent_id, version, latest)
+    undone = next(records)
+    if version == 0 or not undone.ops or undone.kind == "migrate":
+        raise NothingToUndo(f"Version {version} of agent {agent_id!r} is not a change that can be undone.")
+    before = past.at_version(agent_id, version - 1)
+    head, state = chain.advance(before, undone), before.state
+    while True:
+        difference, in_the_way = CarriedDifference(head.state, state), list[Record]()
+        head = chain.replay(_while_clear_of(difference, records, in_the_way), head)
+        state = difference.applied_to(head.state)
+        if not in_the_way:
             return state
-    raise NothingToUndo(f"Version {version} of agent {agent_id!r} is not a change that can be undone.")
+        before, head = head, chain.advance(head, in_the_way[0])
+        try:
+            state = three_way.merge(before.state, state, head.state)
+        except Conflict as overlap:
+            raise Conflict(
+                f"Version {version} of agent {agent_id!r} cannot be undone: "
+                f"version {head.version} changed {overlap.path or 'the whole state'} too.",
+                path=overlap.path,
+                version=head.version,
+            ) from None
+
+
+def _while_clear_of(
+    difference: CarriedDifference, records: Iterator[Record], in_the_way: list[Record]
+) -> Iterator[Record]:
+    """The next records, until one touches the difference. That one is put in `in_the_way`."""
+    for record in records:
+        if not difference.carry_past(record.ops):
+            in_the_way.append(record)
+            return
+        yield record
 
 
 def _is_undo(record: Record) -> bool:
