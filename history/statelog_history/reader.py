@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from statelog_schemas.cancellation import check_cancelled
 from statelog_schemas.errors import BrokenChain, UnknownAgent, UnknownVersion
 from statelog_schemas.limits import MIB, VERSION_MAX
 from statelog_schemas.record import Record, chain
@@ -129,7 +130,9 @@ class Reader:
         Where only a copy with a wrong hash is stored, that copy stands in, so that a check names it.
         """
         while first <= last and (page := self.page(agent_id, first, last)):
-            yield from page
+            for record in page:
+                check_cancelled()
+                yield record
             first = page[-1].version + 1
 
     def walk(self, agent_id: str, first: int, last: int) -> Iterator[tuple[Record, Head]]:
@@ -155,6 +158,7 @@ class Reader:
         agent_id, limit = later.agent_id, 1000
         while later.version > 0 and (page := self.page(agent_id, 0, later.version - 1, limit, from_end=True)):
             for record in reversed(page):
+                check_cancelled()
                 if problem := link_problem(chain.checked(record), later):
                     raise problem
                 yield (later := record)

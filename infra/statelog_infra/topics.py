@@ -9,6 +9,7 @@ from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaExcep
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType, TopicMetadata  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
+from statelog_schemas.cancellation import check_cancelled
 from statelog_schemas.errors import InvalidInput, SetupError, Unavailable
 from statelog_schemas.limits import MESSAGE_BYTES_MAX
 from statelog_schemas.topics import DEFAULT_PARTITIONS, KafkaSettings, Topic
@@ -88,6 +89,7 @@ def wait_for_group(settings: KafkaSettings, group: str, topic: Topic, timeout_se
     with _connected(settings) as admin:
         lags = _lags(admin, settings, group, topic)
         while lag := next(lags):
+            check_cancelled()
             if time.monotonic() > deadline:
                 raise Unavailable(f"The {group} group is {lag:,} messages behind on {topic.name}. Try again.")
             time.sleep(0.05)

@@ -12,6 +12,7 @@ from clickhouse_connect.driver.binding import finalize_query
 from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
 from clickhouse_connect.driver.httputil import get_pool_manager
 
+from statelog_schemas.cancellation import check_cancelled
 from statelog_schemas.errors import InvalidInput, SetupError, StatelogError, Unavailable
 
 Settings = Mapping[str, str | int]
@@ -105,6 +106,7 @@ class Engine(ABC):
             self._insert(f"{table} ({names})", orjson.dumps(rows)[1:-1])
 
     def _document(self, sql: str, parameters: Parameters | None) -> Any:
+        check_cancelled()
         return parse_result(self.raw(bind(sql, parameters), "JSONCompact"))
 
 

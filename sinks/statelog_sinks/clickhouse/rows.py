@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from statelog_schemas.cancellation import check_cancelled
 from statelog_schemas.record import Anchor, Record, RecordCause, Ref
 from statelog_schemas.state.ops import Op
 
@@ -66,6 +67,7 @@ def row_of(entry: Entry, wrong_hash: str = "") -> tuple[Any, ...]:
 
 def entry_of(row: list[Any]) -> Entry:
     """The entry in a row of ENTRY_SQL, as it is stored. Its hash is not checked here."""
+    check_cancelled()
     record = Record(
         format=row[0], agent_id=row[1], agent_type=row[2], version=row[3], writer=row[4], time_us=row[5],
         imported=row[6], time_unknown=row[7], kind=row[8], intent=row[9],
