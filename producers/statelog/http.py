@@ -1,16 +1,21 @@
 """Requests to a statelog server. The server's errors are raised again here, as the same classes."""
 
-from collections.abc import Mapping
+import random
+import time
+from collections.abc import Callable, Mapping
 from typing import Any, cast
 from urllib.parse import urlencode, urlsplit
 
 import orjson
 
 from statelog_schemas import errors
+from statelog_schemas.api.lag import Lag
 from statelog_schemas.api.request import AnswerT, ApiRequest, answer_type
+from statelog_schemas.backoff import Backoff
 
 DEFAULT_URL = "http://127.0.0.1:8470"
 CONNECT_TIMEOUT_SECONDS = 5.0
+BUSY_PAUSE_SECONDS_MAX = 4.0
 
 _BY_STATUS: dict[int, type[errors.StatelogError]] = {
     401: errors.NotAllowed,
@@ -31,6 +36,8 @@ class Http:
             raise errors.InvalidInput("A token may hold only printable ASCII characters.")
         self.url = url.rstrip("/")
         self.timeout_seconds = timeout_seconds
+        # Called with what each answer says of the store's lag, an error's too.
+        self.on_lag: Callable[[Lag], object] | None = None
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._pool = urllib3.PoolManager(retries=False, maxsize=8)
 
@@ -71,37 +78,53 @@ class Http:
         json: Any = None,
         timeout: float | None = None,
     ) -> bytes:
-        """Return the response's body. Parameters that are None are left out."""
-        import urllib3
+        """Return the response's body. Parameters that are None are left out.
 
+        A server that is too busy to begin the request is asked again, until the timeout has passed.
+        """
         headers = dict(self._headers)
         if json is not None:
             body, headers["Content-Type"] = _encoded(json), "application/json"
         elif body is not None:
             headers["Content-Type"] = "application/octet-stream"
         seconds = self.timeout_seconds if timeout is None else timeout
-        try:
-            response = self._pool.request(
-                method,
-                self.url + path + _query(params or {}),
-                body=body,
-                headers=headers,
-                timeout=urllib3.Timeout(connect=min(seconds, CONNECT_TIMEOUT_SECONDS), read=seconds),
-            )
-        except urllib3.exceptions.HTTPError as error:
-            raise errors.Unavailable(
-                f"The statelog server at {self.url} did not answer ({error.__cause__ or error}). "
-                "Start it with `statelog serve`, or give its address."
-            ) from None
-        if response.status >= 300:
-            raise _error(response.status, response.data, self.url)
-        return response.data
+        url, deadline = self.url + path + _query(params or {}), time.monotonic() + seconds
+        backoff = Backoff(0.5, BUSY_PAUSE_SECONDS_MAX)
+        while True:
+            try:
+                return self._once(method, url, body, headers, seconds)
+            except errors.Unavailable as refusal:
+                # Clients that were refused together should not come back together.
+                pause = backoff.after_failure() * random.SystemRandom().uniform(0.5, 1)
+                seconds = deadline - time.monotonic() - pause
+                if not refusal.facts.get("busy") or seconds <= 0:
+                    raise
+            time.sleep(pause)
 
     def json(self, path: str, /, **params: Any) -> Any:
         return self._decoded(self.request("GET", path, params=params))
 
     def close(self) -> None:
         self._pool.clear()
+
+    def _once(
+        self, method: str, url: str, body: bytes | None, headers: dict[str, str], seconds: float
+    ) -> bytes:
+        import urllib3
+
+        timeout = urllib3.Timeout(connect=min(seconds, CONNECT_TIMEOUT_SECONDS), read=seconds)
+        try:
+            response = self._pool.request(method, url, body=body, headers=headers, timeout=timeout)
+        except urllib3.exceptions.HTTPError as error:
+            raise errors.Unavailable(
+                f"The statelog server at {self.url} did not answer ({error.__cause__ or error}). "
+                "Start it with `statelog serve`, or give its address."
+            ) from None
+        if self.on_lag and (lag := Lag.from_headers(response.headers)):
+            self.on_lag(lag)
+        if response.status >= 300:
+            raise _error(response.status, response.data, self.url)
+        return response.data
 
     def _decoded(self, content: bytes) -> Any:
         try:

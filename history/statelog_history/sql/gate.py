@@ -1,7 +1,10 @@
 """Runs the SQL that clients send, checked and within limits that keep ingestion going."""
 
 import threading
-from concurrent.futures import Future
+import time
+import uuid
+from concurrent.futures import Future, wait
+from contextlib import suppress
 from dataclasses import dataclass
 
 import orjson
@@ -9,6 +12,7 @@ import orjson
 from statelog_history.sql import allow_list
 from statelog_history.sql.allow_list import SqlRefused
 from statelog_schemas.api.sql import SqlView
+from statelog_schemas.cancellation import Cancelled, check_cancelled
 from statelog_schemas.errors import InvalidInput, LimitExceeded, StatelogError, Unavailable
 from statelog_schemas.limits import MIB
 from statelog_sinks.clickhouse.embedded import ask_locally
@@ -17,6 +21,7 @@ from statelog_sinks.clickhouse.store import Store
 
 SQL_BYTES_MAX = 64 * 1024
 _GRACE_SECONDS = 3.0
+_CHECK_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ class Gate:
         self._reader: Engine | None = None
 
     def run(self, sql: str, output_format: str) -> bytes:
-        """The result of one SELECT, in one of ClickHouse's formats."""
+        """The result of one SELECT, in one of ClickHouse's formats. Cancelling the caller ends it."""
         if len(sql.encode(errors="replace")) > SQL_BYTES_MAX:
             raise LimitExceeded(f"SQL may be at most {SQL_BYTES_MAX:,} bytes long.")
         limits = self._limits
@@ -50,9 +55,17 @@ class Gate:
         # ClickHouse looks at the clock only between steps. If it overruns, the caller gets an answer all
         # the same, while the query keeps its slot, so that overruns cannot pile up.
         done: Future[bytes] = Future()
-        threading.Thread(target=self._work, args=(sql, output_format, done), name="sql", daemon=True).start()
+        mark = uuid.uuid4().hex
+        work = (sql, mark, output_format, done)
+        threading.Thread(target=self._work, args=work, name="sql", daemon=True).start()
+        deadline = time.monotonic() + limits.seconds + _GRACE_SECONDS
         try:
-            return done.result(limits.seconds + _GRACE_SECONDS)
+            while not wait([done], _CHECK_SECONDS).done and time.monotonic() < deadline:
+                check_cancelled()
+            return done.result(0)
+        except Cancelled:
+            self._kill(mark, done, deadline)
+            raise
         except TimeoutError:
             raise self._explained(QueryFailed("", reason="TIMEOUT_EXCEEDED")) from None
         except (QueryFailed, Unavailable) as error:
@@ -86,10 +99,19 @@ class Gate:
             )
         return tables
 
-    def _work(self, sql: str, output_format: str, done: Future[bytes]) -> None:
+    def _kill(self, mark: str, done: Future[bytes], deadline: float) -> None:
+        """Ask repeatedly, since the query may not have begun. If ClickHouse refuses, its limit ends it."""
+        # The mark is in two parts here, or this statement would find itself.
+        kill = f"KILL QUERY WHERE position(query, '{mark[:16]}' || '{mark[16:]}') > 0 ASYNC"
+        with suppress(StatelogError):
+            while not done.done() and time.monotonic() < deadline:
+                self._engine().command(kill)
+                wait([done], 5 * _CHECK_SECONDS)
+
+    def _work(self, sql: str, mark: str, output_format: str, done: Future[bytes]) -> None:
         try:
             checked = self._checked(sql)
-            done.set_result(self._engine().raw(checked, output_format))
+            done.set_result(self._engine().raw(f"/* {mark} */ {checked}", output_format))
         except Exception as error:
             done.set_exception(error)
         finally:

@@ -1,9 +1,11 @@
 """The History client."""
 
 import json
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import Any, Literal, Self, TypedDict, Unpack, cast
 
 from statelog.history import pages, results
@@ -19,6 +21,7 @@ from statelog.http import DEFAULT_URL, Http
 from statelog_schemas.api import reading
 from statelog_schemas.api.fleet import GetAgents, GetAlerts
 from statelog_schemas.api.health import GetStatus, PostSync, ServerStatus
+from statelog_schemas.api.lag import Lag
 from statelog_schemas.api.request import AnswerT, ApiRequest, given
 from statelog_schemas.api.sql import GetCookbook, GetSchema, PostSql, Recipe, SqlView
 from statelog_schemas.errors import BrokenChain, InvalidInput
@@ -45,13 +48,26 @@ class When(TypedDict, total=False):
 class History(CausalityMethods, IntegrityMethods, StreamMethods):
     """Safe to share between threads. A read gives the exact answer, or raises an error that names the cause.
 
-    With Kafka, the store is a moment behind the agents. sync() waits for it.
+    With Kafka, the store is a moment behind the agents. sync() waits for it, and `lag` says how far
+    behind it was at the last read. `on_behind` is called at each read for which it was, or may have been.
     """
 
     def __init__(
-        self, url: str = DEFAULT_URL, token: str | None = None, *, timeout_seconds: float = REPLAY_SECONDS_MAX
+        self,
+        url: str = DEFAULT_URL,
+        token: str | None = None,
+        *,
+        timeout_seconds: float = REPLAY_SECONDS_MAX,
+        on_behind: Callable[[Lag], object] | None = None,
     ) -> None:
         self._http = Http(url, token, timeout_seconds)
+        self._last_read = threading.local()
+        self._http.on_lag = partial(_note_lag, self._last_read, on_behind)
+
+    @property
+    def lag(self) -> Lag | None:
+        """How far the store was behind at this thread's last read, even a failed one. None before any."""
+        return getattr(self._last_read, "lag", None)
 
     @property
     def fleet(self) -> Fleet:
@@ -190,6 +206,12 @@ class History(CausalityMethods, IntegrityMethods, StreamMethods):
     def cookbook(self) -> list[Recipe]:
         """Audit queries to start from, each with its name and the question that it answers."""
         return self.ask(GetCookbook())["recipes"]
+
+
+def _note_lag(last_read: threading.local, on_behind: Callable[[Lag], object] | None, lag: Lag) -> None:
+    last_read.lag = lag
+    if on_behind and lag.records != 0:
+        on_behind(lag)
 
 
 def _moment(version: int | None, when: Mapping[str, Any]) -> dict[str, Any]:

@@ -22,12 +22,22 @@ class GetReady(ApiRequest[ProbeAnswer]):
     route = "GET /healthz"
 
 
+class LaneLoad(TypedDict):
+    """One kind of request. `refused` and `cancelled` count from the server's start."""
+
+    running: int
+    waiting: int
+    refused: int
+    cancelled: int
+
+
 class ServerStatus(TypedDict):
     """`problems` say why the pipeline is not ready. `parts` has the counters and the lag of each part."""
 
     mode: Literal["embedded", "kafka"]
     problems: list[str]
     parts: dict[str, dict[str, float]]
+    lanes: dict[str, LaneLoad]
 
 
 @dataclass(kw_only=True)

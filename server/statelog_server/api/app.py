@@ -34,7 +34,7 @@ def create_app(services: Services) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    install(app, services, GROUPS)
+    install(app, services, GROUPS, services.settings.read_seconds)
     console.add_console(app)
     refuse_unguarded_routes(app, public_paths={OPENAPI_PATH, *console.PATHS})
     app.add_middleware(Guards, settings=services.settings)

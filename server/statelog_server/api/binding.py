@@ -8,12 +8,20 @@ from typing import Annotated, Any, get_args, get_origin
 from fastapi import Depends, Query, Request
 from pydantic import ConfigDict, Field, create_model
 
+from statelog_schemas.api.lag import AGE_HEADER, RECORDS_HEADER
 from statelog_schemas.api.request import JSON_MEDIA_TYPE, ApiRequest, answer_type, field_types, settings_of
 from statelog_schemas.state.pointer import MISSING
 
 RequestClass = type[ApiRequest[Any]]
 
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
+_LAG_HEADERS = {
+    RECORDS_HEADER: {
+        "description": 'Records delivered and not yet stored, or "unknown".',
+        "schema": {"type": "string"},
+    },
+    AGE_HEADER: {"description": "Seconds since they were counted.", "schema": {"type": "number"}},
+}
 
 
 def parsed(kind: RequestClass) -> Any:
@@ -22,17 +30,19 @@ def parsed(kind: RequestClass) -> Any:
     return Annotated[Any, Depends(parser)]
 
 
-def described(kind: RequestClass) -> dict[str, Any]:
+def described(kind: RequestClass, *, tells_lag: bool) -> dict[str, Any]:
     """The options of add_api_route() that put the route, its answer and a binary body into OpenAPI."""
     method, path = kind.route.split()
     answer = answer_type(kind)
     options: dict[str, Any] = {"path": path, "methods": [method], "response_model": None}
+    success: dict[str, Any] = {"headers": _LAG_HEADERS} if tells_lag else {}
     if answer is type(None):
         options["status_code"] = 204
     elif answer is not bytes:
         options["response_model"] = answer
     if others := [each for each in kind.media_types if each != JSON_MEDIA_TYPE]:
-        options["responses"] = {200: {"content": dict.fromkeys(others, _BINARY)}}
+        success["content"] = dict.fromkeys(others, _BINARY)
+    options["responses"] = {options.get("status_code", 200): success}
     if kind.sent_as == "bytes":
         options["openapi_extra"] = {"requestBody": {"content": {"application/octet-stream": _BINARY}}}
     return options

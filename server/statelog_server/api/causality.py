@@ -7,6 +7,7 @@ from statelog_schemas.api import causality as api
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record import Ref
 from statelog_schemas.times import now_us, parse_time
+from statelog_server.api import lanes
 from statelog_server.api.context import FRESH_SECONDS_MAX, ReaderDep, ServicesDep
 from statelog_server.api.fleet import tag_filter
 from statelog_server.api.routing import Routes
@@ -29,13 +30,13 @@ def get_why(request: api.GetWhy, reader: ReaderDep) -> api.WhyAnswer:
     return causality.why(reader, Ref(request.agent, request.version), request.limit)
 
 
-@routes.add(READ)
+@routes.add(READ, lanes.SCANS)
 def get_impact(request: api.GetImpact, reader: ReaderDep) -> api.ImpactAnswer:
     """Every agent that a record could have `reached`, and the messages that carried it."""
     return causality.impact(reader, Ref(request.agent, request.version), request.limit)
 
 
-@routes.add(READ)
+@routes.add(READ, lanes.SCANS)
 def get_graph(request: api.GetGraph, reader: ReaderDep) -> api.GraphAnswer:
     """The links and conflicts around one agent's record, or the latest ones of the whole fleet."""
     agent, version = request.agent, request.version
@@ -44,7 +45,7 @@ def get_graph(request: api.GetGraph, reader: ReaderDep) -> api.GraphAnswer:
     return causality.around(reader, point, since_us, request.limit)
 
 
-@routes.add(READ)
+@routes.add(READ, lanes.SCANS)
 def get_snapshot(request: api.GetSnapshot, reader: ReaderDep) -> api.SnapshotAnswer:
     """The states of a group of agents, with no receive whose send is missing, and the messages in flight."""
     agent, version = request.agent, request.version
@@ -65,7 +66,7 @@ def get_replicas(request: api.GetReplicas, reader: ReaderDep) -> api.ReplicasAns
     return {"agents": sharing.replicas(reader, request.resource)}
 
 
-@routes.add(READ)
+@routes.add(READ, lanes.SCANS)
 def get_conflicts(request: api.GetConflicts, reader: ReaderDep) -> api.ConflictsAnswer:
     """Each pair of writes to overlapping paths of a resource, of which neither saw the other."""
     found = list(islice(sharing.conflicts(reader, request.resource), request.limit + 1))

@@ -6,6 +6,8 @@ from fastapi import Depends, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from statelog_history.reader import Reader
+from statelog_schemas.api.lag import Lag
+from statelog_server.api.lanes import SYNCS, Lanes
 from statelog_server.auth.callers import Caller, identify
 from statelog_server.runtime.services import Services
 
@@ -19,7 +21,13 @@ async def _services(request: Request) -> Services:
     return services
 
 
+async def _lanes(request: Request) -> Lanes:
+    lanes: Lanes = request.app.state.lanes
+    return lanes
+
+
 ServicesDep = Annotated[Services, Depends(_services)]
+LanesDep = Annotated[Lanes, Depends(_lanes)]
 
 
 async def _caller(
@@ -28,12 +36,16 @@ async def _caller(
     return identify(services.settings.tokens, bearer.credentials if bearer else "")
 
 
-def _reader(
+async def _reader(
+    connection: Request,
+    lanes: LanesDep,
     services: ServicesDep,
     fresh: Annotated[bool, Query(description="First wait until all that was delivered is stored.")] = False,
 ) -> Reader:
     if fresh:
-        services.pipeline.wait_stored(FRESH_SECONDS_MAX)
+        await lanes.run(SYNCS, connection, lambda: services.pipeline.wait_stored(FRESH_SECONDS_MAX))
+    # An error gets these headers too: "no such agent" may only mean that the store is behind.
+    connection.state.answer_headers = (Lag(0) if fresh else services.pipeline.store_lag()).headers()
     return Reader(services.store)
 
 

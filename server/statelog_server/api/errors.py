@@ -28,7 +28,9 @@ def error_response(error: errors.StatelogError) -> Response:
     code = next(base.__name__ for base in bases if errors.BY_CODE.get(base.__name__) is base)
     if isinstance(error, errors.NotAllowed) and error.facts.get("known") is False:
         return _response(401, code, str(error), headers={"WWW-Authenticate": "Bearer"})
-    return _response(status, code, str(error), error.facts)
+    return _response(
+        status, code, str(error), error.facts, {"Retry-After": "1"} if error.facts.get("busy") else None
+    )
 
 
 def _response(

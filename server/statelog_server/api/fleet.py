@@ -10,6 +10,7 @@ from statelog_schemas.limits import TIME_US_MAX
 from statelog_schemas.record.framing import join_batch
 from statelog_schemas.state.ops import parse_value
 from statelog_schemas.times import now_us, parse_time
+from statelog_server.api import lanes
 from statelog_server.api.context import ReaderDep
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import READ
@@ -100,13 +101,13 @@ def get_quiet(request: api.GetQuiet, reader: ReaderDep) -> api.QuietAnswer:
     return {"rows": fleet.quiet_agents(reader, silence, request.limit)}
 
 
-@routes.add(READ)
+@routes.add(READ, lanes.SCANS)
 def get_held(request: api.GetHeld, reader: ReaderDep) -> api.HeldAnswer:
     """Every agent whose field held a value at some time in a range. A * in the path matches any key."""
     return fields.held(reader, request.path, parse_value(request.value), _range(request), request.limit)
 
 
-@routes.add(READ)
+@routes.add(READ, lanes.SCANS)
 def get_durations(request: api.GetDurations, reader: ReaderDep) -> api.DurationsAnswer:
     """How long a field kept each value, and how long before each next one. Values are JSON text."""
     return fields.durations(reader, request.path, _range(request))
@@ -130,7 +131,7 @@ def tail_alerts(request: api.GetTailAlerts, reader: ReaderDep) -> api.TailAlerts
     return tail.alerts(reader, request.cursor, {"agent_id": request.agent, "agent_type": request.agent_type})
 
 
-@routes.add(READ)
+@routes.add(READ, lanes.SCANS)
 def backtest_records(request: api.GetRecordsByTime, reader: ReaderDep) -> bytes:
     """A page of the main lines' records by time, agent and version. An empty one is the end.
 

@@ -52,7 +52,9 @@ class Guards:
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_RESPONSE_HEADERS)
+                MutableHeaders(scope=message).update(
+                    _RESPONSE_HEADERS | scope.get("state", {}).get("answer_headers", {})
+                )
             await send(message)
 
         app = self.app if refusal is None else error_response(refusal)

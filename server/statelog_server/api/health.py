@@ -5,7 +5,8 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from statelog_schemas.api import health as api
 from statelog_schemas.errors import Unavailable
-from statelog_server.api.context import ServicesDep
+from statelog_server.api import lanes
+from statelog_server.api.context import LanesDep, ServicesDep
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import PUBLIC, READ, RESUME
 from statelog_server.runtime.metrics import render_metrics
@@ -27,9 +28,9 @@ def ready(request: api.GetReady, services: ServicesDep) -> api.ProbeAnswer:
     return {"status": "ready"}
 
 
-@routes.add(READ)
-def status(request: api.GetStatus, services: ServicesDep) -> api.ServerStatus:
-    """The mode, what is wrong if anything, and each part's counters and lag."""
+@routes.add(READ, lanes.HEALTH)
+def status(request: api.GetStatus, services: ServicesDep, server_lanes: LanesDep) -> api.ServerStatus:
+    """The mode, what is wrong if anything, each part's counters and lag, and the requests in each lane."""
     return {
         "mode": "kafka" if services.settings.kafka else "embedded",
         "problems": services.pipeline.problems(),
@@ -37,10 +38,11 @@ def status(request: api.GetStatus, services: ServicesDep) -> api.ServerStatus:
             part: {name: float(figure) for name, figure in figures.items()}
             for part, figures in services.pipeline.stats().items()
         },
+        "lanes": server_lanes.loads(),
     }
 
 
-@routes.add(READ)
+@routes.add(READ, lanes.HEALTH)
 def metrics(request: api.GetMetrics, services: ServicesDep) -> Response:
     """Metrics in Prometheus's text format."""
     pipeline = services.pipeline
@@ -48,7 +50,7 @@ def metrics(request: api.GetMetrics, services: ServicesDep) -> Response:
     return Response(text, media_type=CONTENT_TYPE_LATEST)
 
 
-@routes.add(RESUME)
+@routes.add(RESUME, lanes.SYNCS)
 def sync(request: api.PostSync, services: ServicesDep) -> None:
     """Answers once every record delivered before this request can be read."""
     services.pipeline.wait_stored(request.timeout_seconds)

@@ -11,6 +11,7 @@ from statelog_schemas.limits import MIB
 from statelog_schemas.proofs import exports
 from statelog_schemas.proofs.notes import to_base64
 from statelog_schemas.times import now_us, parse_time
+from statelog_server.api import lanes
 from statelog_server.api.context import ServicesDep
 from statelog_server.api.kafka_copies import kafka_copies
 from statelog_server.api.routing import Routes
@@ -49,7 +50,7 @@ def consistency(request: api.GetConsistency, services: ServicesDep) -> api.Consi
         return {"proof": [to_base64(node) for node in tree.consistency_proof(request.earlier, request.later)]}
 
 
-@routes.add(READ)
+@routes.add(READ, lanes.AUDITS)
 def verify(request: api.GetVerify, services: ServicesDep) -> api.VerifyPage:
     """Check one agent's records, or a page of agents: pass a page's `next` as `after`.
 
@@ -59,13 +60,13 @@ def verify(request: api.GetVerify, services: ServicesDep) -> api.VerifyPage:
     return services.auditor.verify(request.agent, request.after)
 
 
-@routes.add(READ)
+@routes.add(READ, lanes.AUDITS)
 def verify_derived(request: api.GetVerifyDerived, services: ServicesDep) -> api.DerivedAnswer:
     """Work out the derived tables again, and name the rows that differ."""
     return api.DerivedAnswer(services.auditor.verify_derived(request.agent))
 
 
-@routes.add(READ)
+@routes.add(READ, lanes.AUDITS)
 def export(request: api.GetExport, services: ServicesDep) -> Response:
     """An agent's records and proofs."""
     services.pipeline.wait_stored(STORED_SECONDS_MAX)

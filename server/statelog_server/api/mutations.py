@@ -15,6 +15,7 @@ from statelog_schemas.record import Record, chain
 from statelog_schemas.record.masking import DEFAULT_SECRETS, Masker, Secrets
 from statelog_schemas.state import values
 from statelog_schemas.state.pointer import MISSING
+from statelog_server.api import lanes
 from statelog_server.api.context import FRESH_SECONDS_MAX, ReaderDep, ServicesDep
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import RESUME, WRITE
@@ -29,7 +30,7 @@ _WRITER = os.urandom(8).hex()
 _TURNS = [threading.Lock() for _ in range(256)]
 
 
-@routes.add(WRITE)
+@routes.add(WRITE, lanes.MUTATIONS)
 def post_mutation(
     request: PostMutation,
     services: ServicesDep,

@@ -20,6 +20,7 @@ from statelog_schemas.state.diff import diff_ops
 from statelog_schemas.state.patch import diff_logged
 from statelog_schemas.state.pointer import MISSING
 from statelog_schemas.times import format_us
+from statelog_server.api import lanes
 from statelog_server.api.context import ReaderDep
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import READ, RESUME
@@ -97,7 +98,7 @@ def get_log(request: api.GetLog, reader: ReaderDep) -> api.LogAnswer:
     return browse.log(reader, request.agent, request.first, request.last, request.limit, request.newest)
 
 
-@routes.add(READ)
+@routes.add(READ, lanes.SCANS)
 def get_blame(request: api.GetBlame, reader: ReaderDep) -> api.BlameAnswer:
     """The changes to the value that lies at a path at that point, newest first.
 
@@ -107,7 +108,7 @@ def get_blame(request: api.GetBlame, reader: ReaderDep) -> api.BlameAnswer:
     return blame.page(reader, request.agent, request.path, _version(reader, request), request.limit)
 
 
-@routes.add(READ)
+@routes.add(READ, lanes.SCANS)
 def get_annotate(request: api.GetAnnotate, reader: ReaderDep) -> api.AnnotateAnswer:
     """Each field of the state at a point, with the last change to it. This replays the whole history."""
     version = _version(reader, request)
@@ -115,14 +116,14 @@ def get_annotate(request: api.GetAnnotate, reader: ReaderDep) -> api.AnnotateAns
     return {"agent_id": request.agent, "version": version, "fields": found}
 
 
-@routes.add(READ)
+@routes.add(READ, lanes.SCANS)
 def get_bisect(request: api.GetBisect, reader: ReaderDep) -> api.BisectAnswer:
     """The first record after which an expression holds, or null."""
     record = bisect(reader, request.agent, request.expression, request.first, request.last)
     return {"record": described(record) if record else None}
 
 
-@routes.add(READ)
+@routes.add(READ, lanes.SCANS)
 def get_series(request: api.GetSeries, reader: ReaderDep) -> api.SeriesAnswer:
     """A number over a range of versions. Each point has the extremes and the last value of its bucket."""
     return fields.series(reader, request.agent, request.path, request.first, request.last, request.points)

@@ -8,7 +8,8 @@ Describe the request and its answer in statelog_schemas.api. Then write a handle
 
 The first parameter is the request, whose class gives the method and the path. The others come from
 context.py. The handler returns the answer, or a Response where it must stream or set a header.
-It runs in a thread, unless it is `async`.
+Unless it is `async`, it runs in a thread of a lane (see lanes.py). Its role has a usual lane, and
+`@routes.add(READ, lanes.SCANS)` names another.
 """
 
 import inspect
@@ -16,24 +17,33 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 import orjson
-from fastapi import Depends, FastAPI, Response
-from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import JSONResponse
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.responses import JSONResponse, StreamingResponse
 
 from statelog_schemas.api.request import JSON_MEDIA_TYPE
 from statelog_schemas.errors import SetupError
-from statelog_server.api import binding
-from statelog_server.api.context import CallerDep
+from statelog_server.api import binding, lanes
+from statelog_server.api.context import CallerDep, ReaderDep
 from statelog_server.api.errors import handle_errors
-from statelog_server.auth.callers import Access
+from statelog_server.api.lanes import Lane, Lanes
+from statelog_server.auth.callers import ADMIN, PUBLIC, READ, RESUME, WRITE, Access
 from statelog_server.runtime.services import Services
 
 HandlerT = TypeVar("HandlerT", bound=Callable[..., Any])
+
+_USUAL_LANES = {
+    PUBLIC: lanes.HEALTH,
+    WRITE: lanes.RECORDS,
+    RESUME: lanes.RESUMES,
+    READ: lanes.LOOKUPS,
+    ADMIN: lanes.ADMINISTRATION,
+}
 
 
 class Route(NamedTuple):
     handler: Callable[..., Any]
     access: Access
+    lane: Lane
 
 
 class Routes:
@@ -43,18 +53,24 @@ class Routes:
         self.tag = tag
         self.listed: list[Route] = []
 
-    def add(self, access: Access) -> Callable[[HandlerT], HandlerT]:
+    def add(self, access: Access, lane: Lane | None = None) -> Callable[[HandlerT], HandlerT]:
         if not isinstance(access, Access):
             raise TypeError("A route must say who may call it, as in @routes.add(READ).")
 
         def register(handler: HandlerT) -> HandlerT:
-            self.listed.append(Route(handler, access))
+            self.listed.append(Route(handler, access, lane or _USUAL_LANES[access]))
             return handler
 
         return register
 
 
-def install(app: FastAPI, services: Services, groups: Iterable[Routes]) -> None:
+def install(
+    app: FastAPI,
+    services: Services,
+    groups: Iterable[Routes],
+    read_seconds: float = lanes.READ_SECONDS_DEFAULT,
+) -> None:
+    app.state.lanes = Lanes(read_seconds)
     app.state.services = services
     handle_errors(app)
     for group in groups:
@@ -71,19 +87,24 @@ def refuse_unguarded_routes(app: FastAPI, public_paths: Collection[str]) -> None
 
 
 def _add(app: FastAPI, route: Route, tag: str) -> None:
-    handler, access = route
+    handler, access, lane = route
+    server_lanes: Lanes = app.state.lanes
     first, *others = inspect.signature(handler).parameters.values()
     kind: binding.RequestClass = first.annotation
 
     async def check(caller: CallerDep) -> None:
         access.check(caller)
 
-    async def endpoint(**arguments: Any) -> Response:
+    async def endpoint(connection: Request, **arguments: Any) -> Response:
         if inspect.iscoroutinefunction(handler):
             return _response(kind, await handler(**arguments))
-        return await run_in_threadpool(lambda: _response(kind, handler(**arguments)))
+        response = await server_lanes.run(lane, connection, lambda: _response(kind, handler(**arguments)))
+        if isinstance(response, StreamingResponse):
+            response.body_iterator = server_lanes.stream(lane, response.body_iterator)
+        return response
 
-    signature = inspect.Signature([first.replace(annotation=binding.parsed(kind)), *others])
+    connection = first.replace(name="connection", annotation=Request)
+    signature = inspect.Signature([connection, first.replace(annotation=binding.parsed(kind)), *others])
     vars(endpoint).update(__signature__=signature, access=access)
     app.add_api_route(
         endpoint=endpoint,
@@ -92,7 +113,7 @@ def _add(app: FastAPI, route: Route, tag: str) -> None:
         tags=[tag],
         dependencies=[] if access.public else [Depends(check)],
         response_class=JSONResponse if JSON_MEDIA_TYPE in kind.media_types else Response,
-        **binding.described(kind),
+        **binding.described(kind, tells_lag=any(each.annotation is ReaderDep for each in others)),
     )
 
 

@@ -8,6 +8,7 @@ from statelog_history.sql.cookbook import recipes
 from statelog_history.sql.gate import Gate
 from statelog_history.sql.spreadsheet import to_csv
 from statelog_schemas.api import sql as api
+from statelog_server.api import lanes
 from statelog_server.api.context import ReaderDep, ServicesDep
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import READ
@@ -24,7 +25,7 @@ async def _gate(request: Request, services: ServicesDep) -> Gate:
 GateDep = Annotated[Gate, Depends(_gate)]
 
 
-@routes.add(READ)
+@routes.add(READ, lanes.SQL)
 def post_sql(request: api.PostSql, gate: GateDep, _: ReaderDep) -> Response:
     """Run one SELECT. JSON has `meta`, with the columns' names and types, and `data`, with the rows."""
     result = gate.run(request.sql, "Parquet" if request.format == "parquet" else "JSONCompact")

@@ -15,6 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from statelog import History
+from statelog.history import Lag
 from statelog.http import DEFAULT_URL
 from statelog_schemas.errors import InvalidInput, SetupError
 from statelog_schemas.topics import DEFAULT_PREFIX, KafkaSettings
@@ -40,7 +41,23 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\
 
 
 def connect(url: str, token: str | None) -> History:
-    return History(url, token)
+    """A History that says once, on standard error, if the store is behind."""
+    said = False
+
+    def note(lag: Lag) -> None:
+        nonlocal said
+        if not said:
+            said = True
+            typer.echo(f"Note: {_behind(lag)}, so the latest changes may be missing.", err=True)
+
+    return History(url, token, on_behind=note)
+
+
+def _behind(lag: Lag) -> str:
+    if lag.records is None:
+        return "the server cannot tell how far the store is behind Kafka"
+    records = f"{lag.records:,} record{'s' * (lag.records != 1)}"
+    return f"the store was {records} behind Kafka {lag.age_seconds:.1f} s ago"
 
 
 def pairs(items: Iterable[str] | None, option: str) -> dict[str, str]:

@@ -88,6 +88,7 @@ def serve(
     slack: Annotated[list[str] | None, Option(metavar="URL", help="A Slack webhook. Repeatable.")] = None,
     seal_every: Annotated[str, Option(help="How often to seal the log. 0s seals on demand only.")] = "10m",
     retention: Annotated[str | None, Option(help="Drop records older than this, such as 90d.")] = None,
+    read_timeout: Annotated[str, Option(help="End a read that runs longer than this.")] = "5m",
     log_format: LogFormatOption = LogFormat.text,
 ) -> None:
     """Run the API, the console and the pipeline."""
@@ -120,6 +121,7 @@ def serve(
         seal_every_us=parse_duration(seal_every),
         retention_us=parse_duration(retention) if retention else None,
         log_format=log_format,
+        read_seconds=parse_duration(read_timeout) / 1e6,
     )
     raise typer.Exit(serving.serve(settings))
 

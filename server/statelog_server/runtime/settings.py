@@ -54,6 +54,7 @@ class Settings:
     seal_every_us: int
     retention_us: int | None
     log_format: str
+    read_seconds: float
 
     def __post_init__(self) -> None:
         if not is_loopback(self.host) and not self.tokens:
@@ -63,6 +64,8 @@ class Settings:
             )
         if any(not token.strip() for _, token in self.tokens):
             raise SetupError("A token may not be empty.")
+        if self.read_seconds <= 0:
+            raise SetupError("--read-timeout must be longer than 0s.")
         if self.kafka and not self.sink and not self.store.url:
             raise SetupError(
                 "Only this process can write to embedded ClickHouse: --no-sink needs --clickhouse."

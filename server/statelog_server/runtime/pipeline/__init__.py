@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
+from statelog_schemas.api.lag import Lag
 from statelog_schemas.record import Record
 from statelog_schemas.times import now_us
 
@@ -16,6 +17,9 @@ class Pipeline(Protocol):
 
     def wait_stored(self, timeout_seconds: float) -> None:
         """Return once all that was delivered before this call is in the store, or raise Unavailable."""
+
+    def store_lag(self) -> Lag:
+        """How far the store was last known to be behind. This neither waits nor asks anybody."""
 
     def forget(self, tombstones: Mapping[str, str]) -> None:
         """Remove agents, given with their keyed hashes, from the snapshot table and the notifiers."""

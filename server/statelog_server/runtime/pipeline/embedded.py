@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from statelog_processors.local import LocalProcessor
+from statelog_schemas.api.lag import Lag
 from statelog_schemas.errors import StatelogError, Unavailable
 from statelog_schemas.messages.alerts import Alert
 from statelog_schemas.record import Record
@@ -64,6 +65,9 @@ class EmbeddedPipeline:
 
     def wait_stored(self, timeout_seconds: float) -> None:
         """A record is stored before it is acknowledged, so there is never anything to wait for."""
+
+    def store_lag(self) -> Lag:
+        return Lag(0)
 
     def forget(self, tombstones: Mapping[str, str]) -> None:
         self._hand_to_fold(request := _Request(erase_records(tombstones)))

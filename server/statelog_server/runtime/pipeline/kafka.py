@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
@@ -12,6 +13,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Produ
 
 from statelog_infra.local_kafka import LocalKafka
 from statelog_infra.topics import ensure_topics, group_lag, wait_for_group
+from statelog_schemas.api.lag import Lag
 from statelog_schemas.errors import Unavailable, UnreadableRecord
 from statelog_schemas.messages.alerts import Alert, decode_alert
 from statelog_schemas.record import Record, encode_record
@@ -30,6 +32,8 @@ DELIVERY_SECONDS_MAX = 30.0
 FORGET_SECONDS_MAX = 120.0
 POLL_SECONDS = 0.05
 LAG_SECONDS = 2.0
+# A count of the sink's lag that is older than this says nothing any more.
+LAG_STALE_SECONDS = 10.0
 GROUPS = {"worker": "workers", "sink": "sink"}
 
 
@@ -41,6 +45,8 @@ class KafkaPipeline:
         self._dispatcher = dispatcher
         self._lags: dict[str, float] = {}
         self._outage: str | None = None
+        # When the sink's lag was last counted, and the count.
+        self._sink_lag: tuple[float, int | None] = (time.monotonic(), None)
         config = {**kafka.producer_config(), "message.timeout.ms": int(DELIVERY_SECONDS_MAX * 1000)}
         self._producer = Producer(config, logger=logger)
 
@@ -64,7 +70,18 @@ class KafkaPipeline:
             raise Unavailable(f"Kafka did not take the records ({failure}). Try again.") from None
 
     def wait_stored(self, timeout_seconds: float) -> None:
+        began = time.monotonic()
         wait_for_group(self.kafka, "sink", self.kafka.mutations, timeout_seconds)
+        self._note_sink_lag(began, 0)
+
+    def store_lag(self) -> Lag:
+        counted_at, records = self._sink_lag
+        age_seconds = time.monotonic() - counted_at
+        return Lag(None if age_seconds > LAG_STALE_SECONDS else records, age_seconds)
+
+    def _note_sink_lag(self, counted_at: float, records: int) -> None:
+        if counted_at > self._sink_lag[0]:
+            self._sink_lag = counted_at, records
 
     def forget(self, tombstones: Mapping[str, str]) -> None:
         records = erase_records(tombstones)
@@ -86,8 +103,10 @@ class KafkaPipeline:
         return {part: {**own[part], **({"lag": self._lags[part]} if self._lags else {})} for part in GROUPS}
 
     def measure_lag(self) -> None:
+        began = time.monotonic()
         try:
             self._lags = {part: group_lag(self.kafka, GROUPS[part], self.kafka.mutations) for part in GROUPS}
+            self._note_sink_lag(began, int(self._lags["sink"]))
             self._outage = None
         except Unavailable as outage:
             self._outage = str(outage)
@@ -138,6 +157,7 @@ def kafka_pipeline(
         stopping = background.stopping
         background.start("Kafka producer", partial(pipeline.report_deliveries, stopping))
         background.start("notifier", partial(pipeline.notify, stopping))
+        pipeline.measure_lag()
         background.every(LAG_SECONDS, "lag check", pipeline.measure_lag)
         if broker:
             background.start("local Kafka", partial(_watch_broker, broker, stopping))
