@@ -79,24 +79,31 @@ def group_lag(settings: KafkaSettings, group: str, topic: Topic | str) -> int:
 
     `group` is the name given to `KafkaSettings.consumer_config`, or the whole group id with its prefix.
     """
+    return sum(end - done for done, end in group_progress(settings, group, topic).values())
+
+
+def group_progress(settings: KafkaSettings, group: str, topic: Topic | str) -> dict[int, tuple[int, int]]:
+    """For each partition: the offset up to which a group is done, and the partition's end."""
     with _connected(settings) as admin:
-        return next(_lags(admin, settings, group, topic))
+        return next(_progress(admin, settings, group, topic))
 
 
 def wait_for_group(settings: KafkaSettings, group: str, topic: Topic, timeout_seconds: float) -> None:
     """Return once the group has committed all that the topic held at the call, or raise Unavailable."""
     deadline = time.monotonic() + timeout_seconds
     with _connected(settings) as admin:
-        lags = _lags(admin, settings, group, topic)
-        while lag := next(lags):
+        progress = _progress(admin, settings, group, topic)
+        while lag := sum(end - done for done, end in next(progress).values()):
             check_cancelled()
             if time.monotonic() > deadline:
                 raise Unavailable(f"The {group} group is {lag:,} messages behind on {topic.name}. Try again.")
             time.sleep(0.05)
 
 
-def _lags(admin: AdminClient, settings: KafkaSettings, group: str, topic: Topic | str) -> Iterator[int]:
-    """The group's lag behind where the topic ends now, measured anew for each item."""
+def _progress(
+    admin: AdminClient, settings: KafkaSettings, group: str, topic: Topic | str
+) -> Iterator[dict[int, tuple[int, int]]]:
+    """The group's progress towards where the topic ends now, measured anew for each item."""
     name = topic if isinstance(topic, str) else topic.name
     group_id = group if group.startswith(f"{settings.prefix}.") else f"{settings.prefix}.{group}"
     found = admin.list_topics(timeout=REQUEST_TIMEOUT_SECONDS).topics.get(name)
@@ -110,7 +117,8 @@ def _lags(admin: AdminClient, settings: KafkaSettings, group: str, topic: Topic 
         answers = admin.list_consumer_group_offsets([request], request_timeout=REQUEST_TIMEOUT_SECONDS)
         committed = answers[group_id].result().topic_partitions
         # A partition without a commit has a negative offset, and retention may have passed an old commit.
-        yield sum(max(0, end[each.partition] - max(each.offset, first[each.partition])) for each in committed)
+        done = {each.partition: max(each.offset, first[each.partition]) for each in committed}
+        yield {number: (min(offset, end[number]), end[number]) for number, offset in done.items()}
 
 
 @contextmanager
