@@ -88,7 +88,7 @@ services:
       STATELOG_ADMIN_TOKEN: ${STATELOG_ADMIN_TOKEN:-local-admin}
     healthcheck:
       <<: *probe
-      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8470/healthz')"]
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8470/readyz')"]
 
   worker:
     <<: *statelog

@@ -24,6 +24,10 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations: {summary: "The rules file has a mistake, so older rules are in force."}
+      - alert: StatelogRulesPaused
+        expr: max(max_over_time(statelog_rules_paused[2m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "A rule runs out of time on many agents. See the RuleFailed alerts."}
       - alert: StatelogNotDelivering
         expr: min_over_time(statelog_notifications_waiting[10m]) > 0
         for: 10m

@@ -30,6 +30,15 @@ class LocalProcessor:
         if arrival_us > self._now_us:
             self._now_us = arrival_us
 
+    def erase(self, agent_id: str) -> None:
+        """Forget an agent, and drop its records from now on. It is gone from the file after save()."""
+        self._agents.erase(agent_id)
+
+    @property
+    def urgent(self) -> bool:
+        """Whether to save() now, as after a rule ran out of time, which a restart should not repeat."""
+        return self._agents.urgent or self._stages.groups.urgent
+
     def tick(self, now_us: int, caught_up: bool) -> None:
         """Reload the rules and, if all records that arrived by `now_us` were processed, run the timers."""
         self._now_us = now_us
@@ -54,7 +63,7 @@ class LocalProcessor:
         Unless `everything` is set, a large state waits for a later call, and `position` stays before it.
         """
         self._stages.hand_over()
-        rows, position = [], self._read
+        rows, position = self._agents.take_markers(), self._read
         for stage in self._stages.both:
             keys, needed = stage.plan(self._now_us, everything)
             rows += [row for key in keys for row in stage.take_rows(key, self._now_us)]
@@ -62,7 +71,7 @@ class LocalProcessor:
         if rows or position != self.position:
             self._file.write(_PARTITION, rows, position)
         self.position = position
-        if any(stage.erasing for stage in self._stages.both):
+        if not rows or any(stage.erasing for stage in self._stages.both):
             self._file.scrub()
         for stage in self._stages.both:
             stage.evict(self._now_us)
@@ -74,7 +83,11 @@ class LocalProcessor:
     def stats(self) -> dict[str, float]:
         counts = self._agents.counts
         return {
-            **{name: counts[name] for name in ("records", "duplicates", "alerts", "rule_errors")},
+            **{
+                name: counts[name]
+                for name in ("records", "duplicates", "alerts", "rule_errors", "rule_timeouts")
+            },
+            "rules_paused": self._stages.guard.paused_rules(),
             "agents_in_memory": len(self._agents.live),
             "rules_rejected": int(bool(self._rules.error)),
         }

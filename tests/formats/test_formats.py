@@ -7,9 +7,9 @@ import pytest
 
 import statelog
 from statelog.history.integrity import verify_export, verify_receipt
-from statelog_processors.core.group_stage import GroupStage
+from statelog_processors.core.agent_format import decode_agent
 from statelog_processors.core.stage import NoTable
-from statelog_processors.core.tracked_agent import decode_agent
+from statelog_processors.core.stages import Stages
 from statelog_processors.rules.loader import load_rules
 from statelog_schemas.messages.alerts import decode_alert
 from statelog_schemas.messages.dead_letters import decode_dead_letter
@@ -35,7 +35,7 @@ def test_topics(sample):
     assert [(each.rule, each.status) for each in read("alerts", decode_alert)][-1] == ("Conflict", "resolved")
     assert {each.group for each in read("summaries", decode_summary)} > {"site", "inventory"}
     rules = load_rules(None)
-    for group in read("groups", GroupStage(rules, NoTable()).decode):
+    for group in read("groups", Stages(rules, NoTable()).groups.decode):
         assert rules.by_key[group.rule_key].group_rule.restore(group.memory)
     assert [each.value for each in read("dead-letters", decode_dead_letter)] == [b"v"]
 

@@ -10,7 +10,7 @@ from statelog_schemas.limits import MESSAGE_BYTES_MAX
 from tests.support.server import Server, cli
 
 TOKENS = ["--write-token", "write", "--read-token", "read", "--admin-token", "admin"]
-PUBLIC = {"/livez", "/healthz"}
+PUBLIC = {"/livez", "/healthz", "/readyz"}
 FOR_WRITERS = {("POST", "/v1/records"), ("POST", "/v1/mutations")}
 FOR_RESUMING = {("GET", "/v1/records"), ("GET", "/v1/replay"), ("POST", "/v1/sync")}
 FOR_RESUMING |= {("POST", "/v1/heads"), ("GET", "/v1/replicas")}

@@ -22,6 +22,11 @@ class GetReady(ApiRequest[ProbeAnswer]):
     route = "GET /healthz"
 
 
+@dataclass(kw_only=True)
+class GetTakingRecords(ApiRequest[ProbeAnswer]):
+    route = "GET /readyz"
+
+
 class LaneLoad(TypedDict):
     """One kind of request. `refused` and `cancelled` count from the server's start."""
 

@@ -22,9 +22,17 @@ async def live(request: api.GetLive) -> api.ProbeAnswer:
 
 @routes.add(PUBLIC)
 def ready(request: api.GetReady, services: ServicesDep) -> api.ProbeAnswer:
-    """Answers 200 once the whole pipeline is ready. `/v1/status` says why it is not."""
+    """Answers 200 while the whole pipeline is ready and keeps up. `/v1/status` says why it is not."""
     if services.pipeline.problems():
         raise Unavailable("The pipeline is not ready.")
+    return {"status": "ready"}
+
+
+@routes.add(PUBLIC)
+def taking_records(request: api.GetTakingRecords, services: ServicesDep) -> api.ProbeAnswer:
+    """Answers 200 while the server can take records, whatever the rules do. For load balancers."""
+    if not services.pipeline.takes_records():
+        raise Unavailable("The server cannot take records now.")
     return {"status": "ready"}
 
 

@@ -31,7 +31,12 @@ PIPELINE = {
     "dead_letters": Declared(_COUNT, "dead_letters", "Messages sent to the dead-letter topic."),
     "unreadable": Declared(_COUNT, "unreadable", "Messages that a sink skipped as not records."),
     "alerts": Declared(_COUNT, "alerts", "Changes of an alert's status, raised or stored."),
-    "rule_errors": Declared(_COUNT, "rule_errors", "Times that a rule failed on a state."),
+    "rule_errors": Declared(_COUNT, "rule_errors", "Times that a rule raised an error."),
+    "rule_timeouts": Declared(_COUNT, "rule_timeouts", "Times that a rule was cut off at its time limit."),
+    "rules_paused": Declared(_GAUGE, "rules_paused", "Rules that wait, after timing out on too many agents."),
+    "behind_seconds": Declared(
+        _GAUGE, "behind_seconds", "How long the oldest unprocessed record has waited."
+    ),
     "retries": Declared(_COUNT, "retries", "Inserts tried again during an outage."),
     "lag": Declared(_GAUGE, "lag_records", "Records delivered but not yet processed."),
     "delay_seconds": Declared(_GAUGE, "delay_seconds", "From a recent record's arrival to its processing."),

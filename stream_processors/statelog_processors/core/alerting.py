@@ -4,17 +4,21 @@ Each deadline is kept on two clocks. The agent's own makes a backlog give the sa
 traffic. The arrival clock ends or fires an alert when the agent sends nothing more.
 """
 
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from statelog_schemas.messages.alerts import Alert, AlertStatus, alert_id
+from statelog_schemas.messages.alerts import Alert, AlertStatus, alert_id, encode_alert
 from statelog_schemas.record import Record
 from statelog_schemas.state import jsontext
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.pointer import MISSING
 
 SECOND_US = 1_000_000
+HOUR_US = 3600 * SECOND_US
 NEVER = 2**63 - 1
+# A record's time is not believed if it is this far after its arrival, or before the time of the last.
+CLOCK_JUMP_US = 60 * SECOND_US
 # How long an alert on a single event stays open, so that receivers see it firing.
 LINGER_US = 300 * SECOND_US
 OPEN_ALERTS_MAX = 100
@@ -48,9 +52,19 @@ class OpenAlert:
 OpenAlerts = dict[tuple[str, str], OpenAlert]
 
 
-def restore_alerts(saved: list[dict[str, Any]]) -> OpenAlerts:
-    restored = (replace(OpenAlert(**each), alert=Alert(**each["alert"])) for each in saved)
-    return {(each.rule_key, each.detail): each for each in restored}
+def restore_alerts(saved: Any) -> OpenAlerts:
+    """Open alerts from their JSON. A field that we do not know is passed over, and so is a damaged alert."""
+    alerts: OpenAlerts = {}
+    for each in saved if type(saved) is list else ():
+        with suppress(Exception):
+            alert = Alert(
+                **{it.name: each["alert"][it.name] for it in fields(Alert) if it.name in each["alert"]}
+            )
+            encode_alert(alert)
+            deadlines = (int(each.get(it.name, NEVER)) for it in fields(OpenAlert)[3:])
+            found = OpenAlert(alert, str(each["rule_key"]), str(each["detail"]), *deadlines)
+            alerts[found.rule_key, found.detail] = found
+    return alerts
 
 
 def next_deadline(alerts: OpenAlerts) -> int:
@@ -113,11 +127,11 @@ class Alerter:
         *,
         detail: str = "",
         lasts_us: int | None = None,
-        **fields: Any,
+        **given: Any,
     ) -> None:
         """Open the rule's alert for `detail`, or keep it open: until clear(), or for `lasts_us` more.
 
-        `fields` are those of an Alert, such as `path` or `related`.
+        `given` are fields of an Alert, such as `path` or `related`.
         """
         rule = self.rule
         found = self.alerts.get((rule.key, detail))
@@ -125,7 +139,7 @@ class Alerter:
             self.resolve(found)  # An import began it, and live records go on with it.
             found = None
         if found is None:
-            found = self._open(summary, values, detail, self.subject() | fields)
+            found = self._open(summary, values, detail, self.subject() | given)
         if lasts_us is None:
             found.end_time_us = found.end_arrival_us = NEVER
         else:
@@ -177,12 +191,17 @@ class Alerter:
     def _waits(found: OpenAlert) -> bool:
         return found.alert.status == "pending"
 
-    def _open(self, summary: str, values: dict[str, Json], detail: str, fields: dict[str, Any]) -> OpenAlert:
+    def _open(self, summary: str, values: dict[str, Json], detail: str, given: dict[str, Any]) -> OpenAlert:
         rule = self.rule
-        started_us = fields.pop("started_us", self.time_us or self.now_us)
-        occasion = fields.pop("occasion", detail)
+        started_us = given.pop("started_us", self.time_us or self.now_us)
+        if started_us > self.now_us + CLOCK_JUMP_US:
+            started_us = self.now_us
+        occasion = given.pop("occasion", detail)
+        if branch := given.pop("branch", ""):
+            # The main line has a record with this version too, and may break the same rule.
+            occasion, values = f"{occasion}@{branch}", values | {"off_main_line": True}
         alert = Alert(
-            id=fields.pop("id", None) or alert_id(rule.key, fields["agent_id"], fields["version"], occasion),
+            id=alert_id(rule.key, given["agent_id"], given["version"], occasion),
             rule=rule.name,
             kind=rule.kind,
             status="pending" if rule.for_us else "firing",
@@ -195,7 +214,7 @@ class Alerter:
             labels=rule.labels,
             annotations=rule.annotations,
             notify=self.notify,
-            **fields,
+            **given,
         )
         opened = self.adopt(alert, detail)
         if rule.for_us:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from statelog_processors.core.alerting import SECOND_US
+from statelog_processors.core.guard import RuleGuard
 from statelog_processors.core.rule import RuleSet
 from statelog_processors.core.stage import NoTable
 from statelog_processors.core.stages import Stages
@@ -17,7 +18,7 @@ def backtest(rules: RuleSet, records: Iterable[Record], until_us: int = 0) -> li
 
     The records come in the order of their times. After the last, the clock runs on to `until_us`.
     """
-    stages = Stages(rules, NoTable())
+    stages = Stages(rules, NoTable(), RuleGuard(clock=lambda: 0.0))
     alerts: dict[str, Alert] = {}
     now_us = ticked_us = 0
 

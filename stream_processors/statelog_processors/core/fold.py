@@ -1,216 +1,356 @@
-"""Follows one agent's main line through records that come twice, late, damaged or from two writers.
+"""Works out one agent's states from records that come twice, late, damaged or from several writers.
 
-The head moves only by a record that links to it, or by an anchor: past a gap, past damage, or on
-a resolve. A record of a losing branch never moves it.
+The fold sorts records into stretches (see stretch.py), and keeps a state for each that it can. A state moves
+only by a record that links to it, or by an anchor. The *head* is the latest state on the main line, and is
+what the snapshot shows. A losing branch has a state of its own, since its writer is still acting.
+
+Say w1 has written versions 0 to 5, an operator writes 6, and w1 then writes its own 6 and 7. The operator's
+record extends the first stretch. Those of w1 make a second, which has lost, and goes on from version 5.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from statelog_processors.core.rewinding import HANDOVER_BYTES_MAX, HANDOVERS_MAX, Handover, RecentOps
+from statelog_processors.core.stretch import MARK_BYTES, Stretch, mark, parent_of, rank
 from statelog_schemas.errors import BrokenChain
-from statelog_schemas.record import Record, chain, record_hash
+from statelog_schemas.limits import STATE_BYTES_MAX
+from statelog_schemas.record import Record, chain
 from statelog_schemas.record.chain import Head
 
-MARK_BYTES = 8
-RECENT_VERSIONS = 16
 REMEMBERED_MAX = 32
-# Past these, records behind a gap are dropped, and the line heals at the next anchor.
+# Past these, waiting records are dropped, and their stretch gets a state again at its next anchor.
 HELD_RECORDS_MAX = 1000
 HELD_BYTES_MAX = 8 * 1024 * 1024
+# The states beside the head. Past these, that of the stretch which has been quiet longest is dropped.
+SIDE_STATES_MAX = 8
+SIDE_BYTES_MAX = STATE_BYTES_MAX
 
 
 class Applied(NamedTuple):
-    """The head moved. `before` is None when it jumped to an anchor."""
+    """A record moved the state of a stretch. `before` is None when the state jumped to an anchor."""
 
     record: Record
     before: Head | None
+    stretch: Stretch
 
 
 class Diverged(NamedTuple):
-    record: Record
+    version: int
 
 
 class Damaged(NamedTuple):
-    record: Record
+    version: int
     error: BrokenChain
 
 
 class Repeated(NamedTuple):
-    record: Record
+    version: int
 
 
-Outcome = Applied | Diverged | Damaged | Repeated
+class HandedOver(NamedTuple):
+    """The head's writer is about to be followed by another. If it writes on, its stretch gets this name."""
+
+    name: str
 
 
-@dataclass(slots=True)
-class Branch:
-    """A line that lost, from its first version to the last one seen."""
+class Switched(NamedTuple):
+    """The head now belongs to another stretch than the one with this name."""
 
-    writer: str
-    first: int
-    last: int
-    tip: str
-    # A resolve has dealt with it, so one more record on it is a new divergence.
-    settled: bool = False
+    former: str
+
+
+Outcome = Applied | Diverged | Damaged | Repeated | HandedOver | Switched
+
+
+def _unborn() -> Stretch:
+    return Stretch("", 0, -1, marks=bytes(MARK_BYTES), head=Head())
 
 
 @dataclass(slots=True)
 class Fold:
-    head: Head = field(default_factory=Head)
-    # The highest version that seems to be on the main line.
-    top: int = -1
-    # The start of the hash of each of the last versions, up to the head.
-    recent: bytes = b""
-    # [first version, writer], oldest first. The writer is None for versions that were jumped over.
-    writers: list[tuple[int, str | None]] = field(default_factory=list)
-    # [first, last] of each run of versions below `top` that has not arrived.
+    # The stretch that has the head, and all the others.
+    main: Stretch = field(default_factory=_unborn)
+    others: list[Stretch] = field(default_factory=list)
+    recent_ops: RecentOps = field(default_factory=RecentOps)
+    handovers: list[Handover] = field(default_factory=list)
+    # The versions that came damaged, which are reported as that and not as missing.
+    damaged: list[int] = field(default_factory=list)
+    # Versions up to this one no longer count as missing.
+    excused: int = -1
+    # The first and last of each range of missing versions, and the last version of the main line.
     missing: list[tuple[int, int]] = field(default_factory=list)
-    held: dict[int, Record] = field(default_factory=dict)
-    held_bytes: int = 0
-    branches: list[Branch] = field(default_factory=list)
-    resolves: list[str] = field(default_factory=list)
+    top: int = -1
+    # Counts the records that were added to a stretch.
+    turn: int = 0
+
+    @property
+    def head(self) -> Head:
+        assert self.main.head is not None
+        return self.main.head
+
+    @property
+    def size_bytes(self) -> int:
+        size = self.head.state_bytes + sum(each.head.state_bytes for each in self.handovers if each.head)
+        size += sum(each.head.state_bytes for each in self.others if each.head)
+        return size + sum(weight(record) for each in (self.main, *self.others) for record in each.held)
+
+    def followed(self) -> set[str]:
+        """The names under which records may yet be applied, beside that of `main`."""
+        return {each.name for each in self.others if each.head} | {each.name for each in self.handovers}
 
     def accept(self, record: Record) -> Iterator[Outcome]:
-        """Take a record. While an Applied is being handled, `head` is the one after its record."""
-        if (outcome := self._place(record)) is not None:
-            yield outcome
-        while self.held and (waiting := self.held.pop(self.head.version + 1, None)):
-            self.held_bytes -= weight(waiting)
-            if (outcome := self._place(waiting)) is not None:
-                yield outcome
-
-    def _place(self, record: Record) -> Outcome | None:
-        head = self.head
+        """Take a record. While an Applied is being handled, its stretch's head is the one after it."""
+        main, head, version = self.main, self.head, record.version
+        follows_head = record.prev_hash == head.hash and version == head.version + 1 == main.last + 1
         try:
-            if record.kind == "resolve" and record.anchor is not None:
-                return self._resolve(record)
-            if record.version == head.version + 1 and record.prev_hash == head.hash:
-                self._move(record, chain.advance(head, record))
-                return Applied(record, head)
-            if record_hash(record) != record.hash:
-                chain.start(record)  # Raises, with the words that every reader uses for a wrong hash.
-            return self._place_out_of_turn(record)
+            if not follows_head or record.kind == "resolve":
+                after = None
+                (chain.start if _is_resolve(record) else chain.checked)(record)
+            else:
+                after = _advanced(head, record)
         except BrokenChain as error:
-            if record.version <= self.top + 1:
-                self._note(record.version)
-            return Damaged(record, error)
-
-    def _place_out_of_turn(self, record: Record) -> Outcome | None:
-        version, head = record.version, self.head
-        known = self._mark_at(version)
-        if known == record.hash[:MARK_BYTES]:
-            return Repeated(record)
-        if (branch := self._branch_of(record)) is not None:
-            return self._extend(branch, record)
-        if known or (version <= head.version and self._writer_at(version) not in (None, record.writer)):
-            _remember(self.branches, Branch(record.writer, version, version, _mark(record.hash)))
-            return Diverged(record)
-        if version <= head.version:
-            return None if self._note(version) else Repeated(record)
-        if version == head.version + 1:
-            chain.advance(head, record)  # Raises: it does not link.
-        if record.anchor is not None:
-            self._jump(record)
-            return Applied(record, None)
-        self._note(version)
-        if len(self.held) < HELD_RECORDS_MAX and self.held_bytes + weight(record) <= HELD_BYTES_MAX:
-            self.hold(record)
-        return None
-
-    def hold(self, record: Record) -> None:
-        self.held[record.version] = record
-        self.held_bytes += weight(record)
-
-    def _move(self, record: Record, head: Head) -> None:
-        self.head = head
-        self.recent = self.recent[MARK_BYTES * (1 - RECENT_VERSIONS) :] + record.hash[:MARK_BYTES]
-        if not self.writers or self.writers[-1][1] != record.writer:
-            _remember(self.writers, (record.version, record.writer))
-        self._note(record.version)
-
-    def _jump(self, record: Record) -> None:
-        head = chain.start(record)
-        _remember(self.writers, (self.head.version + 1, None))
-        self.recent = b""
-        self.held = {version: each for version, each in self.held.items() if version > record.version}
-        self.held_bytes = sum(map(weight, self.held.values()))
-        self._move(record, head)
-
-    def _resolve(self, record: Record) -> Outcome:
-        head, before = chain.start(record), self.head
-        if _mark(record.hash) in self.resolves:
-            return Repeated(record)
-        _remember(self.resolves, _mark(record.hash))
-        if record.prev_hash != before.hash:
-            if self.writers:
-                loser = self.writers[-1][1] or ""
-                _remember(self.branches, Branch(loser, 0, before.version, _mark(before.hash)))
-            self.branches = [each for each in self.branches if each.tip != _mark(record.prev_hash)]
-            self.recent, self.writers, self.missing, self.held, self.held_bytes = b"", [], [], {}, 0
-            self.top = record.version
-        for branch in self.branches:
-            branch.settled = True
-        self._move(record, head)
-        return Applied(record, before if record.prev_hash == before.hash else None)
-
-    def _branch_of(self, record: Record) -> Branch | None:
-        main_writer = self.writers[-1][1] if self.writers else None
-        for branch in self.branches:
-            if branch.tip == _mark(record.prev_hash):
-                return branch
-            if (
-                branch.writer == record.writer
-                and record.version >= branch.first
-                # A copied process writes both lines under one name. Only hashes tell its new records apart.
-                and (record.writer != main_writer or record.version <= branch.last)
-            ):
-                return branch
-        return None
-
-    def _extend(self, branch: Branch, record: Record) -> Outcome | None:
-        if record.version <= branch.last:
-            return Repeated(record)
-        branch.writer, branch.last, branch.tip = record.writer, record.version, _mark(record.hash)
-        was_settled, branch.settled = branch.settled, False
-        return Diverged(record) if was_settled else None
-
-    def _mark_at(self, version: int) -> bytes:
-        """The start of the main line's hash at a version, or nothing if it is not known."""
-        if version > self.head.version:
-            return self.held[version].hash[:MARK_BYTES] if version in self.held else b""
-        start = len(self.recent) - MARK_BYTES * (self.head.version - version + 1)
-        return self.recent[start : start + MARK_BYTES] if start >= 0 else b""
-
-    def _writer_at(self, version: int) -> str | None:
-        return next((writer for first, writer in reversed(self.writers) if first <= version), None)
-
-    def _note(self, version: int) -> bool:
-        """Count a version as arrived. True if it had not been."""
-        if version > self.top:
-            if version > self.top + 1 and len(self.missing) < HELD_RECORDS_MAX:
-                self.missing.append((self.top + 1, version - 1))
+            if head.version < version <= self.top + 1 and version not in self.damaged:
+                self.damaged = [*self.damaged[1 - REMEMBERED_MAX :], version]
+                self.find_missing()
+            yield Damaged(version, error)
+            return
+        if after is None:
+            yield from self._place(record)
+            return
+        if record.writer != main.writer:
+            yield from self._hand_over()
+        main.add(record)
+        main.turn = main.last_turn = self.turn = self.turn + 1
+        self._move(main, record, after)
+        yield Applied(record, head, main)
+        if self.missing or self.damaged or (self.others and self._awaited(version)):
+            yield from self._settle(main, record)
+        elif version > self.top:
             self.top = version
-            return True
-        for index, (first, last) in enumerate(self.missing):
-            if first <= version <= last:
-                rest = [(first, version - 1), (version + 1, last)]
-                self.missing[index : index + 1] = [run for run in rest if run[0] <= run[1]]
-                del self.missing[HELD_RECORDS_MAX:]
-                return True
-        return False
+
+    def excuse_holes(self) -> None:
+        """Stop counting the versions below the head as missing."""
+        self.excused = self.head.version
+        self.find_missing()
+
+    def _awaited(self, version: int) -> bool:
+        """Whether the head's move to this version may change the standing of another stretch."""
+        return any(
+            not each.reported if each.standing == "lost" else each.first >= version for each in self.others
+        )
+
+    def _place(self, record: Record) -> Iterator[Outcome]:
+        """Add a sound record that does not simply follow the head to its stretch, or begin one."""
+        version, follows, known = record.version, mark(record.prev_hash), (self.main, *self.others)
+        if any(each.has(record) for each in known):
+            yield Repeated(version)
+            return
+        stretch = next((each for each in known if each.leads_to(version, follows)), None)
+        self.turn += 1
+        if stretch is None:
+            stretch = Stretch(mark(record.hash).hex(), version, version, follows, first_turn=self.turn)
+            stretch.standing = "stray"  # Until it is ranked.
+            self.others.append(stretch)
+        stretch.add(record)
+        stretch.held.append(record)
+        stretch.last_turn = self.turn
+        ancestor: Stretch | None = stretch
+        while ancestor is not None:
+            ancestor.turn, ancestor = self.turn, parent_of(ancestor, known)
+        if _is_resolve(record):
+            stretch.resolve = self.turn, version
+        elif stretch.settled:
+            stretch.settled = False
+            yield Diverged(version)
+        yield from self._settle(stretch, record)
+
+    def _settle(self, extended: Stretch, record: Record) -> Iterator[Outcome]:
+        """After a stretch has got a record: rank all stretches anew, and move the states that can move."""
+        while later := next((each for each in (self.main, *self.others) if _continues(extended, each)), None):
+            yield from self._join(extended, later)
+        stretches = [self.main, *self.others]
+        line = rank(stretches)
+        for each in stretches:
+            if each.standing == "lost" and not each.reported:
+                yield from self._report_loss(each, record)
+        leader = next((each for each in reversed(line) if each.has_state), self.main)
+        yield from self._lead_with(leader)
+        for each in stretches:
+            if each.standing != "stray":
+                yield from self._apply_held(each)
+        self._shed(line)
+        self.find_missing()
+
+    def _join(self, earlier: Stretch, later: Stretch) -> Iterator[Outcome]:
+        """A gap has filled, so `earlier` takes in the stretch after it."""
+        if earlier.head is not None:
+            yield from self._apply_held(earlier)
+        if later.head is not None and (earlier is self.main or later is self.main):
+            yield from self._lead_with(later)
+        if later.head is not None:
+            earlier.name, earlier.head, earlier.ended, earlier.held = later.name, later.head, later.ended, []
+        later.take_prefix(earlier)
+        earlier.last_turn = later.last_turn
+        earlier.last, earlier.marks, earlier.writers = later.last, later.marks, later.writers
+        earlier.held += later.held
+        earlier.resolve = max(earlier.resolve or (), later.resolve or ()) or None
+        earlier.reported = earlier.standing == "lost" and (earlier.reported or later.reported)
+        if later is self.main:
+            self.main, later = earlier, earlier
+        self.others.remove(later)
+
+    def _report_loss(self, loser: Stretch, record: Record) -> Iterator[Outcome]:
+        claimed = any(
+            each.first <= loser.first <= each.last for each in (self.main, *self.others) if each is not loser
+        )
+        if not claimed and record.version < loser.first and loser.head is None:
+            return  # A stray that the main line has reached. It diverges once the line takes its version.
+        loser.reported = True
+        if loser.head is None and loser.held and loser.held[0].version == loser.first:
+            self._find_start(loser, loser.held[0])
+        if any(
+            each is not loser and each.reported and not each.settled and each.writer == loser.writer
+            for each in self.others
+            if each.standing == "lost" and each.last < loser.first
+        ):
+            return  # The same branch, after a gap in it.
+        if claimed:
+            yield Diverged(loser.first)
+        else:
+            yield Damaged(loser.first, chain.unlinked(replace(record, version=loser.first)))
+
+    def _find_start(self, loser: Stretch, first: Record) -> None:
+        """Give a new branch the state that it left the main line from, if that can still be had."""
+        if handover := next((each for each in self.handovers if each.hash == first.prev_hash), None):
+            loser.head = handover.head
+            if handover.writer == first.writer:
+                loser.name = handover.name
+                self.handovers.remove(handover)
+        if loser.head is None and self.main.mark_at(loser.first - 1) == loser.follows:
+            loser.head = self.recent_ops.rewind(self.head, loser.first - 1, first.prev_hash)
+
+    def _lead_with(self, leader: Stretch) -> Iterator[Outcome]:
+        if leader is self.main:
+            return
+        while leader.head is None:
+            # An anchor may turn out to be damaged, so the head stays where it is until one is read.
+            anchored = next((each for each in leader.held if each.anchor), None)
+            if anchored is None:
+                return
+            try:
+                chain.start(anchored)
+                break
+            except BrokenChain as error:
+                leader.held.remove(anchored)
+                yield Damaged(anchored.version, error)
+        former, self.main, self.recent_ops = self.main, leader, RecentOps()
+        self.others = [former, *(each for each in self.others if each is not leader)]
+        self.excused = min(self.excused, leader.last)
+        yield Switched(former.name)
+
+    def _apply_held(self, stretch: Stretch) -> Iterator[Outcome]:
+        """Apply what follows the stretch's state. Where nothing does, jump to the next anchor."""
+        held = stretch.held
+        while held:
+            head = stretch.head
+            if head is None or held[0].version != head.version + 1:
+                if (start := next((at for at, each in enumerate(held) if each.anchor), None)) is None:
+                    return
+                head = None
+                del held[:start]
+            record = held.pop(0)
+            try:
+                after = (
+                    chain.start(record) if head is None or _is_resolve(record) else _advanced(head, record)
+                )
+            except BrokenChain as error:
+                yield Damaged(record.version, error)
+                continue
+            if stretch is self.main and head is None:
+                self.recent_ops = RecentOps()
+            if stretch is self.main and _is_resolve(record):
+                for each in self.others:
+                    each.settled = each.standing == "lost"
+            if stretch is self.main and head is not None:
+                yield from self._hand_over(record)
+            self._move(stretch, record, after)
+            yield Applied(record, head, stretch)
+
+    def _hand_over(self, held: Record | None = None) -> Iterator[HandedOver]:
+        """Called before the head moves: by another writer's record, or else by one that was held."""
+        main, head = self.main, self.head
+        writer = next((name for first, name in reversed(main.writers) if first <= head.version), None)
+        if head.version >= 0 and not main.ended and (held is None or held.writer != writer):
+            kept = head if head.state_bytes <= HANDOVER_BYTES_MAX else None
+            handover = Handover(f"{mark(head.hash).hex()}+", writer, head.hash, kept)
+            self.handovers = [*self.handovers[1 - HANDOVERS_MAX :], handover]
+            yield HandedOver(handover.name)
+
+    def _move(self, stretch: Stretch, record: Record, head: Head) -> None:
+        stretch.head, stretch.ended = head, record.kind in ("end", "crash")
+        if stretch is self.main:
+            self.recent_ops.add(record.ops, 0 if stretch.ended else head.state_bytes)
+
+    def _shed(self, line: list[Stretch]) -> None:
+        """Keep within the bounds on stretches, states and held records."""
+        while len(self.others) > REMEMBERED_MAX:
+            if len(line) > REMEMBERED_MAX // 2 and line[1] is not self.main is not line[2]:
+                line[2].take_prefix(line[1])  # The hole between the two is forgotten.
+                dropped = line.pop(1)
+            elif off := [each for each in self.others if each.standing != "main"]:
+                dropped = min(off, key=lambda each: (each.head is not None, each.turn))
+            else:
+                line[-1].take_prefix(dropped := next(each for each in line[-2::-1] if each is not self.main))
+                line.remove(dropped)
+            self.others.remove(dropped)
+        by_worth = sorted(self.others, key=lambda each: (each.standing != "stray", each.turn), reverse=True)
+        states = state_bytes = 0
+        for each in by_worth:
+            if each.head is not None and each.head.version >= 0:
+                states, state_bytes = states + 1, state_bytes + each.head.state_bytes
+                if states > SIDE_STATES_MAX or state_bytes > SIDE_BYTES_MAX:
+                    each.head = None
+        records = held_bytes = 0
+        for each in sorted((self.main, *by_worth), key=lambda each: each.standing != "main"):
+            for place, record in enumerate(each.held):
+                if records >= HELD_RECORDS_MAX or held_bytes + (size := weight(record)) > HELD_BYTES_MAX:
+                    del each.held[place:]
+                    break
+                records, held_bytes = records + 1, held_bytes + size
+
+    def find_missing(self) -> None:
+        self.damaged = [version for version in self.damaged if version > self.head.version - REMEMBERED_MAX]
+        arrived = [(each.first, each.last) for each in (self.main, *self.others) if each.standing == "main"]
+        self.top, self.missing = -1, []
+        for first, last in sorted(arrived + [(version, version) for version in self.damaged]):
+            if first - 1 > max(self.top, self.excused):
+                self.missing.append((self.top + 1, first - 1))
+            self.top = max(self.top, last)
 
 
 def weight(record: Record) -> int:
-    """About how many bytes a record without an anchor takes."""
-    texts = (record.intent, *(record.cause or ()), *record.ext.values(), *record.tags.values())
-    return 200 + sum(map(len, texts)) + sum(len(op.path) + len(op.old) + len(op.new) for op in record.ops)
+    """About how many bytes a record takes."""
+    size = 200 + len(record.intent) + (len(record.anchor.state) if record.anchor else 0)
+    if record.cause or record.ext or record.tags:
+        size += sum(map(len, (*(record.cause or ()), *record.ext.values(), *record.tags.values())))
+    for _, path, old, new in record.ops:
+        size += len(path) + len(old) + len(new)
+    return size
 
 
-def _mark(digest: bytes) -> str:
-    return digest[:MARK_BYTES].hex()
+def _is_resolve(record: Record) -> bool:
+    return record.kind == "resolve" and record.anchor is not None
 
 
-def _remember(items: list, item: object) -> None:  # type: ignore[type-arg]
-    items.append(item)
-    del items[:-REMEMBERED_MAX]
+def _continues(earlier: Stretch, later: Stretch) -> bool:
+    return earlier is not later and bool(later.follows) and earlier.leads_to(later.first, later.follows)
+
+
+def _advanced(head: Head, record: Record) -> Head:
+    if record.anchor is not None and head.base.version < 0 <= head.version:
+        # This head was rebuilt, and does not know the anchor before it.
+        known = replace(head.base, version=record.anchor.previous_version, hash=record.anchor.previous_hash)
+        head = replace(head, base=known)
+    return chain.advance(head, record)

@@ -1,10 +1,12 @@
 """The second stage: rules that span agents, fed by summaries from every partition of the first."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from statelog_processors.core.alerting import NEVER, OpenAlerts, next_deadline, restore_alerts
+from statelog_processors.core.guard import TIMER_RETRY_US, RuleGuard
 from statelog_processors.core.rule import GroupRule, GroupStep, RuleSet
 from statelog_processors.core.stage import GROUPS, Stage, Table, TableRow
 from statelog_schemas.messages.summaries import Fact, Summary
@@ -21,8 +23,10 @@ class Group:
     key: str
     rule_key: str
     name: str
-    rule: GroupRule | None
-    memory: Any
+    # None after a load, while `memory` is still in its saved form, which has this version.
+    rule: GroupRule | None = None
+    memory: Any = None
+    memory_version: int = 1
     revision: int = 0
     # For each partition, as text: the position and arrival time of the last fact taken from it.
     marks: dict[str, list[int]] = field(default_factory=dict)
@@ -35,8 +39,9 @@ class GroupStage(Stage[Group]):
     space = GROUPS
     step: GroupStep
 
-    def __init__(self, rules: RuleSet, table: Table) -> None:
+    def __init__(self, rules: RuleSet, table: Table, guard: RuleGuard) -> None:
         self.step = GroupStep()
+        self._guard = guard
         super().__init__(rules, table)
 
     def process(self, summary: Summary, position: int, now_us: int) -> None:
@@ -45,18 +50,19 @@ class GroupStage(Stage[Group]):
             return
         key = f"rule/{summary.rule}/{summary.group}"
         if (group := self.find(key)) is None:
-            group = self.live[key] = Group(key, summary.rule, summary.group, rule, rule.restore(None))
+            group = self.live[key] = Group(
+                key, summary.rule, summary.group, revision=self.unreadable.pop(key, 0)
+            )
         group.revision += 1
         self.touch(key, position, now_us)
-        self._enter(group, now_us)
-        try:
-            if facts := self._unseen(group, summary):
-                rule.on_facts(self.step, group.memory, facts)
-        except Exception as error:
-            log.warning("The rule %s skipped a summary after %s.", summary.rule, type(error).__name__)
+        self._enter(group, rule, now_us)
+        if facts := self._unseen(group, summary):
+            self._call(
+                group, rule, "on a group's facts", lambda: rule.on_facts(self.step, group.memory, facts)
+            )
         for agent_id in summary.erased:
             self._forget(group, rule, agent_id)
-        self.schedule(key, min(rule.due_us(group.memory), next_deadline(group.alerts)))
+        self._reschedule(group, rule, 0)
 
     def on_timer(self, group: Group, now_us: int) -> None:
         if (rule := self._rule(group.rule_key)) is None:
@@ -65,30 +71,38 @@ class GroupStage(Stage[Group]):
                 self.step.resolve(found)
             self.delete(group.key, NEVER)
             return
-        self._enter(group, now_us)
+        self._enter(group, rule, now_us)
         self.touch(group.key, NEVER, now_us)
-        rule.on_timer(self.step, group.memory)
+        worked = self._call(group, rule, "on a timer", lambda: rule.on_timer(self.step, group.memory))
         self.step.review()
-        self.schedule(group.key, min(rule.due_us(group.memory), next_deadline(group.alerts)))
+        self._reschedule(group, rule, now_us + (1 if worked else TIMER_RETRY_US))
 
     def decode(self, value: bytes) -> Group:
         fields = GROUP.read(value)
-        saved = jsontext.loads(fields["memory"])
-        return Group(
-            key=f"rule/{fields['rule']}/{fields['group']}",
-            rule_key=fields["rule"],
-            name=fields["group"],
-            rule=None,
-            memory=saved["rule"],
-            revision=fields["revision"],
-            marks=saved["marks"],
-            alerts=restore_alerts(saved["alerts"]),
-            size_bytes=len(value),
+        key = f"rule/{fields['rule']}/{fields['group']}"
+        group = Group(
+            key, fields["rule"], fields["group"], revision=fields["revision"], size_bytes=len(value)
         )
+        try:
+            saved = jsontext.loads(fields["memory"])
+            group.alerts = restore_alerts(saved.get("alerts"))
+            group.marks = {source: [int(at), int(us)] for source, (at, us) in saved["marks"].items()}
+            group.memory, group.memory_version = saved["rule"], saved.get("version", 1)
+        except Exception as error:
+            log.warning("A group's bookkeeping is unreadable (%s), and starts anew.", type(error).__name__)
+        return group
 
     def encode(self, group: Group) -> TableRow:
+        saved, step = group.memory, self.step
+        if group.rule is not None and group.rule_key in self.rules.by_key:
+            self._enter(group, group.rule, step.now_us)
+            saved = self._guard.save(step, step.rule, group.rule, group.memory, check=True)
+            self.schedule(group.key, next_deadline(group.alerts))
+        elif group.rule is not None:
+            saved = None  # Its rule is gone, and its next timer deletes it.
         memory = {
-            "rule": group.rule.save(group.memory) if group.rule else group.memory,
+            "rule": saved,
+            "version": group.memory_version,
             "marks": group.marks,
             "alerts": list(group.alerts.values()),
         }
@@ -99,11 +113,33 @@ class GroupStage(Stage[Group]):
     def _rule(self, key: str) -> GroupRule | None:
         return self.rules.by_key[key].group_rule if key in self.rules.by_key else None
 
-    def _enter(self, group: Group, now_us: int) -> None:
-        step, rule = self.step, self.rules.by_key[group.rule_key]
-        step.rule, step.group, step.alerts, step.now_us = rule.identity, group.name, group.alerts, now_us
-        if group.rule is None and rule.group_rule is not None:
-            group.rule, group.memory = rule.group_rule, rule.group_rule.restore(group.memory)
+    def _enter(self, group: Group, rule: GroupRule, now_us: int) -> None:
+        step, identity = self.step, self.rules.by_key[group.rule_key].identity
+        step.rule, step.group, step.alerts, step.now_us = identity, group.name, group.alerts, now_us
+        if group.rule is None:
+            group.memory = self._guard.restore(step, identity, rule, group.memory, group.memory_version)
+            group.rule, group.memory_version = rule, rule.memory_version
+
+    def _call(self, group: Group, rule: GroupRule, doing: str, method: Callable[[], None]) -> bool:
+        """False if the method raised."""
+        try:
+            method()
+        except Exception as error:
+            if self._guard.failed(self.step, self.step.rule, doing, error):
+                self._start_anew(group, rule)
+            return False
+        return True
+
+    def _start_anew(self, group: Group, rule: GroupRule) -> None:
+        group.memory = self._guard.restore(self.step, self.step.rule, rule, None, 1)
+
+    def _reschedule(self, group: Group, rule: GroupRule, earliest_us: int) -> None:
+        def set_timer() -> None:
+            self.schedule(group.key, max(int(rule.due_us(group.memory)), earliest_us))
+
+        if not self._call(group, rule, "to set its timer", set_timer):
+            self.schedule(group.key, self.step.now_us + TIMER_RETRY_US)
+        self.schedule(group.key, next_deadline(group.alerts))
 
     @staticmethod
     def _unseen(group: Group, summary: Summary) -> list[Fact]:
@@ -114,11 +150,16 @@ class GroupStage(Stage[Group]):
         return facts
 
     def _forget(self, group: Group, rule: GroupRule, agent_id: str) -> None:
-        rule.forget(group.memory, agent_id)
+        try:
+            rule.forget(group.memory, agent_id)
+        except Exception as error:
+            self._guard.failed(self.step, self.step.rule, "to forget an erased agent", error)
+            self._start_anew(group, rule)
         for key, found in list(group.alerts.items()):
             if agent_id == found.alert.agent_id or agent_id in found.alert.related:
                 del group.alerts[key]
         self.step.outbox = [
             each for each in self.step.outbox if agent_id not in (each.agent_id, *each.related)
         ]
-        self.urgent = self.erasing = True
+        self.hurry(group.key)
+        self.erasing = True

@@ -61,7 +61,18 @@ def digest(value: Json) -> str:
 class AgentStep(Alerter):
     """One agent at one record or timer. A rule must not keep it, nor change the states in it."""
 
-    __slots__ = ("agent", "before", "facts", "head", "listening_since_us", "on_timer", "position", "record")
+    __slots__ = (
+        "agent",
+        "before",
+        "branch",
+        "facts",
+        "head",
+        "late",
+        "listening_since_us",
+        "on_timer",
+        "position",
+        "record",
+    )
 
     agent: AgentView
     head: Head
@@ -73,13 +84,17 @@ class AgentStep(Alerter):
         super().__init__()
         self.facts: dict[tuple[str, str], list[Fact]] = {}
         self.on_timer = False
+        # Empty on the main line, and otherwise the name of the line that the record is on.
+        self.branch = ""
+        # The record fills a gap, so later ones have been judged already.
+        self.late = False
         self.position = -1
         # Since when records could have reached us. Silence before that says nothing about an agent.
         self.listening_since_us = 0
 
     def subject(self) -> dict[str, Any]:
         if not self.on_timer:
-            return origin(self.record)
+            return origin(self.record) | ({"branch": self.branch} if self.branch else {})
         return {"agent_id": self.agent.key, "agent_type": self.agent.agent_type, "version": self.head.version}
 
     def tell(self, group: str, fact: Json, *, names_agent: bool = False) -> None:
@@ -87,6 +102,8 @@ class AgentStep(Alerter):
 
         Set `names_agent` if the fact holds the agent's id or content, so that an erasure reaches it.
         """
+        if self.late:
+            return  # The group has newer facts of this agent.
         key = self.rule.key, group
         if (facts := self.facts.get(key)) is None:
             facts = self.facts[key] = []
@@ -173,11 +190,11 @@ class AgentFilter:
     ids: re.Pattern[str] | None = None
     tags: dict[str, frozenset[str]] = field(default_factory=dict)
 
-    def holds(self, agent: AgentView) -> bool:
+    def holds(self, agent_id: str, agent_type: str, tags: dict[str, str]) -> bool:
         return (
-            (self.types is None or agent.agent_type in self.types)
-            and (self.ids is None or self.ids.match(agent.key) is not None)
-            and (not self.tags or all(agent.tags.get(name) in wanted for name, wanted in self.tags.items()))
+            (self.types is None or agent_type in self.types)
+            and (self.ids is None or self.ids.match(agent_id) is not None)
+            and (not self.tags or all(tags.get(name) in wanted for name, wanted in self.tags.items()))
         )
 
 
@@ -194,6 +211,9 @@ class Rule(Remembering):
     timed: ClassVar[bool] = False
     # Whether it can do without records of kind "mutate" from an agent with no shared resource or open alert.
     skips_plain_mutations: ClassVar[bool] = False
+    # Whether it leaves losing branches alone. Otherwise each has its own memory and alerts, except that a
+    # timed rule has one memory for the agent, and sees the records of all its lines.
+    main_line_only: ClassVar[bool] = False
 
     identity: Identity
     scope = AgentFilter()

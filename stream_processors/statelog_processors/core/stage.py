@@ -5,12 +5,14 @@ log is read again from the first position that some unsaved entry needs, and the
 """
 
 import heapq
+import logging
 from collections import OrderedDict
 from collections.abc import Iterable
 from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from statelog_processors.core.alerting import NEVER, SECOND_US, Alerter
 from statelog_processors.core.rule import RuleSet
+from statelog_schemas.errors import InvalidInput
 from statelog_schemas.messages.alerts import Alert
 
 SNAPSHOTS, GROUPS = 0, 1
@@ -23,6 +25,8 @@ IDLE_US_MAX = 600 * SECOND_US
 MEMORY_BYTES_MAX = 256 * 1024 * 1024
 ENTRY_BYTES = 1000
 TIMERS_PER_TICK_MAX = 2000
+
+log = logging.getLogger(__name__)
 
 
 class TableRow(NamedTuple):
@@ -40,6 +44,10 @@ class TableRow(NamedTuple):
 class Table(Protocol):
     def get(self, space: int, key: str) -> bytes | None: ...
 
+    def revision(self, space: int, key: str) -> int: ...
+
+    def keys(self, space: int, prefix: str = "") -> list[str]: ...
+
     def timers(self, space: int, rules: int) -> Iterable[tuple[str, int]]:
         """Keys with their due times. An entry last seen by other rules is due at once."""
 
@@ -49,6 +57,12 @@ class NoTable:
 
     def get(self, space: int, key: str) -> bytes | None:
         return None
+
+    def revision(self, space: int, key: str) -> int:
+        return -1
+
+    def keys(self, space: int, prefix: str = "") -> list[str]:
+        return []
 
     def timers(self, space: int, rules: int) -> Iterable[tuple[str, int]]:
         return ()
@@ -72,10 +86,12 @@ class Stage(Generic[E]):
     def __init__(self, rules: RuleSet, table: Table) -> None:
         self.table = table
         self.live: dict[str, E] = {}
-        # Something happened that reading the log again would not bring back in the same way.
+        # A checkpoint is wanted at once: something happened that reading the log again would not repeat.
         self.urgent = False
         # Erased content is in the table until the next checkpoint, and in its write-ahead log after that.
         self.erasing = False
+        # The revisions of rows that could not be read, from which their new entries must count on.
+        self.unreadable: dict[str, int] = {}
         # For each unsaved entry: the first position that it would need again, and since when.
         self._dirty: dict[str, tuple[int, int]] = {}
         self._deleted: set[str] = set()
@@ -111,14 +127,24 @@ class Stage(Generic[E]):
     def find(self, key: str) -> E | None:
         entry = self.live.get(key)
         if entry is None and key not in self._deleted and (value := self.table.get(self.space, key)):
-            entry = self.live[key] = self.decode(value)
+            try:
+                entry = self.live[key] = self.decode(value)
+            except InvalidInput as error:
+                log.warning("A saved entry is unreadable, and starts anew. %s", error)
+                self.unreadable[key] = self.table.revision(self.space, key)
+                return None
             self._rest(entry, self.step.now_us)
         return entry
 
     def touch(self, key: str, position: int, now_us: int) -> None:
         known = self._dirty.get(key)
         if known is None or position < known[0]:
-            self._dirty[key] = position, now_us
+            self._dirty[key] = position, now_us if known is None else min(now_us, known[1])
+
+    def hurry(self, key: str) -> None:
+        """Ask for a checkpoint now, which saves this entry however large it is."""
+        self.urgent = True
+        self._dirty[key] = self._dirty.get(key, (NEVER,))[0], 0
 
     def delete(self, key: str, position: int) -> None:
         self.live.pop(key, None)
@@ -148,8 +174,7 @@ class Stage(Generic[E]):
                 sent = len(self.step.outbox)
                 self.on_timer(entry, now_us)
                 if len(self.step.outbox) > sent:
-                    self.urgent = True
-                    self._dirty[key] = self._dirty.get(key, (NEVER,))[0], 0
+                    self.hurry(key)
 
     def plan(self, now_us: int, everything: bool = False) -> tuple[list[str], int]:
         """The keys to save now, and the first position that those left for later still need, or NEVER."""

@@ -3,20 +3,23 @@
 from statelog_processors.core.agent_stage import AgentStage
 from statelog_processors.core.alerting import NEVER
 from statelog_processors.core.group_stage import GroupStage
+from statelog_processors.core.guard import RuleGuard
 from statelog_processors.core.rule import RuleSet
 from statelog_processors.core.stage import Table
 from statelog_schemas.messages.alerts import Alert
 
 
 class Stages:
-    def __init__(self, rules: RuleSet, table: Table) -> None:
-        self.agents = AgentStage(rules, table)
-        self.groups = GroupStage(rules, table)
+    def __init__(self, rules: RuleSet, table: Table, guard: RuleGuard | None = None) -> None:
+        self.guard = guard = guard or RuleGuard()
+        self.agents = AgentStage(rules, table, guard)
+        self.groups = GroupStage(rules, table, guard)
         self.both = self.agents, self.groups
 
     def hand_over(self) -> None:
         for summary in self.agents.take_summaries():
-            self.groups.process(summary, NEVER, summary.facts[-1][1] if summary.facts else 0)
+            now_us = summary.facts[-1][1] if summary.facts else self.agents.step.now_us
+            self.groups.process(summary, NEVER, now_us)
 
     def tick(self, now_us: int) -> None:
         self.hand_over()

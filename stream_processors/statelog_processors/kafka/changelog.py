@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from statelog_processors.core.agent_stage import marker_key
-from statelog_processors.core.stage import GROUPS, SNAPSHOTS, TableRow
+from statelog_processors.core.erased import ErasedAgents
+from statelog_processors.core.stage import SNAPSHOTS, TableRow
 from statelog_processors.table import TableFile
 
 _HEADER = "statelog"
@@ -54,8 +54,8 @@ class Changelogs:
         """Delete what a former owner wrote of an agent after its erasure."""
         self.read.setdefault((partition, SNAPSHOTS), 0)
         table = self._file.partition(partition)
-        if markers := {key for key in table.keys(GROUPS) if key.startswith("erased/")}:
-            erased = [key for key in table.keys(SNAPSHOTS) if marker_key(key) in markers]
+        if markers := ErasedAgents(table):
+            erased = [key for key in table.keys(SNAPSHOTS) if key in markers]
             self._file.write(partition, [TableRow(SNAPSHOTS, key, None) for key in erased])
             self._stale[partition].update((SNAPSHOTS, key) for key in erased)
         self._file.scrub()
@@ -74,7 +74,7 @@ class Changelogs:
         for space, key in self._stale.pop(partition, ()):
             if row := table.row(space, key):
                 rows.append(row)
-            elif space == SNAPSHOTS and table.get(GROUPS, marker_key(key)):
+            elif space == SNAPSHOTS and key in ErasedAgents(table):
                 rows.append(TableRow(space, key, None))
         return rows
 

@@ -1,16 +1,12 @@
 """The order in which a worker's work becomes durable, and where it starts again."""
 
-import asyncio
 import logging
 import time
 from collections.abc import Iterator
 
-from aiokafka import TopicPartition
-from aiokafka.errors import BrokerResponseError, CommitFailedError, IllegalStateError
-
 from statelog_processors.core.stage import GROUPS, MEMORY_BYTES_MAX, SNAPSHOTS, TableRow
 from statelog_processors.kafka.changelog import Changelogs
-from statelog_processors.kafka.internals import Internals
+from statelog_processors.kafka.cluster import Cluster, Place
 from statelog_processors.kafka.output import Output
 from statelog_processors.kafka.partition import Partition
 from statelog_processors.table import TableFile
@@ -26,20 +22,16 @@ _PLACEHOLDER = TableRow(SNAPSHOTS, "", None)
 log = logging.getLogger(__name__)
 
 
-class NotOwner(Exception):
-    """The group has moved on, and our partitions may be another worker's."""
-
-
 class Checkpointer:
     def __init__(
         self,
         settings: KafkaSettings,
-        kafka: Internals,
+        cluster: Cluster,
         output: Output,
         file: TableFile,
         changelogs: Changelogs,
     ) -> None:
-        self._kafka, self._output, self._file, self._changelogs = kafka, output, file, changelogs
+        self._cluster, self._output, self._file, self._changelogs = cluster, output, file, changelogs
         self._group = settings.consumer_config("workers")["group.id"]
         self.sources = settings.mutations.name, settings.summaries.name
         self.changelog_topics = settings.snapshots.name, settings.groups.name
@@ -69,6 +61,10 @@ class Checkpointer:
     async def _save(self, partition: Partition, now_us: int, everything: bool) -> list[int]:
         """Write the unsaved entries, and return the offsets from which a restart could go on."""
         await self._write(partition, self._changelogs.take_repairs(partition.number))
+        # An erasure comes among the summaries. One that is read during these steps must be read again.
+        summaries_read = partition.next_offsets[GROUPS]
+        for rows in self._slices(iter(partition.agents.take_markers())):
+            await self._write(partition, rows)
         offsets = []
         for stage in partition.stages:
             keys, needed = stage.plan(now_us, everything)
@@ -76,6 +72,7 @@ class Checkpointer:
             for rows in self._slices(row for key in keys for row in stage.take_rows(key, now_us)):
                 await self._output.flush([partition])
                 await self._write(partition, rows)
+        offsets[GROUPS] = min(offsets[GROUPS], summaries_read)
         if offsets[SNAPSHOTS] and not partition.changelog_end:
             await self._write(partition, [_PLACEHOLDER])
         return offsets
@@ -99,7 +96,7 @@ class Checkpointer:
             return
         number = partition.number
         deliveries = [
-            await self._output.send(
+            await self._cluster.send(
                 self.changelog_topics[row.space],
                 row.key.encode(),
                 row.value,
@@ -126,66 +123,57 @@ class Checkpointer:
 
     async def starting_points(self, numbers: list[int]) -> dict[int, tuple[list[int], int]]:
         """For each partition: the offsets to go on from, checked and committed, and its changelog's end."""
-        consumer, call = self._kafka.consumer, self._kafka.call
-        sources = [TopicPartition(topic, number) for topic in self.sources for number in numbers]
-        changelogs = [TopicPartition(self.changelog_topics[SNAPSHOTS], number) for number in numbers]
-        starts = await call(consumer.beginning_offsets(sources + changelogs))
-        ends = await call(consumer.end_offsets(sources + changelogs))
-        commits = await asyncio.gather(*(call(consumer.committed(each)) for each in sources))
-        committed = dict(zip(sources, commits, strict=True))
+        sources = [(topic, number) for topic in self.sources for number in numbers]
+        changelog = self.changelog_topics[SNAPSHOTS]
+        bounds = await self._cluster.bounds(sources + [(changelog, number) for number in numbers])
+        committed = await self._cluster.committed(sources)
 
         points = {}
-        for changelog in changelogs:
-            number, is_empty = changelog.partition, ends[changelog] <= starts[changelog]
-            places = [TopicPartition(topic, number) for topic in self.sources]
+        for number in numbers:
+            start, end = bounds[changelog, number]
+            is_empty, places = end <= start, [(topic, number) for topic in self.sources]
             if is_empty and committed[places[SNAPSHOTS]]:
-                self._check_rebuildable(places[SNAPSHOTS], starts[places[SNAPSHOTS]])
+                self._check_rebuildable(places[SNAPSHOTS], bounds[places[SNAPSHOTS]][0])
                 if self._file.partition(number).keys(SNAPSHOTS):
                     raise self._made_anew()
                 committed[places[SNAPSHOTS]] = None
-            offsets = [_within(each, committed[each], starts[each], ends[each]) for each in places]
+            offsets = [_within(each, committed[each], *bounds[each]) for each in places]
             if is_empty and offsets[SNAPSHOTS]:
                 headers = self._changelogs.headers(_PLACEHOLDER)
-                await (await self._output.send(changelog.topic, b"", None, number, headers))
-            points[number] = offsets, 0 if is_empty else ends[changelog]
+                await (await self._cluster.send(changelog, b"", None, number, headers))
+            points[number] = offsets, 0 if is_empty else end
         # A rewind must be on record before the first row of a rebuild is.
         await self._commit({number: offsets for number, (offsets, _) in points.items()})
         return points
 
-    def _check_rebuildable(self, source: TopicPartition, start: int) -> None:
-        lost = (
-            f"The snapshots of partition {source.partition} are gone from {self.changelog_topics[SNAPSHOTS]}"
-        )
+    def _check_rebuildable(self, source: Place, start: int) -> None:
+        topic, number = source
+        lost = f"The snapshots of partition {number} are gone from {self.changelog_topics[SNAPSHOTS]}"
         if start:
             raise SetupError(
-                f"{lost}, and {source.topic} no longer holds its first {start:,} records: "
+                f"{lost}, and {topic} no longer holds its first {start:,} records: "
                 "restore the topic, or "
                 f"delete the consumer group {self._group} to rebuild each agent from its next anchor."
             )
-        log.warning("%s. Rebuilding them from the start of %s.", lost, source.topic)
+        log.warning("%s. Rebuilding them from the start of %s.", lost, topic)
 
     async def _commit(self, offsets: dict[int, list[int]]) -> None:
         wanted = {
-            TopicPartition(topic, number): offset
+            (topic, number): offset
             for number, each in offsets.items()
             for topic, offset in zip(self.sources, each, strict=True)
         }
-        try:
-            if wanted:
-                await self._kafka.call(self._kafka.consumer.commit(wanted))
-        except (CommitFailedError, IllegalStateError) as error:
-            raise NotOwner from error
-        except BrokerResponseError as error:
-            raise SetupError(f"Kafka refused the offsets of the group {self._group}: {error}") from error
+        if wanted:
+            await self._cluster.commit(wanted)
 
 
-def _within(source: TopicPartition, offset: int | None, start: int, end: int) -> int:
+def _within(source: Place, offset: int | None, start: int, end: int) -> int:
     """From an offset beyond the log's end, Faust would process nothing and say nothing."""
     if offset is None or start <= offset <= end:
         return start if offset is None else offset
     why = "were deleted before they were read" if offset < start else "are gone, as in a topic made anew"
     log.warning(
         "Records of %s, partition %d, %s. Going on from offset %d; agents heal at their next anchors.",
-        source.topic, source.partition, why, start,
+        *source, why, start,
     )  # fmt: skip
     return start

@@ -1,10 +1,14 @@
 """Every use of private parts of Faust 0.15.3 and aiokafka 0.14. Check each when either pin moves."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any, TypeVar
 
 from aiokafka import TopicPartition
+from aiokafka.errors import BrokerResponseError, CommitFailedError, IllegalStateError
+
+from statelog_processors.kafka.cluster import Delivered, Headers, NotOwner, Place
+from statelog_schemas.errors import SetupError
 
 T = TypeVar("T")
 Fetch = dict[TopicPartition, list[Any]]
@@ -13,6 +17,8 @@ FETCH_WAIT_MS = 100
 
 
 class Internals:
+    """Also the worker's Cluster."""
+
     def __init__(self, app: Any) -> None:
         self._app = app
         # Held from the start of a fetch until its records are dealt with. Take it to seek.
@@ -28,6 +34,39 @@ class Internals:
     async def call(self, coroutine: Coroutine[Any, Any, T]) -> T:
         loop = self._app.consumer._thread.thread_loop
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, loop))
+
+    async def send(
+        self,
+        topic: str,
+        key: bytes | None,
+        value: bytes | None,
+        partition: int | None = None,
+        headers: Headers | None = None,
+    ) -> Awaitable[Delivered]:
+        sent: Awaitable[Delivered] = await self._app.producer.send(
+            topic, key, value, partition, None, headers
+        )
+        return sent
+
+    async def commit(self, offsets: Mapping[Place, int]) -> None:
+        try:
+            await self.call(self.consumer.commit({TopicPartition(*at): to for at, to in offsets.items()}))
+        except (CommitFailedError, IllegalStateError) as error:
+            raise NotOwner from error
+        except BrokerResponseError as error:
+            raise SetupError(
+                f"Kafka refused the offsets of the group {self._app.conf.id}: {error}"
+            ) from error
+
+    async def committed(self, places: Sequence[Place]) -> dict[Place, int | None]:
+        asked = (self.call(self.consumer.committed(TopicPartition(*place))) for place in places)
+        return dict(zip(places, await asyncio.gather(*asked), strict=True))
+
+    async def bounds(self, places: Sequence[Place]) -> dict[Place, tuple[int, int]]:
+        wanted = [TopicPartition(*place) for place in places]
+        starts = await self.call(self.consumer.beginning_offsets(wanted))
+        ends = await self.call(self.consumer.end_offsets(wanted))
+        return {place: (starts[place], ends[place]) for place in places}
 
     def intercept(self, handle: Callable[[Awaitable[Fetch]], Awaitable[Fetch]]) -> None:
         """Let `handle` await each whole fetch, and give Faust only what that returns.

@@ -1,9 +1,9 @@
-"""All that a worker sends. Faust ignores a failed send; here it raises, and nothing is committed."""
+"""A worker's alerts, summaries and dead letters. If a send fails, flush() raises, so nothing is committed."""
 
 import asyncio
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Awaitable, Iterable
 
+from statelog_processors.kafka.cluster import Cluster, Delivered
 from statelog_processors.kafka.partition import Partition
 from statelog_schemas.messages.alerts import encode_alert
 from statelog_schemas.messages.dead_letters import encode_dead_letter
@@ -12,23 +12,11 @@ from statelog_schemas.topics import KafkaSettings
 
 
 class Output:
-    def __init__(self, app: Any, settings: KafkaSettings) -> None:
-        self._app, self._settings = app, settings
+    def __init__(self, cluster: Cluster, settings: KafkaSettings) -> None:
+        self._cluster, self._settings = cluster, settings
         # Summaries must reach their topic in the order in which they were made.
         self._turn = asyncio.Lock()
-        self._unconfirmed: list[asyncio.Future[Any]] = []
-
-    async def send(
-        self,
-        topic: str,
-        key: bytes | None,
-        value: bytes | None,
-        partition: int | None = None,
-        headers: Any = None,
-    ) -> "asyncio.Future[Any]":
-        """Queue a message, and return the future of its delivery."""
-        sent: asyncio.Future[Any] = await self._app.producer.send(topic, key, value, partition, None, headers)
-        return sent
+        self._unconfirmed: list[Awaitable[Delivered]] = []
 
     async def publish(self, partitions: Iterable[Partition], *, summaries: bool) -> None:
         """Queue the alerts and dead letters that are waiting, and if asked the summaries."""
@@ -46,7 +34,7 @@ class Output:
                         (settings.summaries.name, summary.group.encode(), encode_summary(summary))
                     )
             for message in messages:
-                self._unconfirmed.append(await self.send(*message))
+                self._unconfirmed.append(await self._cluster.send(*message))
 
     async def flush(self, partitions: Iterable[Partition]) -> None:
         """Return once the broker holds all that these partitions have put out."""

@@ -1,17 +1,17 @@
 """One partition that a worker owns: both stages, and how far each has read."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from statelog_processors.core.agent_stage import AgentStage
 from statelog_processors.core.group_stage import GroupStage
+from statelog_processors.core.guard import RuleGuard
 from statelog_processors.core.rule import RuleSet
 from statelog_processors.core.stage import SNAPSHOTS, Table
 from statelog_schemas.errors import InvalidInput, UnreadableRecord
 from statelog_schemas.limits import RECORD_BYTES_MAX
 from statelog_schemas.messages.dead_letters import DeadLetter
-from statelog_schemas.messages.summaries import decode_summary
+from statelog_schemas.messages.summaries import ERASURE, decode_summary
 from statelog_schemas.record import decode_record
 
 _KEY_BYTES_MAX = 64 * 1024
@@ -21,11 +21,11 @@ class Partition:
     """Its lists have an item for each stage: SNAPSHOTS reads the mutations, and GROUPS the summaries."""
 
     def __init__(
-        self, number: int, offsets: list[int], rules: RuleSet, table: Table, counts: Counter[str]
+        self, number: int, offsets: list[int], rules: RuleSet, table: Table, guard: RuleGuard
     ) -> None:
         self.number = number
-        self.agents = AgentStage(rules, table, number, counts)
-        self.groups = GroupStage(rules, table)
+        self.agents = AgentStage(rules, table, guard, number)
+        self.groups = GroupStage(rules, table, guard)
         self.stages = self.agents, self.groups
         self.next_offsets = list(offsets)
         self.committed = list(offsets)
@@ -52,8 +52,12 @@ class Partition:
                 record = decode_record(message.value or b"")
             except UnreadableRecord as error:
                 self._reject(message, error)
-            else:
+                continue
+            if record.kind != "erase":
                 process(record, message.offset, message.timestamp * 1000)
+            elif record.agent_id not in self.agents.erased:
+                # Any agent can write to this topic. The server reads the letter, and repeats a real order.
+                self._reject(message, InvalidInput("Only the server can order an erasure."))
 
     def _summarize(self, messages: Sequence[Any]) -> None:
         for message in messages:
@@ -61,6 +65,10 @@ class Partition:
                 summary = decode_summary(message.value or b"")
             except InvalidInput as error:
                 self._reject(message, error)
+                continue
+            if summary.rule == ERASURE:
+                for agent_id in summary.erased:
+                    self.agents.erase(agent_id)
             else:
                 self.groups.process(summary, message.offset, message.timestamp * 1000)
 

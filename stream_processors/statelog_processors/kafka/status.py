@@ -5,6 +5,8 @@ from collections import Counter
 
 # A worker that has not been in touch with its group for this long is not ready.
 SILENCE_SECONDS_MAX = 15
+# Nor is one whose rules have been behind for this long on end.
+BEHIND_SECONDS_MAX = 15
 
 
 class WorkerStatus:
@@ -16,9 +18,15 @@ class WorkerStatus:
             "lag": 0.0,
             "delay_seconds": 0.0,
             "rules_rejected": 0.0,
+            "rules_paused": 0.0,
         }
         self.running = False
-        self._progressed = time.monotonic()
+        self._progressed = self._level = time.monotonic()
+
+    def note_level(self, is_level: bool) -> None:
+        """Say whether the rules have seen all but the last few seconds of the log."""
+        if is_level:
+            self._level = time.monotonic()
 
     def progress(self) -> None:
         self._progressed = time.monotonic()
@@ -29,9 +37,10 @@ class WorkerStatus:
 
     @property
     def ready(self) -> bool:
-        """Its tables are recovered, and it has just read its partitions and committed. A hang ends that."""
-        return self.running and self.silent_seconds < SILENCE_SECONDS_MAX
+        """Its tables are recovered, it has just read its partitions and committed, and it keeps up."""
+        keeps_up = time.monotonic() - self._level < BEHIND_SECONDS_MAX
+        return self.running and keeps_up and self.silent_seconds < SILENCE_SECONDS_MAX
 
     def stats(self) -> dict[str, float]:
-        names = ("records", "duplicates", "dead_letters", "alerts", "rule_errors")
+        names = ("records", "duplicates", "dead_letters", "alerts", "rule_errors", "rule_timeouts")
         return {**{name: self.counts[name] for name in names}, **self.gauges}

@@ -15,10 +15,12 @@ from typing import Any
 from aiokafka import TopicPartition
 
 from statelog_processors.core.alerting import NEVER, SECOND_US
+from statelog_processors.core.guard import RuleGuard
 from statelog_processors.core.stage import SNAPSHOTS
 from statelog_processors.kafka.app import build_app
 from statelog_processors.kafka.changelog import Changelogs
-from statelog_processors.kafka.checkpoint import Checkpointer, NotOwner
+from statelog_processors.kafka.checkpoint import Checkpointer
+from statelog_processors.kafka.cluster import NotOwner
 from statelog_processors.kafka.internals import Fetch, Internals
 from statelog_processors.kafka.output import Output
 from statelog_processors.kafka.partition import Partition
@@ -99,7 +101,8 @@ class Worker:
         self._changelogs = Changelogs(file)
         self._app = build_app(settings, folder, self._changelogs, self._on_event)
         self._kafka = Internals(self._app)
-        self._output = Output(self._app, settings)
+        self._output = Output(self._kafka, settings)
+        self._guard = RuleGuard(status.counts)
         self._checkpoints = Checkpointer(settings, self._kafka, self._output, file, self._changelogs)
         self._sources, self._changelog_topics = self._checkpoints.sources, self._checkpoints.changelog_topics
         # A new list for each assignment, and None between a revocation and the next.
@@ -217,12 +220,13 @@ class Worker:
         for number, (offsets, changelog_end) in points.items():
             self._changelogs.finish_restoring(number)
             table = self._file.partition(number)
-            partition = Partition(number, offsets, self._rules.rules, table, self._status.counts)
+            partition = Partition(number, offsets, self._rules.rules, table, self._guard)
             partition.changelog_end = changelog_end
             partition.agents.listen_from(now_us())
             self._partitions[number] = partition
         self._caught_up_us = NEVER
         self._status.progress()
+        self._status.note_level(True)
         self._status.running = True
         log.info("The worker owns partitions %s.", ", ".join(map(str, assigned)) or "none")
 
@@ -312,6 +316,7 @@ class Worker:
         # Groups wait a moment longer, for the summaries of what was just read.
         caught_up = in_touch and now - slowest < BEHIND_US_MAX
         self._caught_up_us = min(self._caught_up_us, now) if caught_up else NEVER
+        self._status.note_level(now - slowest < BEHIND_US_MAX)
         if now - self._caught_up_us > SECOND_US:
             for partition in partitions:
                 partition.groups.tick(slowest)
@@ -321,6 +326,7 @@ class Worker:
             lag=lag,
             delay_seconds=(now - slowest) / SECOND_US if slowest else 0,
             rules_rejected=int(bool(self._rules.error)),
+            rules_paused=self._guard.paused_rules(),
         )
 
     def _checkpoint_seconds(self) -> float:

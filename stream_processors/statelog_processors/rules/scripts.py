@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, cast, get_args
 from statelog_processors.core.alerting import SECOND_US
 from statelog_processors.core.backtest import backtest
 from statelog_processors.core.chain_alerts import NAMES as INTEGRITY_NAMES
+from statelog_processors.core.guard import RULE_FAILED
 from statelog_processors.core.rule import RuleSet
 from statelog_processors.rules.loader import load_rules
 from statelog_processors.rules.source import RulesError, Source, parse, read_file
@@ -71,6 +72,8 @@ def _run(test: Source, rules: RuleSet) -> Result:
             alerts.remove(found)
         else:
             problems.append(f"missing: {_spelled(wanted)}")
+    # A failing rule has an alert for each agent. Expecting the one that notifies covers the rest.
+    alerts = [alert for alert in alerts if alert.notify or alert.rule != RULE_FAILED.name]
     problems += [f"unexpected: {_spelled(_described(alert))}. {alert.summary}" for alert in alerts]
     return Result(fields["name"].text(), problems)
 

@@ -5,7 +5,6 @@ from typing import Protocol
 
 from statelog_schemas.api.lag import Lag
 from statelog_schemas.record import Record
-from statelog_schemas.times import now_us
 
 # For each part of the pipeline ("worker", "sink"), its counters and gauges by name.
 Stats = dict[str, Mapping[str, float]]
@@ -25,13 +24,9 @@ class Pipeline(Protocol):
         """Remove agents, given with their keyed hashes, from the snapshot table and the notifiers."""
 
     def problems(self) -> list[str]:
-        """Why the pipeline is not ready. Empty when it is."""
+        """Why the pipeline as a whole is not ready, such as rules that are behind. Empty when it is."""
+
+    def takes_records(self) -> bool:
+        """Whether ingest() can be expected to work, whatever the rules are doing."""
 
     def stats(self) -> Stats: ...
-
-
-def erase_records(tombstones: Mapping[str, str]) -> list[Record]:
-    return [
-        Record(agent_id=agent_id, kind="erase", time_us=now_us(), ext={"tombstone": keyed_hash})
-        for agent_id, keyed_hash in tombstones.items()
-    ]

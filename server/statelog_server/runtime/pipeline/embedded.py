@@ -1,12 +1,15 @@
-"""Embedded mode: store a batch with fsync, answer, then fold it.
+"""Embedded mode: one thread stores records with fsync and answers, and another runs the rules on them.
 
-The store is the only queue that lasts. The fold saves its position with its entries, and after a
-restart reads on from there, so a crash at any point repeats work and loses none.
+The writer never waits for the rules. It leaves each stored batch in memory for them while there is room,
+and they read from the store whatever they do not find there. The fold saves its position with its entries,
+and after a restart reads on from that, so a crash at any point repeats work and loses none.
 """
 
+import logging
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import closing, contextmanager
@@ -16,34 +19,124 @@ from pathlib import Path
 from statelog_processors.local import LocalProcessor
 from statelog_schemas.api.lag import Lag
 from statelog_schemas.errors import StatelogError, Unavailable
+from statelog_schemas.limits import MIB
 from statelog_schemas.messages.alerts import Alert
 from statelog_schemas.record import Record
 from statelog_schemas.times import now_us
 from statelog_server.runtime.background import Background
-from statelog_server.runtime.pipeline import Stats, erase_records
+from statelog_server.runtime.pipeline import Stats
 from statelog_server.runtime.settings import Settings
 from statelog_sinks.clickhouse.store import Entry, Store
 from statelog_sinks.notify import Dispatcher
+
+logger = logging.getLogger(__name__)
 
 PARTITION = -1
 TICK_SECONDS = 0.1
 SAVE_SECONDS = 5.0
 CATCH_UP_RECORDS = 2_000
-# A full queue makes the writer wait, and with it the agents' shippers.
-FOLD_BATCHES_MAX = 8
+# Of the stored records that wait in memory for the rules, counted as they were sent.
+FRESH_BYTES_MAX = 8 * MIB
+BEHIND_SECONDS_MAX = 15.0
+# An insert that takes this long is stuck. After a refused one, a load balancer is kept away for as long.
+INSERT_SECONDS_MAX = 30.0
 WAIT_SECONDS_MAX = 120.0
 
 
 @dataclass
-class _Request:
+class _Write:
     records: Sequence[Record]
+    size_bytes: int
     done: Future[None] = field(default_factory=Future)
 
 
 @dataclass
-class _StoredBatch:
-    entries: list[Entry]
-    alerts: list[Alert]
+class _Erasure:
+    agent_ids: list[str]
+    done: Future[None] = field(default_factory=Future)
+
+
+class _StoreWriter:
+    """Stores what is sent, and leaves it for the rules."""
+
+    def __init__(self, store: Store, dispatcher: Dispatcher) -> None:
+        self._store, self._dispatcher = store, dispatcher
+        self.writes: queue.SimpleQueue[_Write] = queue.SimpleQueue()
+        # The position of the last stored record, and the batches that the rules have not taken, with sizes.
+        self.stored = -1
+        self.fresh: deque[tuple[list[Entry], int]] = deque()
+        self.news = threading.Event()
+        self.stats = {"records": 0.0, "delay_seconds": 0.0}
+        self.refusal: str | None = None
+        self.refused_at = 0.0
+        self._busy_since: float | None = None
+        self._position = -1
+        self._unsent_alerts: list[Alert] = []
+
+    @property
+    def stuck(self) -> bool:
+        since = self._busy_since
+        return since is not None and time.monotonic() - since > INSERT_SECONDS_MAX
+
+    def start_after(self, position: int) -> None:
+        self._position = self.stored = position
+
+    def run(self, stopping: threading.Event) -> None:
+        """Store all waiting writes in one insert, since its cost hardly depends on its size."""
+        while not stopping.is_set():
+            try:
+                writes = [self.writes.get(timeout=10 * TICK_SECONDS if self._unsent_alerts else TICK_SECONDS)]
+            except queue.Empty:
+                self._send_alerts()
+                continue
+            while not self.writes.empty():
+                writes.append(self.writes.get())
+            self._busy_since = time.monotonic()
+            try:
+                self._insert(writes)
+            except StatelogError as error:
+                self.refusal, self.refused_at = f"The store refused the last write: {error}", time.monotonic()
+            else:
+                self.refusal = None
+            self._send_alerts()
+            self._busy_since = None
+            for write in writes:
+                if self.refusal:
+                    write.done.set_exception(Unavailable(self.refusal))
+                else:
+                    write.done.set_result(None)
+
+    def _insert(self, writes: list[_Write]) -> None:
+        records = [record for write in writes for record in write.records]
+        arrival_us, first = now_us(), self._position + 1
+        # A failed insert may still have landed, so its positions are never given out again.
+        self._position += len(records)
+        entries = [Entry(record, PARTITION, at, arrival_us) for at, record in enumerate(records, first)]
+        self._unsent_alerts += self._store.insert(entries)
+        if sum(size for _, size in self.fresh.copy()) < FRESH_BYTES_MAX:
+            self.fresh.append(
+                (entries, max(sum(write.size_bytes for write in writes), FRESH_BYTES_MAX // 256))
+            )
+        self.stored = self._position
+        self.news.set()
+        self.stats = (
+            self.stats | {"records": self.stats["records"] + len(records)} | entries[0].delays(now_us())
+        )
+
+    def _send_alerts(self) -> None:
+        """The store's own, such as on a divergence. After a crash here, Store.repair() finds them again."""
+        if not self._unsent_alerts:
+            return
+        try:
+            self._store.insert_alerts(self._unsent_alerts)
+            self._dispatcher.submit(self._unsent_alerts)
+            # An erasure that ran meanwhile has cleared the outbox too early for these.
+            agent_ids = {alert.agent_id for alert in self._unsent_alerts}
+            if erased := [agent_id for agent_id in agent_ids if self._store.is_erased(agent_id)]:
+                self._dispatcher.forget(erased)
+            self._unsent_alerts = []
+        except StatelogError as error:
+            logger.debug("The store's alerts must wait: %s", error)
 
 
 class EmbeddedPipeline:
@@ -51,17 +144,19 @@ class EmbeddedPipeline:
         self._store = store
         self._dispatcher = dispatcher
         self._background = background
-        self._requests: queue.SimpleQueue[_Request] = queue.SimpleQueue()
-        self._to_fold: queue.Queue[_StoredBatch | _Request] = queue.Queue(FOLD_BATCHES_MAX)
-        self._position = self._folded = -1
-        self._caught_up = threading.Event()
-        self._store_problem: str | None = None
-        self._sink_stats = {"records": 0.0, "delay_seconds": 0.0}
+        self._writer = _StoreWriter(store, dispatcher)
+        self._erasures: queue.SimpleQueue[_Erasure] = queue.SimpleQueue()
+        # The rules have seen all records up to this position, and all that arrived before this time.
+        self._folded = -1
+        self._folded_until_us = now_us()
+        # The last position that was stored before this start, once the writer runs.
+        self._inherited: int | None = None
+        self._saved_at = self._ticked_at = time.monotonic()
         self._fold_stats: Mapping[str, float] = {}
 
     def ingest(self, records: Sequence[Record], messages: Sequence[bytes]) -> None:
-        self._requests.put(request := _Request(records))
-        self._wait(request)
+        self._writer.writes.put(write := _Write(records, sum(map(len, messages))))
+        _wait(write.done, "The store is too slow. Try again.")
 
     def wait_stored(self, timeout_seconds: float) -> None:
         """A record is stored before it is acknowledged, so there is never anything to wait for."""
@@ -70,115 +165,101 @@ class EmbeddedPipeline:
         return Lag(0)
 
     def forget(self, tombstones: Mapping[str, str]) -> None:
-        self._hand_to_fold(request := _Request(erase_records(tombstones)))
-        self._wait(request)
+        """This goes ahead of any records that wait for the rules, which then drop those of these agents."""
+        self._erasures.put(erasure := _Erasure(list(tombstones)))
+        self._writer.news.set()
+        _wait(erasure.done, "The rules are stuck, and have not forgotten the agents yet. Try again.")
+
+    def takes_records(self) -> bool:
+        writer = self._writer
+        # A refusal must run out, since only a write that a load balancer lets through can end it.
+        refusing = writer.refusal is not None and time.monotonic() - writer.refused_at < INSERT_SECONDS_MAX
+        return self._inherited is not None and not (refusing or writer.stuck)
 
     def problems(self) -> list[str]:
-        starting = [] if self._caught_up.is_set() else ["The rules are catching up with the stored log."]
-        return starting + ([self._store_problem] if self._store_problem else [])
+        writer, problems = self._writer, []
+        if self._inherited is None or self._folded < self._inherited:
+            problems.append("The rules are catching up with the stored log.")
+        elif (seconds := self._behind_seconds()) > BEHIND_SECONDS_MAX:
+            problems.append(
+                f"The rules are {seconds:.0f} s and {writer.stored - self._folded:,} records behind."
+            )
+        if writer.stuck:
+            problems.append(f"The store has not finished a write in {INSERT_SECONDS_MAX:.0f} s.")
+        return problems + ([writer.refusal] if writer.refusal else [])
 
     def stats(self) -> Stats:
-        return {
-            "sink": self._sink_stats,
-            "worker": {**self._fold_stats, "lag": self._position - self._folded},
-        }
-
-    def _write(self) -> None:
-        """Store all waiting requests in one insert, since its cost hardly depends on its size."""
-        while not self._background.stopping.is_set():
-            try:
-                requests = [self._requests.get(timeout=TICK_SECONDS)]
-            except queue.Empty:
-                continue
-            while not self._requests.empty():
-                requests.append(self._requests.get())
-            try:
-                self._insert([record for request in requests for record in request.records])
-            except StatelogError as error:
-                self._store_problem = f"The store refused the last write: {error}"
-            else:
-                self._store_problem = None
-            for request in requests:
-                if self._store_problem:
-                    request.done.set_exception(Unavailable(self._store_problem))
-                else:
-                    request.done.set_result(None)
+        lag = max(0, self._writer.stored - self._folded)
+        behind = {"lag": lag, "behind_seconds": self._behind_seconds() if lag else 0.0}
+        return {"sink": self._writer.stats, "worker": {**self._fold_stats, **behind}}
 
     def fold(self, folder: Path, rules: Path | None) -> None:
+        writer, stopping = self._writer, self._background.stopping
         with closing(LocalProcessor(folder, rules)) as processor:
             # The store's last position falls when repeats collapse or agents are erased.
-            self._position = end = max(self._store.last_position(), processor.position)
-            self._background.start("writer", self._write)
-            self._catch_up(processor, end)
-            saved = time.monotonic()
-            while not self._background.stopping.is_set():
-                try:
-                    work = self._to_fold.get(timeout=TICK_SECONDS)
-                except queue.Empty:
-                    work = _StoredBatch([], [])
-                if isinstance(work, _Request):
-                    self._erase(processor, work)
-                else:
-                    self._process(processor, work, caught_up=self._to_fold.empty())
-                if time.monotonic() - saved > SAVE_SECONDS:
-                    processor.save()
-                    saved = time.monotonic()
+            writer.start_after(max(self._store.last_position(), processor.position))
+            self._folded, self._inherited = processor.position, writer.stored
+            self._background.start("writer", lambda: writer.run(stopping))
+            while not stopping.is_set():
+                if self._folded >= writer.stored:
+                    writer.news.wait(TICK_SECONDS)
+                    writer.news.clear()
+                self._fold_next(processor)
+                now = now_us()
+                self._tick(processor, now, caught_up=self._folded >= writer.stored)
             processor.save(everything=True)
 
-    def _insert(self, records: list[Record]) -> None:
-        arrival_us, first = now_us(), self._position + 1
-        # A failed insert may still have landed, so its positions are never given out again.
-        self._position += len(records)
-        entries = [Entry(record, PARTITION, at, arrival_us) for at, record in enumerate(records, first)]
-        self._hand_to_fold(_StoredBatch(entries, self._store.insert(entries)))
-        self._sink_stats["records"] += len(records)
-        self._sink_stats = self._sink_stats | entries[0].delays(now_us())
+    def _behind_seconds(self) -> float:
+        return max(0, now_us() - self._folded_until_us) / 1e6
 
-    def _catch_up(self, processor: LocalProcessor, end: int) -> None:
-        # Whatever lies beyond `end` reaches the fold through its queue.
-        position = processor.position
-        while position < end and not self._background.stopping.is_set():
-            stored = self._store.read_after(position, CATCH_UP_RECORDS)
-            entries = [entry for entry in stored if entry.position <= end]
-            self._process(processor, _StoredBatch(entries, []), caught_up=False)
-            processor.save()
-            position = entries[-1].position if entries else end
-        self._folded = end
-        self._caught_up.set()
-
-    def _process(self, processor: LocalProcessor, batch: _StoredBatch, caught_up: bool) -> None:
-        for entry in batch.entries:
+    def _fold_next(self, processor: LocalProcessor) -> None:
+        """Process the next batch in memory, or else some of what lies before it in the store."""
+        # In this order, no batch can come between the two.
+        stored, fresh = self._writer.stored, self._writer.fresh
+        end = fresh[0][0][0].position - 1 if fresh else stored
+        if self._folded < end:
+            found: list[Entry] = []
+            self._background.persist(
+                lambda: found.extend(self._store.read_after(self._folded, CATCH_UP_RECORDS))
+            )
+            if not (entries := [entry for entry in found if entry.position <= end]):
+                self._folded = end
+        else:
+            entries = fresh.popleft()[0] if fresh else []
+        for entry in entries:
+            self._folded_until_us = entry.arrival_us
             processor.process(entry.record, entry.position, entry.arrival_us)
-        if batch.entries:
-            self._folded = batch.entries[-1].position
-        processor.tick(now_us(), caught_up)
+            self._folded = entry.position
+            if processor.urgent or time.monotonic() - self._ticked_at > TICK_SECONDS:
+                self._tick(processor, now_us(), caught_up=False)
+                if self._background.stopping.is_set():
+                    return
+
+    def _tick(self, processor: LocalProcessor, now: int, caught_up: bool) -> None:
+        erasures = [self._erasures.get() for _ in range(self._erasures.qsize())]
+        for agent_id in (agent_id for erasure in erasures for agent_id in erasure.agent_ids):
+            processor.erase(agent_id)
+        if caught_up:
+            self._folded_until_us = now
+        processor.tick(now, caught_up)
         # Alerts become durable before the fold's position does. A crash in between raises them again.
-        if alerts := batch.alerts + processor.take_alerts():
+        if alerts := processor.take_alerts():
             self._dispatcher.submit(alerts)
             self._background.persist(lambda: self._store.insert_alerts(alerts))
-        self._fold_stats = processor.stats()
+        if processor.urgent or time.monotonic() - self._saved_at > SAVE_SECONDS:
+            processor.save()
+            self._saved_at = time.monotonic()
+        for erasure in erasures:
+            self._dispatcher.forget(erasure.agent_ids)
+            erasure.done.set_result(None)
+        self._fold_stats, self._ticked_at = processor.stats(), time.monotonic()
 
-    def _erase(self, processor: LocalProcessor, request: _Request) -> None:
-        for record in request.records:
-            processor.process(record, self._folded, record.time_us)
-        self._process(processor, _StoredBatch([], []), caught_up=False)
-        processor.save()
-        self._dispatcher.forget([record.agent_id for record in request.records])
-        request.done.set_result(None)
 
-    def _hand_to_fold(self, work: _StoredBatch | _Request) -> None:
-        while not self._background.stopping.is_set():
-            try:
-                return self._to_fold.put(work, timeout=TICK_SECONDS)
-            except queue.Full:
-                continue
-        return None
-
-    def _wait(self, request: _Request) -> None:
-        try:
-            request.done.result(WAIT_SECONDS_MAX)
-        except TimeoutError:
-            raise Unavailable("The pipeline is too far behind. Try again.") from None
+def _wait(done: Future[None], too_late: str) -> None:
+    try:
+        done.result(WAIT_SECONDS_MAX)
+    except TimeoutError:
+        raise Unavailable(too_late) from None
 
 
 @contextmanager

@@ -3,23 +3,27 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
 
 from statelog_infra.local_kafka import LocalKafka
-from statelog_infra.topics import ensure_topics, group_lag, wait_for_group
+from statelog_infra.topics import ensure_topics, group_progress, wait_for_group
 from statelog_schemas.api.lag import Lag
 from statelog_schemas.errors import Unavailable, UnreadableRecord
 from statelog_schemas.messages.alerts import Alert, decode_alert
-from statelog_schemas.record import Record, encode_record
-from statelog_schemas.topics import KafkaSettings
+from statelog_schemas.messages.dead_letters import decode_dead_letter
+from statelog_schemas.messages.summaries import encode_summary, erasure_order
+from statelog_schemas.record import Record, decode_record, encode_record
+from statelog_schemas.times import now_us
+from statelog_schemas.topics import KafkaSettings, Topic
 from statelog_server.runtime.background import Background
-from statelog_server.runtime.pipeline import Stats, erase_records
+from statelog_server.runtime.pipeline import Stats
+from statelog_server.runtime.pipeline.backlog import Backlog
 from statelog_server.runtime.pipeline.supervisor import SupervisedWorker
 from statelog_server.runtime.settings import LOCAL_KAFKA, Settings
 from statelog_sinks.clickhouse.store import Store
@@ -34,6 +38,8 @@ POLL_SECONDS = 0.05
 LAG_SECONDS = 2.0
 # A count of the sink's lag that is older than this says nothing any more.
 LAG_STALE_SECONDS = 10.0
+# A worker may leave a large state unsaved, and its offset uncommitted, for almost 40 s.
+BEHIND_SECONDS_MAX = 45.0
 GROUPS = {"worker": "workers", "sink": "sink"}
 
 
@@ -43,7 +49,7 @@ class KafkaPipeline:
         self.worker: SupervisedWorker | None = None
         self.sink: KafkaSink | None = None
         self._dispatcher = dispatcher
-        self._lags: dict[str, float] = {}
+        self._backlogs = {part: Backlog() for part in GROUPS}
         self._outage: str | None = None
         # When the sink's lag was last counted, and the count.
         self._sink_lag: tuple[float, int | None] = (time.monotonic(), None)
@@ -51,7 +57,10 @@ class KafkaPipeline:
         self._producer = Producer(config, logger=logger)
 
     def ingest(self, records: Sequence[Record], messages: Sequence[bytes]) -> None:
-        waiting = len(records)
+        self._send(self.kafka.mutations, [record.agent_id for record in records], messages)
+
+    def _send(self, topic: Topic, agent_ids: Sequence[str], messages: Sequence[bytes]) -> None:
+        waiting = len(messages)
         done: Future[KafkaError | None] = Future()
 
         def delivered(error: KafkaError | None, _: Message) -> None:
@@ -61,9 +70,8 @@ class KafkaPipeline:
                 done.set_result(error)
 
         try:
-            for record, message in zip(records, messages, strict=True):
-                key = record.agent_id.encode()
-                self._producer.produce(self.kafka.mutations.name, message, key, on_delivery=delivered)
+            for agent_id, message in zip(agent_ids, messages, strict=True):
+                self._producer.produce(topic.name, message, agent_id.encode(), on_delivery=delivered)
             if error := done.result(2 * DELIVERY_SECONDS_MAX):
                 raise KafkaException(error)
         except (BufferError, KafkaException, TimeoutError) as failure:
@@ -84,29 +92,56 @@ class KafkaPipeline:
             self._sink_lag = counted_at, records
 
     def forget(self, tombstones: Mapping[str, str]) -> None:
-        records = erase_records(tombstones)
-        self.ingest(records, [encode_record(record) for record in records])
+        self._order_erasure(list(tombstones))
+        wait_for_group(self.kafka, "workers", self.kafka.summaries, FORGET_SECONDS_MAX)
+        # These outlast the agents' records in their topic, and remind us if workers rebuild from nothing.
+        reminders = [
+            Record(agent_id=agent_id, kind="erase", time_us=now_us(), ext={"tombstone": keyed_hash})
+            for agent_id, keyed_hash in tombstones.items()
+        ]
+        self.ingest(reminders, [encode_record(record) for record in reminders])
         wait_for_group(self.kafka, "workers", self.kafka.mutations, FORGET_SECONDS_MAX)
+        # By now the workers have told the groups that held these agents.
+        wait_for_group(self.kafka, "workers", self.kafka.summaries, FORGET_SECONDS_MAX)
         wait_for_group(self.kafka, "notifiers", self.kafka.alerts, FORGET_SECONDS_MAX)
         self._dispatcher.forget(list(tombstones))
+
+    def _order_erasure(self, agent_ids: Sequence[str]) -> None:
+        """Through the summary topic, which agents need no right to write."""
+        self._send(
+            self.kafka.summaries, agent_ids, [encode_summary(erasure_order(each)) for each in agent_ids]
+        )
+
+    def takes_records(self) -> bool:
+        return self._outage is None
 
     def problems(self) -> list[str]:
         parts = {"worker": self.worker, "sink": self.sink}
         waiting = [f"The {name} is not ready." for name, part in parts.items() if part and not part.ready]
-        return waiting + ([self._outage] if self._outage else [])
+        behind = [
+            f"The {subject} {backlog.seconds:.0f} s and {backlog.records:,} records behind. {advice}"
+            for backlog, subject, advice in (
+                (self._backlogs["worker"], "rules are", "Check that enough workers run."),
+                (self._backlogs["sink"], "store is", "Check the sinks and ClickHouse."),
+            )
+            if backlog.seconds > BEHIND_SECONDS_MAX
+        ]
+        return waiting + behind + ([self._outage] if self._outage else [])
 
     def stats(self) -> Stats:
         own = {
             "worker": self.worker.stats if self.worker else {},
             "sink": self.sink.stats() if self.sink else {},
         }
-        return {part: {**own[part], **({"lag": self._lags[part]} if self._lags else {})} for part in GROUPS}
+        return {part: {**own[part], **self._backlogs[part].stats()} for part in GROUPS}
 
     def measure_lag(self) -> None:
         began = time.monotonic()
         try:
-            self._lags = {part: group_lag(self.kafka, GROUPS[part], self.kafka.mutations) for part in GROUPS}
-            self._note_sink_lag(began, int(self._lags["sink"]))
+            for part, group in GROUPS.items():
+                progress = group_progress(self.kafka, group, self.kafka.mutations)
+                self._backlogs[part].observe(progress, time.monotonic())
+            self._note_sink_lag(began, self._backlogs["sink"].records)
             self._outage = None
         except Unavailable as outage:
             self._outage = str(outage)
@@ -116,17 +151,39 @@ class KafkaPipeline:
         while not stopping.is_set():
             self._producer.poll(POLL_SECONDS)
 
-    def notify(self, stopping: threading.Event) -> None:
-        """Move alerts from their topic to the notifiers' outbox, and only then commit."""
+    def notify(self, background: Background, store: Store) -> None:
+        """Move alerts from their topic to the notifiers' outbox, and only then commit.
+
+        Dead letters are read too. Workers obey no erase record on the mutation topic, so where the store
+        shows that one is real, as after an upgrade or a rebuild, the order is sent again.
+        """
+        alerts, letters = self.kafka.alerts.name, self.kafka.dead_letters.name
         with closing(Consumer(self.kafka.consumer_config("notifiers"), logger=logger)) as consumer:
-            consumer.subscribe([self.kafka.alerts.name])
-            while not stopping.is_set():
+            consumer.subscribe([alerts, letters])
+            while not background.stopping.is_set():
                 if messages := [each for each in consumer.consume(500, POLL_SECONDS) if not each.error()]:
-                    self._dispatcher.submit(list(_alerts(messages)))
+                    self._dispatcher.submit(
+                        list(_alerts(each for each in messages if each.topic() == alerts))
+                    )
+                    if claimed := set(_claimed_erased(each for each in messages if each.topic() == letters)):
+                        background.persist(partial(self._confirm_erasures, claimed, store))
                     consumer.commit(asynchronous=True)
 
+    def _confirm_erasures(self, claimed: set[str], store: Store) -> None:
+        if erased := [agent_id for agent_id in sorted(claimed) if store.is_erased(agent_id)]:
+            self._order_erasure(erased)
+            self._dispatcher.forget(erased)
 
-def _alerts(messages: list[Message]) -> Iterator[Alert]:
+
+def _claimed_erased(letters: Iterable[Message]) -> Iterator[str]:
+    for letter in letters:
+        with suppress(UnreadableRecord):
+            record = decode_record(decode_dead_letter(letter.value() or b"").value)
+            if record.kind == "erase":
+                yield record.agent_id
+
+
+def _alerts(messages: Iterable[Message]) -> Iterator[Alert]:
     for message in messages:
         try:
             yield decode_alert(message.value() or b"")
@@ -158,6 +215,7 @@ def kafka_pipeline(
         background.start("Kafka producer", partial(pipeline.report_deliveries, stopping))
         background.start("notifier", partial(pipeline.notify, stopping))
         pipeline.measure_lag()
+        background.start("notifier", partial(pipeline.notify, background, store))
         background.every(LAG_SECONDS, "lag check", pipeline.measure_lag)
         if broker:
             background.start("local Kafka", partial(_watch_broker, broker, stopping))

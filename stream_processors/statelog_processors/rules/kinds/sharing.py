@@ -168,6 +168,8 @@ class Drift(Rule):
     """Replicas that hold the same writes must hold the same value."""
 
     kind = "drift"
+    # A branch numbers its writes as the main line does, so the two would look like replicas that differ.
+    main_line_only = True
     skips_plain_mutations = True
     # A larger state is compared at its merges alone, since hashing it at each write would be slow.
     EACH_WRITE_BYTES_MAX = 64 * 1024

@@ -1,0 +1,289 @@
+"""Runs the rules on one agent: chooses them, and calls each with its memory. No call here raises."""
+
+from dataclasses import replace
+from typing import Any
+
+from statelog_processors.core import chain_alerts
+from statelog_processors.core.alerting import HOUR_US, LINGER_US, NEVER, SECOND_US, next_deadline
+from statelog_processors.core.fold import Applied, weight
+from statelog_processors.core.guard import CUT_OFF, PAUSED, RULE_FAILED, TIMER_RETRY_US, RuleGuard, rule_of
+from statelog_processors.core.rewinding import rewound
+from statelog_processors.core.rule import AgentStep, Rule, RuleSet, RuleTimedOut, touches
+from statelog_processors.core.tracked_agent import TrackedAgent
+from statelog_processors.core.watch import SavedMemories, Watch
+from statelog_schemas.state import jsontext
+
+# A rule that ran out of time on an agent is tried on it again after this long.
+CUT_OFF_US = HOUR_US
+# The alerts of a losing branch end once it has been quiet for this long.
+BRANCH_QUIET_US = HOUR_US
+# A paused rule gets the ops of the record that it missed, up to this size.
+OWED_RECORD_BYTES_MAX = 256 * 1024
+
+
+class RuleRuntime:
+    """The stage sets the agent, the time and any record on `step` before each call."""
+
+    def __init__(self, rules: RuleSet, step: AgentStep, guard: RuleGuard) -> None:
+        self.rules, self.step, self.guard = rules, step, guard
+        # Set when a rule has run out of time. The stage resets it, and saves the agent at once.
+        self.timed_out = False
+        # The keys of the rules whose timers have just failed, until due_us() has put them off.
+        self._failed_timers: set[str] = set()
+
+    def on_record(self, agent: TrackedAgent, watch: Watch, applied: Applied) -> None:
+        step, (record, before, stretch) = self.step, applied
+        assert stretch.head is not None
+        step.head, step.before = stretch.head, before if record.version else None
+        step.alerts, on_branch = watch.alerts, watch is not agent.watch
+        if (
+            watch.chosen_from is not self.rules
+            or record.agent_type != watch.agent_type
+            or record.tags != watch.tags
+        ):
+            watch.agent_type, watch.tags = record.agent_type, record.tags
+            self.choose(agent, watch)
+        if watch.alerts:
+            step.review()
+        unchecked, memories, guard = watch.unchecked, watch.memories, self.guard
+        if unchecked:
+            watch.unchecked, watch.owed, watch.owed_record = frozenset(), frozenset(), None
+        plain = record.kind == "mutate" and not watch.alerts and not step.head.base.resources
+        wary, started = bool(unchecked or agent.cut_off or guard.slow), guard.clock()
+        for rule in watch.rules:
+            if (plain and rule.skips_plain_mutations) or (on_branch and (rule.timed or rule.main_line_only)):
+                continue
+            step.rule = rule.identity
+            key = step.rule.key
+            try:
+                if rule.reads is None or before is None or key in unchecked or touches(record, rule.reads):
+                    if wary:
+                        self._judge_warily(agent, watch, rule)
+                    else:
+                        rule.on_record(step, memories[key])
+            except RuleTimedOut as error:
+                self._cut_off(agent, watch, rule, error, started)
+                wary = True
+            except Exception as error:
+                self._failed(agent, watch, rule, "on a record", error)
+        if on_branch and self.rules.timed and not step.late:
+            self._tell_timed_rules(agent)
+        if watch.alerts and stretch.ended:
+            self._wind_down(watch)
+        step.alerts = agent.alerts
+
+    def on_timer(self, agent: TrackedAgent) -> None:
+        step = self.step
+        for watch in agent.side_watches.values():
+            step.alerts = watch.alerts
+            if watch.alerts and watch.chosen_from is not self.rules:
+                self.choose(agent, watch)
+            step.review()
+            if watch.moved_us + BRANCH_QUIET_US <= step.now_us:
+                self.close_alerts(watch)
+        step.alerts = agent.alerts
+        for rule in agent.watch.rules:
+            if rule.timed:
+                step.rule = rule.identity
+                try:
+                    rule.on_timer(step, agent.watch.memories[rule.identity.key])
+                except Exception as error:
+                    self._failed(agent, agent.watch, rule, "on a timer", error)
+                    self._failed_timers.add(rule.identity.key)
+
+    def catch_up(self, agent: TrackedAgent) -> bool:
+        """Run rules that were paused on the latest record that they missed. True if any was tried."""
+        step, tried = self.step, False
+        heads = {each.name: each.head for each in agent.fold.others}
+        lines = [(agent.watch, agent.fold.head, "")]
+        for watch, head, name in lines + [
+            (each, heads.get(at), at) for at, each in agent.side_watches.items()
+        ]:
+            record = watch.owed_record
+            if record is None or self.guard.pause_seconds():
+                continue
+            if watch.chosen_from is not self.rules:
+                self.choose(agent, watch)
+            owed, watch.owed, watch.owed_record, tried = watch.owed, frozenset(), None, True
+            if head is None or head.hash != record.hash:
+                continue
+            step.record, step.head, step.branch, step.on_timer = record, head, name, False
+            step.before = rewound(head, record.ops, head.version - 1) if record.ops else None
+            step.alerts = watch.alerts
+            for rule in watch.rules:
+                if rule.identity.key in owed:
+                    watch.unchecked -= {rule.identity.key}
+                    step.rule = rule.identity
+                    self._judge_warily(agent, watch, rule)
+            if watch.alerts and agent.ended:
+                self._wind_down(watch)
+        step.head, step.branch, step.on_timer, step.alerts = agent.fold.head, "", True, agent.alerts
+        return tried
+
+    def due_us(self, agent: TrackedAgent) -> int:
+        """When on_timer() or catch_up() next has something to do."""
+        step, due_us = self.step, NEVER
+        step.head = agent.fold.head
+        for rule in agent.watch.rules:
+            if rule.timed:
+                try:
+                    wanted_us = min(NEVER, int(rule.due_us(step, agent.watch.memories[rule.identity.key])))
+                except Exception as error:
+                    self._failed(agent, agent.watch, rule, "to set its timer", error)
+                    wanted_us = step.now_us + TIMER_RETRY_US
+                if rule.identity.key in self._failed_timers:
+                    self._failed_timers.remove(rule.identity.key)
+                    wanted_us = max(wanted_us, step.now_us + TIMER_RETRY_US)
+                due_us = min(due_us, wanted_us)
+        for watch in agent.watches:
+            if watch.alerts:
+                quiet_us = NEVER if watch is agent.watch else watch.moved_us + BRANCH_QUIET_US
+                due_us = min(due_us, next_deadline(watch.alerts), quiet_us)
+            if watch.owed_record is not None:
+                due_us = min(due_us, step.now_us + int((self.guard.pause_seconds() + 0.1) * SECOND_US))
+        return due_us
+
+    def choose(self, agent: TrackedAgent, watch: Watch) -> bool:
+        """Give a line the rules in whose scope it is, and close the alerts of others. True on a change."""
+        step, saved, in_force = self.step, watch.saved or SavedMemories(), self.rules.by_key
+        known = watch.memories.keys() | saved.values.keys()
+        watch.rules = [
+            each for each in self.rules.rules if each.scope.holds(agent.key, watch.agent_type, watch.tags)
+        ]
+        step.alerts, memories = agent.alerts, {}
+        for rule in watch.rules:
+            key = rule.identity.key
+            if key in watch.memories:
+                memories[key] = watch.memories[key]
+            else:
+                version = saved.versions.get(key, 1)
+                memories[key] = self.guard.restore(step, rule.identity, rule, saved.values.get(key), version)
+        watch.memories, watch.chosen_from, watch.saved = memories, self.rules, None
+        watch.unchecked |= memories.keys() - known
+        agent.cut_off = {key: until_us for key, until_us in agent.cut_off.items() if key in in_force}
+        step.alerts = watch.alerts
+        for found in list(watch.alerts.values()):
+            if found.rule_key == RULE_FAILED.key:
+                if rule_of(found) not in in_force:
+                    step.resolve(found)
+            elif found.rule_key not in memories and found.rule_key not in chain_alerts.NAMES:
+                step.resolve(found)
+        return known != memories.keys()
+
+    def save(self, agent: TrackedAgent, watch: Watch, *, check: bool = False) -> SavedMemories:
+        if watch.saved is not None:
+            return watch.saved
+        saved, self.step.alerts = SavedMemories(), agent.alerts
+        for rule in watch.rules:
+            key = rule.identity.key
+            saved.values[key] = self.guard.save(
+                self.step, rule.identity, rule, watch.memories[key], check=check
+            )
+            if rule.memory_version != 1:
+                saved.versions[key] = rule.memory_version
+        return saved
+
+    def copy(self, agent: TrackedAgent) -> Watch:
+        """A watch that remembers what the main line's does, and has no alerts."""
+        watch, saved = agent.watch, self.save(agent, agent.watch, check=True)
+        values: dict[str, Any] = jsontext.loads(jsontext.dumps(saved.values))
+        return Watch(
+            watch.agent_type,
+            watch.tags,
+            saved=SavedMemories(values, saved.versions),
+            unchecked=frozenset(values),
+            believed_us=watch.believed_us,
+            believed_arrival_us=watch.believed_arrival_us,
+        )
+
+    def close_alerts(self, watch: Watch) -> None:
+        """End a branch's alerts. If it goes on, its state is judged anew."""
+        step = self.step
+        alerts, step.alerts = step.alerts, watch.alerts
+        for found in list(watch.alerts.values()):
+            watch.unchecked |= {found.rule_key}
+            step.resolve(found)
+        step.alerts = alerts
+
+    def _judge_warily(self, agent: TrackedAgent, watch: Watch, rule: Rule) -> None:
+        """Call on_record(), unless the rule is cut off for this agent, or paused for all."""
+        step, key, guard = self.step, rule.identity.key, self.guard
+        if agent.cut_off.get(key, 0) > step.now_us:
+            watch.unchecked |= {key}
+            return
+        if key in guard.slow and guard.pause_seconds():
+            self._put_off(agent, watch, rule)
+            return
+        started = guard.clock()
+        try:
+            rule.on_record(step, watch.memories[key])
+        except RuleTimedOut as error:
+            self._cut_off(agent, watch, rule, error, started)
+        except Exception as error:
+            self._failed(agent, watch, rule, "on a record", error)
+        else:
+            agent.cut_off.pop(key, None)
+            self._close_report(agent, key + CUT_OFF)
+        self._close_report(agent, key + PAUSED)
+
+    def _cut_off(
+        self, agent: TrackedAgent, watch: Watch, rule: Rule, error: RuleTimedOut, started: float
+    ) -> None:
+        self.guard.charge(rule.identity, started)
+        self.timed_out = True
+        agent.cut_off[rule.identity.key] = self.step.now_us + CUT_OFF_US
+        watch.unchecked |= {rule.identity.key}
+        what = "ran out of time, and is cut off for this agent for an hour"
+        self._report(agent, rule, CUT_OFF, what, f"{type(error).__name__}: {error}")
+
+    def _put_off(self, agent: TrackedAgent, watch: Watch, rule: Rule) -> None:
+        record = replace(self.step.record, anchor=None)
+        if weight(record) > OWED_RECORD_BYTES_MAX:
+            record.ops = []
+        watch.unchecked |= {rule.identity.key}
+        watch.owed, watch.owed_record = watch.owed | {rule.identity.key}, record
+        what = "is paused after running out of time on other agents, and will judge the latest state later"
+        self._report(agent, rule, PAUSED, what, "")
+
+    def _report(self, agent: TrackedAgent, rule: Rule, case: str, what: str, reason: str) -> None:
+        alerts, self.step.alerts = self.step.alerts, agent.alerts
+        self.guard.report(self.step, rule.identity, case, what, reason, 24 * HOUR_US)
+        self.step.alerts = alerts
+
+    def _close_report(self, agent: TrackedAgent, detail: str) -> None:
+        if agent.alerts and (found := agent.alerts.get((RULE_FAILED.key, detail))):
+            alerts, self.step.alerts = self.step.alerts, agent.alerts
+            self.step.resolve(found)
+            self.step.alerts = alerts
+
+    def _failed(self, agent: TrackedAgent, watch: Watch, rule: Rule, doing: str, error: Exception) -> None:
+        step = self.step
+        alerts, step.alerts = step.alerts, agent.alerts
+        if self.guard.failed(step, rule.identity, doing, error):
+            watch.memories[rule.identity.key] = self.guard.restore(step, rule.identity, rule, None, 1)
+        step.alerts = alerts
+
+    def _tell_timed_rules(self, agent: TrackedAgent) -> None:
+        """A timed rule watches the agent as a whole, so a branch's record goes to the main line's memory."""
+        step, watch = self.step, agent.watch
+        step.alerts = agent.alerts
+        if watch.chosen_from is not self.rules:
+            self.choose(agent, watch)
+        for rule in watch.rules:
+            if rule.timed:
+                step.rule = rule.identity
+                self._judge_warily(agent, watch, rule)
+
+    def _wind_down(self, watch: Watch) -> None:
+        """No record will clear the alerts of a line that has ended, so they run out."""
+        step = self.step
+        step.alerts = watch.alerts
+        for found in list(watch.alerts.values()):
+            if found.rule_key in chain_alerts.NAMES or found.alert.kind == "crash":
+                continue
+            if found.alert.status == "pending":
+                step.resolve(found)
+            elif found.end_arrival_us > step.now_us + LINGER_US:
+                step.end_after(found, LINGER_US)
+                # If it is reopened, its state is judged anew.
+                watch.unchecked |= {found.rule_key}
