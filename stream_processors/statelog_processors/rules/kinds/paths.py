@@ -9,6 +9,7 @@ from statelog_processors.core.alerting import LINGER_US, shorten, spell
 from statelog_processors.core.rule import AgentStep, Rule, digest
 from statelog_processors.rules.plain import plain
 from statelog_processors.rules.source import Source
+from statelog_processors.rules.steady_clock import SteadyClock
 from statelog_schemas.record import Kind
 from statelog_schemas.state import jsontext, pointer
 from statelog_schemas.state.jsontext import Json, fingerprint
@@ -153,21 +154,28 @@ class FlipFlop(_ChangeRule):
     PATHS_MAX = 64
 
     @dataclass(slots=True)
-    class Memory:
+    class Memory(SteadyClock):
         # For each path: the digest of the value that it last left, and the times of its flips.
         paths: dict[str, list[Any]] = field(default_factory=dict)
+        jumped: bool = False
 
     def __init__(self, settings: Source) -> None:
         fields = self.read(settings, optional=("flips", "within"))
         self.flips = fields["flips"].count(2) if "flips" in fields else 4
         self.within_us = fields["within"].duration_us() if "within" in fields else None
 
+    def on_record(self, step: AgentStep, memory: Memory) -> None:
+        memory.jumped = bool(self.within_us) and not memory.advance(step)
+        super().on_record(step, memory)
+
     def judge(self, step: AgentStep, memory: Memory, path: str, old: Json, new: Json) -> str | None:
         if step.record.version == 0:
             return None
         left, times = memory.paths.pop(path, (None, []))
         old_mark, new_mark = ("" if value is MISSING else digest(value) for value in (old, new))
-        times = [*times[1 - self.flips :], step.time_us] if left == new_mark else [step.time_us]
+        times = times if left == new_mark else []
+        if not memory.jumped:
+            times = [*times[1 - self.flips :], memory.steady_us]
         memory.paths[path] = [old_mark, times]
         if len(memory.paths) > self.PATHS_MAX:
             del memory.paths[next(iter(memory.paths))]

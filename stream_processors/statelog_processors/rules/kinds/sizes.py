@@ -6,6 +6,7 @@ from statelog_processors.core.alerting import LINGER_US
 from statelog_processors.core.rule import AgentStep, Rule
 from statelog_processors.rules.kinds.timing import seconds
 from statelog_processors.rules.source import Source
+from statelog_processors.rules.steady_clock import SteadyClock
 from statelog_schemas.state import jsontext
 
 
@@ -62,7 +63,7 @@ class Growth(Rule):
     SLOTS = 20
 
     @dataclass(slots=True)
-    class Memory:
+    class Memory(SteadyClock):
         # [time, smallest size] for each slot of the window.
         lows: list[list[int]] = field(default_factory=list)
 
@@ -74,6 +75,10 @@ class Growth(Rule):
     def on_record(self, step: AgentStep, memory: Memory) -> None:
         size = step.head.state_bytes
         if self.per_us and step.record.time_unknown:
+            return
+        if self.per_us and not memory.advance(step):
+            for slot in memory.lows:
+                slot[1] += max(0, size - (step.before or step.head).state_bytes)
             return
         low = self._low(step, memory) if self.per_us else 0
         if size - low > self.above and not step.is_open():
@@ -95,11 +100,11 @@ class Growth(Rule):
     def _low(self, step: AgentStep, memory: Memory) -> int:
         """The smallest size that the state had in the window."""
         size = min(step.head.state_bytes, (step.before or step.head).state_bytes)
-        lows = memory.lows
-        if lows and step.time_us - lows[-1][0] <= self.per_us // self.SLOTS:
+        lows, time_us = memory.lows, memory.steady_us
+        if lows and time_us - lows[-1][0] <= self.per_us // self.SLOTS:
             lows[-1][1] = min(lows[-1][1], size)
         else:
-            lows.append([step.time_us, size])
-        while lows[0][0] <= step.time_us - self.per_us:
+            lows.append([time_us, size])
+        while lows[0][0] <= time_us - self.per_us:
             del lows[0]
         return min(low for _, low in lows)

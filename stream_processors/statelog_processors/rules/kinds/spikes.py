@@ -8,6 +8,7 @@ from statelog_processors.core.rule import AgentStep, GroupRule, GroupStep, Rule
 from statelog_processors.rules.kinds.timing import seconds
 from statelog_processors.rules.source import Source
 from statelog_processors.rules.spike_detector import SpikeDetector
+from statelog_processors.rules.steady_clock import JUMP_US, PAUSE_US_MAX, SteadyClock
 from statelog_schemas.messages.summaries import Fact
 
 # Until an agent has this many buckets behind it, it is compared with others.
@@ -16,9 +17,13 @@ YOUNG_BUCKETS = 30
 BURST_RECORDS_MIN = 100
 # An alert ends after this many buckets without a busy one.
 CALM_BUCKETS = 10
-# A record from further in the future is left out of its type's counts.
-AHEAD_US_MAX = 60 * SECOND_US
 TYPE_CHARACTERS_MAX = 500
+
+
+def _observe_silence(detector: SpikeDetector, buckets: int, bucket_us: int) -> None:
+    """A very long one may be a jump of a clock that the server shares, and must not wipe the baseline."""
+    if buckets * bucket_us <= PAUSE_US_MAX:
+        detector.observe_empty(buckets)
 
 
 class _WithDetector:
@@ -37,7 +42,7 @@ class Spike(_WithDetector, Rule):
     kind = "spike"
 
     @dataclass(slots=True)
-    class Memory:
+    class Memory(SteadyClock):
         detector: SpikeDetector = field(default_factory=SpikeDetector)
         bucket: int = -1
         count: int = 0
@@ -57,15 +62,17 @@ class Spike(_WithDetector, Rule):
 
     def on_record(self, step: AgentStep, memory: Memory) -> None:
         record = step.record
-        if record.time_unknown:
+        if record.time_unknown or not memory.advance(step):
             return
-        bucket = record.time_us // self.bucket_us
+        bucket = memory.steady_us // self.bucket_us
         if bucket > memory.bucket:
             self._close(step, memory, bucket)
         count = memory.count = memory.count + 1
         burst = self._judge(step, memory) if count >= self.at_least else None
-        if not record.imported and record.time_us <= step.now_us + AHEAD_US_MAX:
-            fact = (bucket, count, record.version == 0, burst)
+        # The type counts by true time, and hears nothing from a clock that is ahead or has jumped back.
+        lag_us = step.now_us - record.time_us
+        if not record.imported and lag_us >= -JUMP_US and (memory.offset_us <= JUMP_US or lag_us <= JUMP_US):
+            fact = (record.time_us // self.bucket_us, count, record.version == 0, burst)
             step.tell(record.agent_type[:TYPE_CHARACTERS_MAX], fact, names_agent=burst is not None)
 
     def _close(self, step: AgentStep, memory: Memory, bucket: int) -> None:
@@ -73,7 +80,7 @@ class Spike(_WithDetector, Rule):
         if memory.bucket >= 0:
             memory.detector.observe(memory.count)
             if empty:
-                memory.detector.observe_empty(empty)
+                _observe_silence(memory.detector, empty, self.bucket_us)
         if memory.count >= self.at_least and not empty:
             memory.burst += memory.count
             memory.burst_buckets += 1
@@ -142,6 +149,9 @@ class TypeSpike(_WithDetector, GroupRule):
         self.bucket_us, self.at_least = bucket_us, at_least
 
     def on_facts(self, step: GroupStep, memory: Memory, facts: list[Fact]) -> None:
+        if memory.closed * self.bucket_us > step.now_us + 2 * JUMP_US:
+            # The arrival clock has come back from a jump. No bucket would be open until it got there again.
+            memory.open, memory.closed, memory.closed_at_us = {}, -1, 0
         for _, arrival_us, (bucket, count, is_first, burst) in facts:
             memory.agents += is_first
             if not count & (count - 1):
@@ -214,7 +224,7 @@ class TypeSpike(_WithDetector, GroupRule):
     def _close(self, step: GroupStep, memory: Memory, bucket: int) -> None:
         total, agents, busiest, _ = memory.open.pop(str(bucket))
         if memory.busy:
-            memory.detector.observe_empty(bucket - memory.closed - 1)
+            _observe_silence(memory.detector, bucket - memory.closed - 1, self.bucket_us)
         else:
             memory.detector = SpikeDetector()
         if memory.limit is None or not step.is_open():

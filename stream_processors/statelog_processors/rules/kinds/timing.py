@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from statelog_processors.core.alerting import NEVER, SECOND_US
 from statelog_processors.core.rule import AgentStep, Rule, touches
 from statelog_processors.rules.source import Source
+from statelog_processors.rules.steady_clock import SteadyClock
 from statelog_schemas.state import pointer
 
 HOUR_US = 3600 * SECOND_US
@@ -20,7 +21,7 @@ class Rate(Rule):
     TIMES_MAX = 256
 
     @dataclass(slots=True)
-    class Memory:
+    class Memory(SteadyClock):
         times: list[int] = field(default_factory=list)
         count: int = 0
 
@@ -34,14 +35,16 @@ class Rate(Rule):
 
     def on_record(self, step: AgentStep, memory: Memory) -> None:
         record = step.record
-        if record.time_unknown or (self.path is not None and not touches(record, [self.path])):
+        if record.time_unknown or not memory.advance(step):
+            return
+        if self.path is not None and not touches(record, [self.path]):
             return
         memory.count += 1
         if (memory.count - 1) % self.stride:
             return
         times = memory.times
-        times.append(record.time_us)
-        while len(times) > self.span + 1 or times[0] <= record.time_us - self.per_us:
+        times.append(memory.steady_us)
+        while len(times) > self.span + 1 or times[0] <= memory.steady_us - self.per_us:
             del times[0]
         if len(times) <= self.span:
             step.ease()
@@ -132,7 +135,11 @@ class ClockSkew(Rule):
             if step.alerts:
                 step.clear()
             return
-        if lag_us > 0:
+        if lag_us < 0:
+            memory.records = 0
+        else:
+            if not memory.records:
+                step.clear()  # It is no longer ahead, if it was.
             if not memory.records or abs(lag_us - memory.lag_us) > self.JITTER_US:
                 memory.lag_us, memory.since_us, memory.records = lag_us, step.now_us, 0
             memory.records += 1
