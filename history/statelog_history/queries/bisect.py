@@ -1,8 +1,10 @@
 """The first version at which a CEL expression holds."""
 
 from statelog_history.reader import Reader
+from statelog_processors.core.rule import RuleTimedOut
 from statelog_processors.rules.cel.expression import Expression
-from statelog_schemas.errors import InvalidInput
+from statelog_processors.rules.limited.runner import TIME_LIMIT_SECONDS
+from statelog_schemas.errors import InvalidInput, LimitExceeded
 from statelog_schemas.record import Record
 from statelog_schemas.record.chain import Head
 
@@ -14,11 +16,12 @@ def bisect(
 
     Every version is tried in order, since halving the range would miss what comes and goes. Where
     the expression cannot be evaluated, as before a key exists, it does not hold. If that is so at
-    every version, the expression is at fault, and its error is raised.
+    every version, the expression is at fault, and its error is raised. Raises LimitExceeded if
+    one version takes longer than the default time limit of a rule.
     """
     try:
         condition = Expression(expression)
-    except InvalidInput as error:
+    except (InvalidInput, RuleTimedOut) as error:
         raise InvalidInput(f"The expression is refused: {error}") from None
     span = reader.span(agent_id)
     first, last = span.first if first is None else first, span.last if last is None else last
@@ -32,8 +35,12 @@ def bisect(
         if record.version < first:
             continue
         try:
-            holds = condition.holds(record, head, previous)
-        except Exception as error:  # The CEL library raises errors of many built-in types.
+            holds = condition.holds(record, head, previous, TIME_LIMIT_SECONDS)
+        except RuleTimedOut as error:
+            raise LimitExceeded(
+                f"The expression is too slow at version {record.version}: {error}. Nest fewer loops."
+            ) from None
+        except InvalidInput as error:
             failure = error
             continue
         if holds:

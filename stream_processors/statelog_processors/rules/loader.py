@@ -9,6 +9,11 @@ from statelog_processors.core.alerting import SECOND_US, Identity
 from statelog_processors.core.chain_alerts import NAMES as INTEGRITY_NAMES
 from statelog_processors.core.rule import AgentFilter, Rule, RuleSet, digest
 from statelog_processors.rules.kinds import calls, checks, paths, sharing, sizes, spikes, timing, waiting
+from statelog_processors.rules.limited.runner import (
+    TIME_LIMIT_SECONDS,
+    TIME_LIMIT_SECONDS_MAX,
+    TIME_LIMIT_SECONDS_MIN,
+)
 from statelog_processors.rules.source import RulesError, Source, parse, read_file
 
 _CLASSES: tuple[type[Rule], ...] = (
@@ -51,7 +56,7 @@ _STANDING_RULES = b"""
   - {alert: ReplicaDrift, drift: {}, labels: {severity: critical}}
   - {alert: Deadlock, deadlock: {}, labels: {severity: critical}}
 """
-_COMMON_FIELDS = ("agents", "for", "keep_firing_for", "labels", "annotations")
+_COMMON_FIELDS = ("agents", "for", "keep_firing_for", "labels", "annotations", "time_limit")
 _LABEL = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 NAME_CHARACTERS_MAX = 200
 
@@ -67,11 +72,12 @@ def load_rules(path: Path | None) -> RuleSet:
 
 def parse_rules(content: bytes, file: str = "rules", folder: Path | None = None) -> RuleSet:
     """Without a `folder` the rules may name no file and no Python module, as befits a stranger's text."""
-    fields = parse(content, file, folder).fields("rules", optional=["gap_grace"])
+    fields = parse(content, file, folder).fields("rules", optional=["gap_grace", "time_limit"])
+    cpu_seconds = _time_limit(fields["time_limit"]) if "time_limit" in fields else TIME_LIMIT_SECONDS
     standing = {rule.identity.name: rule for rule in map(_rule, parse(_STANDING_RULES, "", None).items())}
     rules: dict[str, Rule] = {}
     for source in fields["rules"].items():
-        rule = _rule(source)
+        rule = _rule(source, cpu_seconds)
         name = rule.identity.name
         if name in rules:
             raise source.mistake(f'two rules are named "{name}"')
@@ -84,7 +90,7 @@ def parse_rules(content: bytes, file: str = "rules", folder: Path | None = None)
     return ruleset
 
 
-def _rule(source: Source) -> Rule:
+def _rule(source: Source, cpu_seconds: float = TIME_LIMIT_SECONDS) -> Rule:
     named = [value for key, value in source.pairs() if key.text() == "alert"]
     source = source.within(f'rule "{named[0].text()[:80]}"') if named else source
     fields = source.fields("alert", optional=[*_COMMON_FIELDS, *KINDS])
@@ -110,7 +116,18 @@ def _rule(source: Source) -> Rule:
         identity.for_us = fields["for"].duration_us(zero=True)
     if "keep_firing_for" in fields:
         identity.keep_firing_us = fields["keep_firing_for"].duration_us(zero=True)
+    if isinstance(rule, checks.ProgrammedRule):
+        rule.cpu_seconds = _time_limit(fields["time_limit"]) if "time_limit" in fields else cpu_seconds
+    elif "time_limit" in fields:
+        raise fields["time_limit"].mistake("only invariant, schema and python rules have a time limit")
     return rule
+
+
+def _time_limit(source: Source) -> float:
+    seconds = source.duration_us() / SECOND_US
+    if not TIME_LIMIT_SECONDS_MIN <= seconds <= TIME_LIMIT_SECONDS_MAX:
+        raise source.mistake(f"expected {TIME_LIMIT_SECONDS_MIN:g}s to {TIME_LIMIT_SECONDS_MAX:g}s")
+    return seconds
 
 
 def _labels(source: Source) -> dict[str, str]:
