@@ -1,21 +1,22 @@
 import { html, useEffect, useRef } from "../vendor/preact-htm.js";
-import { amend, changed } from "./route.js";
+import { amend, changed, current } from "./route.js";
 import { Card, Loaded, alertLink, cut, number } from "./ui.js";
 
 const MARKS_MAX = 200;
 
 export function Scrubber({ agent, version, alerts, following }) {
   const { first_version: first, version: last } = agent;
-  // Keys can repeat faster than the page draws, so each step builds on the one before.
-  const place = useRef();
-  place.current = version;
-  const go = (wanted) => amend({ version: (place.current = Math.min(last, Math.max(first, wanted))) });
+  // Keys can repeat faster than the page draws, so each step builds on the address, which changes at once.
+  const shown = useRef();
+  shown.current = version;
+  const go = (wanted) => amend({ version: Math.min(last, Math.max(first, wanted)) });
   useEffect(() => {
     function onKey(event) {
       const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
       if (!step || event.altKey || event.metaKey || event.target.matches("textarea, input:not([type=range])")) return;
       event.preventDefault();
-      go(place.current + step * (event.shiftKey ? 100 : 1));
+      const asked = Number(current().params.version);
+      go((Number.isInteger(asked) ? Math.min(last, Math.max(first, asked)) : shown.current) + step * (event.shiftKey ? 100 : 1));
     }
     addEventListener("keydown", onKey);
     return () => removeEventListener("keydown", onKey);
