@@ -12,8 +12,8 @@ from statelog_schemas.cancellation import check_cancelled
 from statelog_schemas.errors import BrokenChain, UnknownAgent, UnknownVersion
 from statelog_schemas.limits import MIB, VERSION_MAX
 from statelog_schemas.record import Record, chain
-from statelog_schemas.record.chain import Head, missing
-from statelog_schemas.times import format_us
+from statelog_schemas.record.chain import CLOCK_SKEW_US_MAX, Head, missing
+from statelog_schemas.times import format_us, now_us
 from statelog_sinks.clickhouse.rows import ENTRY_SQL, Entry, entry_of
 from statelog_sinks.clickhouse.store import Store
 
@@ -23,8 +23,7 @@ _AGENTS_PER_QUERY = 500
 
 # These queries go to the table rather than to a view with FINAL, which takes twice as long to plan.
 # Repeats are dropped here instead.
-NOT_OFF_LINE = """(agent_id, version, reinterpretAsUInt64(hash)) NOT IN (
-    SELECT agent_id, entry.1, entry.2 FROM divergences FINAL ARRAY JOIN off_line AS entry WHERE {agents})"""
+NOT_OFF_LINE = "(agent_id, version, reinterpretAsUInt64(hash)) NOT IN (SELECT * FROM off_line WHERE {agents})"
 _AGENT = "agent_id = %(agent)s"
 _OWN = f"{_AGENT} AND {NOT_OFF_LINE.format(agents=_AGENT)}"
 MAIN = f"{_OWN} AND _wrong_hash = ''"
@@ -63,13 +62,8 @@ class Reader:
         return self._extreme("max", agent_id, where, parameters)
 
     def version_at(self, agent_id: str, time_us: int) -> int:
-        """The latest version at or before a time."""
-        [[before, after]] = self.engine.rows(
-            f"""WITH toUnixTimestamp64Micro(time) <= %(time)s AS past
-            SELECT maxIfOrNull(version, past), minIfOrNull(version, NOT past) FROM records
-            WHERE {self._own(agent_id)} AND _wrong_hash = ''""",
-            {"agent": agent_id, "time": time_us},
-        )
+        """The version that the agent had reached at a time."""
+        before, after = self._around(agent_id, time_us)
         if before is None:
             first = self.record(agent_id, self._edge(agent_id, "ASC"))
             if first.anchor is None:
@@ -211,9 +205,43 @@ class Reader:
             given.update(start_time=end[0], start_agent=end[1], start_version=end[2])
             rest = _after("start", by_time)
 
+    def _around(self, agent_id: str, time_us: int) -> tuple[int | None, int | None]:
+        """The last version made by a time, and the first made after it.
+
+        The search stops at the first record dated later, so a backdated record cannot change what an
+        earlier time reads. It passes a record whose clock was surely ahead: one dated well after its own
+        arrival, which a later record or the present contradicts. That one counts from its arrival.
+        """
+        given = {"agent": agent_id, "time": time_us, "soon": now_us() + CLOCK_SKEW_US_MAX}
+        times = f"""SELECT version, toUnixTimestamp64Micro(time) AS dated,
+            toUnixTimestamp64Micro(_arrival) AS arrived, dated > arrived + {CLOCK_SKEW_US_MAX} AS early
+            FROM records WHERE {self._own(agent_id)} AND _wrong_hash = ''"""
+        [[before, after, doubtful]] = self.engine.rows(
+            f"""WITH dated <= %(time)s AS made
+            SELECT maxIfOrNull(version, made), minIfOrNull(version, NOT made),
+                argMinIf(early, version, NOT made) FROM ({times})""",
+            given,
+        )
+        if after is None or not (doubtful or (before is not None and before > after)):
+            return before, after
+        judged = f"""SELECT version,
+            early AND (dated > min(dated) OVER (ORDER BY version DESC)
+                OR (dated > %(soon)s AND %(time)s <= %(soon)s)) AS ahead,
+            dated <= %(time)s OR (ahead AND arrived <= %(time)s) AS made FROM ({times})"""
+        [[after]] = self.engine.rows(
+            f"SELECT minIfOrNull(version, NOT made AND NOT ahead) FROM ({judged})", given
+        )
+        reached = f"made AND version <= {VERSION_MAX if after is None else after - 1}"
+        return self.engine.rows(f"SELECT maxIfOrNull(version, {reached}) FROM ({judged})", given)[0][0], after
+
     def _own(self, agent_id: str) -> str:
-        """_OWN, or less where that is enough: asking takes a third as long as planning its subquery."""
-        diverged = self.engine.rows(f"SELECT 1 FROM divergences WHERE {_AGENT}", {"agent": agent_id})
+        """The SQL condition for this agent's main line.
+
+        Most agents have no branches, and get a cheaper form: asking takes less than planning the other.
+        """
+        diverged = self.engine.rows(
+            f"SELECT 1 FROM divergences WHERE {_AGENT} AND notEmpty(off_line)", {"agent": agent_id}
+        )
         return _OWN if diverged else _AGENT
 
     def _between(self, agent_id: str, first: int, last: int) -> list[Record]:
