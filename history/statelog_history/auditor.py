@@ -1,14 +1,15 @@
 """The one object through which a server seals, verifies, exports, erases and expires."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from statelog_history.admin.removal import Forget, Removals
-from statelog_history.integrity.derived import check_derived
+from statelog_history.integrity.derived import check_derived, check_main_lines
 from statelog_history.integrity.keys import Keys
 from statelog_history.integrity.scan import UNSOUND_SQL, among, stored_records
-from statelog_history.integrity.sealing import changes_since, head_leaves
+from statelog_history.integrity.sealing import Sealer
+from statelog_history.integrity.tombstone_check import TombstoneCheck
 from statelog_history.integrity.tree import TREE_FILE, Tree
 from statelog_history.integrity.verify import Verifier
 from statelog_schemas.api.integrity import Erasure, Expiry, VerifyPage
@@ -17,7 +18,7 @@ from statelog_schemas.proofs.audit import Problem
 from statelog_schemas.proofs.exports import Header, write_export
 from statelog_schemas.proofs.notes import PublicKey
 from statelog_schemas.proofs.seals import Leaf, LeafKind, Seal
-from statelog_schemas.times import now_us
+from statelog_schemas.record import Record
 from statelog_sinks.clickhouse.store import Store
 
 
@@ -34,8 +35,13 @@ class Auditor:
         self._steady = threading.Lock()
         self._verifier = Verifier(store.engine, self._keys, self.tree)
         self._removals = Removals(store, self._keys, self.tree, self._growing, seals / "receipts")
+        self._sealer = Sealer(store, self._keys, self.tree)
+        self._tombstone_check = TombstoneCheck(store.engine, self._keys, self.tree)
         self._forget: Forget | None = None
         self._sweep_due = False
+        self._tombstone_check.adopt_earlier()
+        if self._sealer.upgrade_due:
+            self._seal_new_heads()
 
     @property
     def public_key(self) -> PublicKey:
@@ -53,14 +59,40 @@ class Auditor:
                 self._steady.release()
         return seal
 
-    def verify(self, agent_id: str | None = None, after: str | None = None) -> VerifyPage:
+    def verify(
+        self, agent_id: str | None = None, after: str | None = None, earlier_size: int = 0
+    ) -> VerifyPage:
         """Check one agent, or a page of them. Agents that are gone show only against the leaves."""
         with self._steady:
-            return self._verifier.page(after) if agent_id is None else self._verifier.agent(agent_id)
+            if agent_id is None:
+                return self._verifier.page(after, earlier_size)
+            return self._verifier.agent(agent_id, earlier_size)
 
     def verify_derived(self, agent_id: str | None = None) -> list[Problem]:
+        """Check all tables but `records`: those that follow from it, and the tombstones."""
         with self._steady:
-            return check_derived(self._store, agent_id)
+            derived = check_derived(self._store, agent_id, self._sealer.sealed_heads)
+            return derived + self._tombstone_check.problems(agent_id)
+
+    def resolve(self, record: Record, store: Callable[[], object]) -> None:
+        """Carry out an admin's resolve, which may displace sealed versions, and seal that.
+
+        `store` sends the record, and returns once it is stored.
+        """
+        with self._growing:
+            self._sealer.order(record)
+        store()
+        self._seal_new_heads()
+
+    def refuse_false_drops(self, records: Sequence[Record]) -> None:
+        """Raise Unavailable if a false tombstone would drop one of these, so that its writer keeps it."""
+        tombstones = self._removals.tombstones
+        for agent_id, first_kept in (tombstones.dropping(records) if tombstones.refresh() else {}).items():
+            if not self._tombstone_check.is_sealed(agent_id, first_kept):
+                raise Unavailable(
+                    f"A tombstone that no seal accounts for would drop records of agent {agent_id!r}. "
+                    "`statelog verify` says how to remove it."
+                )
 
     def export(self, agent_id: str, earlier_size: int = 0) -> Iterator[bytes]:
         """Seal, and then give the bytes of the agent's export."""
@@ -70,6 +102,8 @@ class Auditor:
             [[version]] = unsound
             message = f"Version {version} of agent {agent_id!r} does not match its hash."
             raise BrokenChain(message, agent_id=agent_id, version=version, problem="hash")
+        for problem in check_main_lines(self._store, agent_id, self._sealer.sealed_heads):
+            raise BrokenChain(problem.message, agent_id=agent_id, version=problem.version, problem="link")
         with self.tree.reading() as tree:
             proven = tree.proven_leaves(self._keys.subject(agent_id), seal.size)
             consistency = tree.consistency_proof(earlier_size, seal.size) if earlier_size else []
@@ -119,13 +153,9 @@ class Auditor:
             self._removals.finish(forget)
 
     def _seal_new_heads(self) -> Seal:
-        engine, tombstones = self._store.engine, self._removals.tombstones
+        tombstones = self._removals.tombstones
         with self._growing:
-            changes, marks = changes_since(engine, self.tree.note("marks") or {})
-            if not changes:
-                return self.tree.seal
-            if tombstones.refresh() and any(c.lowest < tombstones.first_kept(c.agent_id) for c in changes):
-                self._sweep_due = True
-            with self.tree.reading() as tree:
-                leaves = list(head_leaves(engine, self._keys, tree, changes, now_us()))
-            return self.tree.append(leaves, {"marks": marks})
+            seal, arrivals = self._sealer.seal()
+        if arrivals and tombstones.refresh():
+            self._sweep_due |= any(lowest < tombstones.first_kept(name) for name, lowest in arrivals)
+        return seal

@@ -11,9 +11,12 @@ from fastapi import FastAPI
 from statelog.history.integrity import IntegrityMethods
 from statelog.http import Http
 from statelog_history.auditor import Auditor
+from statelog_history.reader import Reader
 from statelog_server.api.integrity import routes
 from statelog_server.api.routing import install
+from statelog_server.ingest.resolving import resolution
 from tests.support.chains import Chain
+from tests.support.stores import put
 
 
 class Audited(IntegrityMethods):
@@ -28,6 +31,12 @@ class Audited(IntegrityMethods):
 
     def restart(self):
         self.auditor = Auditor(self.store, self.folder / "keys", self.folder / "seals")
+
+    def resolve(self, agent_id, keep="main"):
+        """What the admin's route does."""
+        record = resolution(Reader(self.store), agent_id, keep, None, "").record
+        self.auditor.resolve(record, lambda: put(self.store, [record]))
+        return record
 
     def problems(self, *agent, **options):
         return [(p.kind, p.agent_id, p.version) for p in self.verify(*agent, **options).problems]

@@ -1,5 +1,7 @@
 """Valid chains of records, written without a journal or a network."""
 
+from dataclasses import replace
+
 from statelog_schemas.record import Record, chain
 from statelog_schemas.state import values
 from statelog_schemas.state.diff import diff_ops
@@ -40,3 +42,10 @@ class Chain:
         other.states = self.states[: version + 1]
         other.head = chain.replay(other.records)
         return other
+
+
+def stray(source, version, writer="stranger", anchored=True, **fields):
+    """A sound record for the agent of a Chain, which follows none of its records."""
+    ghost = source.branch(0, writer)
+    ghost.head = replace(ghost.head, version=version - 1, hash=b"\x07" * 32)
+    return ghost.add({"n": "stray"}, anchor_reason="size" * anchored, **fields).records[-1]

@@ -17,7 +17,14 @@ POLL_SECONDS = 0.25
 ROUNDS_MAX = 5
 
 _SYNC = "SETTINGS mutations_sync = 2, allow_nondeterministic_mutations = 1"
-_TABLES = ["records", *(table.name for table in DERIVED), "divergences", "alert_log"]
+_TABLES = [
+    "records",
+    *(table.name for table in DERIVED),
+    "divergences",
+    "branch_growth",
+    "sealed_heads",
+    "alert_log",
+]
 _OURS = f"database = currentDatabase() AND table IN {_TABLES}"
 
 
@@ -30,6 +37,7 @@ def _conditions(database: str, key: bytes) -> dict[str, str]:
     is_cut = f"version < transform(hex({digest_sql(key)}), {cuts}.1, {cuts}.2, toInt64({-ERASED}))"
     return dict.fromkeys(_TABLES, f"{is_erased} OR {is_cut}") | {
         "divergences": is_erased,
+        "sealed_heads": is_erased,
         "alert_log": f"{is_erased} OR arrayExists(other -> {digest_sql(key, 'other')} IN {erased}, related)",
     }
 

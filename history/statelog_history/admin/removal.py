@@ -20,6 +20,7 @@ from statelog_history.admin.selection import Cut
 from statelog_history.integrity.files import write_text
 from statelog_history.integrity.keys import Keys
 from statelog_history.integrity.scan import among
+from statelog_history.integrity.tombstone_check import PENDING_REMOVAL, TombstoneCheck
 from statelog_history.integrity.tree import Tree
 from statelog_history.integrity.verify import Verifier
 from statelog_schemas.api.integrity import Erasure, Expiry
@@ -34,7 +35,6 @@ from statelog_sinks.clickhouse.tombstones import ERASED, Tombstones, digest, dig
 Forget = Callable[[Mapping[str, str]], None]
 
 AGENTS_PER_CHECK = 1_000
-_PENDING = "pending"
 
 
 class Removals:
@@ -44,6 +44,7 @@ class Removals:
         self._store, self._keys, self._tree = store, keys, tree
         self._growing, self._receipts = growing, receipts
         self.tombstones = Tombstones(store)
+        self._check = TombstoneCheck(store.engine, keys, tree)
 
     def plan_erasure(
         self, agents: Sequence[str], tags: Mapping[str, str], elsewhere: Sequence[str]
@@ -60,6 +61,7 @@ class Removals:
             if unknown := sorted(a for a in absent if not tree.latest_leaf(self._keys.subject(a))):
                 raise UnknownAgent(f"No record of agent {unknown[0]!r} is stored.", agent_id=unknown[0])
         refuse_parts_set_aside(engine)
+        self._check.refuse_unsealed()
         return selection.plan_erasure(self._store, sorted(chosen), elsewhere)
 
     def erase(self, plan: Erasure, forget: Forget) -> Erasure:
@@ -73,13 +75,14 @@ class Removals:
         return replace(plan, remains=receipt.remains, receipt=receipt.sign(self._keys.signer))
 
     def expire(self, older_than_us: int, verifier: Verifier, *, dry_run: bool) -> Expiry:
-        planned = selection.plan_cuts(self._store.engine, older_than_us)
+        self._check.refuse_unsealed()
+        planned = selection.plan_cuts(self._store.engine, older_than_us, now_us())
         cuts: list[Cut] = []
         skipped = []
         for start in range(0, len(planned), AGENTS_PER_CHECK):
             some = planned[start : start + AGENTS_PER_CHECK]
             # A cut must not destroy the evidence of tampering.
-            sound = verifier.sound([cut.agent_id for cut in some])
+            sound = verifier.sound({cut.agent_id: cut.hash.lower() for cut in some})
             cuts += [cut for cut in some if cut.agent_id in sound]
             skipped += [cut.agent_id for cut in some if cut.agent_id not in sound]
         if cuts and not dry_run:
@@ -93,7 +96,7 @@ class Removals:
 
     def finish(self, forget: Forget | None) -> bool:
         """Complete a removal that was interrupted. False if that needs `forget`, and there is none."""
-        if pending := self._tree.note(_PENDING):
+        if pending := self._tree.note(PENDING_REMOVAL):
             if not pending["erasure"]:
                 self._finish_cut(pending)
             elif forget is None:
@@ -103,27 +106,28 @@ class Removals:
         return True
 
     def sweep(self) -> None:
-        """Remove rows that slipped past the tombstones."""
-        purge(self._store, self.tombstones.key, scrub=True)
+        """Remove rows that slipped past the tombstones, unless one of those is false."""
+        if not self._check.problems():
+            purge(self._store, self.tombstones.key, scrub=True)
 
     def _begin(self, leaves: list[Leaf], first_kept: Mapping[str, int], erasure: Any) -> Any:
-        self.tombstones.refresh()
+        self.tombstones.refresh(anew=True)
         key = self.tombstones.key
         with self._growing:
-            pending = {
+            pending: dict[str, Any] = {
                 "start": self._tree.seal.size,
                 "key": key.hex(),
                 "first_kept": {digest(key, agent).hex(): version for agent, version in first_kept.items()},
                 "erasure": erasure,
             }
-            self._tree.append(leaves, {_PENDING: pending})
+            self._tree.append(leaves, {PENDING_REMOVAL: pending}, pending["first_kept"] if erasure else ())
         return pending
 
     def _finish_cut(self, pending: Any) -> None:
         key = bytes.fromhex(pending["key"])
         self.tombstones.add(key, pending["first_kept"])
         purge(self._store, key, scrub=False)
-        self._tree.append([], {_PENDING: None})
+        self._tree.append([], {PENDING_REMOVAL: None})
 
     def _finish_erasure(self, pending: Any, forget: Forget, known: Sequence[str] = ()) -> Receipt:
         key, start, count = bytes.fromhex(pending["key"]), pending["start"], len(pending["first_kept"])
@@ -147,5 +151,5 @@ class Removals:
         )
         self._receipts.mkdir(exist_ok=True)
         write_text(self._receipts / f"{start:012}.receipt", receipt.sign(self._keys.signer))
-        self._tree.append([], {_PENDING: None})
+        self._tree.append([], {PENDING_REMOVAL: None})
         return receipt

@@ -9,8 +9,8 @@ from pathlib import Path
 from statelog_history.integrity.scan import among
 from statelog_schemas.proofs.audit import Problem
 from statelog_sinks.clickhouse.derived import DERIVED, DerivedTable
-from statelog_sinks.clickhouse.divergences import hash_prefix, stored_lines
 from statelog_sinks.clickhouse.engine import Engine
+from statelog_sinks.clickhouse.lines import SealedHeads, hash_prefix, stored_lines
 from statelog_sinks.clickhouse.store import Store
 
 AGENTS_PER_QUERY = 2_000
@@ -21,20 +21,26 @@ SINK_SECONDS = 2.0
 Difference = tuple[str, int, int]
 
 
-def check_derived(store: Store, agent_id: str | None) -> list[Problem]:
+def check_derived(store: Store, agent_id: str | None, sealed: SealedHeads) -> list[Problem]:
     engine = store.engine
     where = "1" if agent_id is None else among([agent_id])
     problems = []
     for table in DERIVED:
         suspects = _suspects(engine, table, where)
         problems += _lasting(store, table.name, suspects, partial(_row_differences, engine, table))
-    branched = engine.rows(
+    return problems + check_main_lines(store, agent_id, sealed)
+
+
+def check_main_lines(store: Store, agent_id: str | None, sealed: SealedHeads) -> list[Problem]:
+    """Whether reads take the main line that the records and the seals give. `sealed` has the tree's pins."""
+    where = "1" if agent_id is None else among([agent_id])
+    branched = store.engine.rows(
         f"SELECT agent_id FROM divergences WHERE {where} UNION DISTINCT SELECT agent_id FROM records "
         f"WHERE {where} GROUP BY agent_id, version HAVING min(hash) != max(hash) "
         "SETTINGS optimize_aggregation_in_order = 1"
     )
     suspects = [agent for (agent,) in branched]
-    return problems + _lasting(store, "divergences", suspects, partial(_line_differences, engine))
+    return _lasting(store, "divergences", suspects, partial(line_differences, store.engine, sealed))
 
 
 def _lasting(
@@ -92,11 +98,14 @@ def _row_differences(engine: Engine, table: DerivedTable, agents: list[str]) -> 
     return {(agent, version, side) for agent, version, side in rows}
 
 
-def _line_differences(engine: Engine, agents: list[str]) -> set[Difference]:
+def line_differences(engine: Engine, sealed: SealedHeads | None, agents: list[str]) -> set[Difference]:
+    """Where the view `off_line` disagrees with the main lines, as stored_lines() works them out."""
     expected, present = set(), set()
-    for agent, line, rows in stored_lines(engine, agents):
-        expected |= {(agent, link.version, hash_prefix(link.hash)) for link in line.off}
-        present |= {(agent, row[1], hash_prefix(row[2])) for row in rows}
+    for found in stored_lines(engine, agents, sealed):
+        expected |= {(found.agent_id, link.version, hash_prefix(link.hash)) for link in found.line.off}
+        present |= {(found.agent_id, link.version, hash_prefix(link.hash)) for link in found.line.on}
+    if not (present := present | expected):
+        return set()
     # Retention leaves entries for records that are gone, and they hide nothing.
     stored = present & {(a, v, h) for a, v, h in engine.rows(f"SELECT * FROM off_line WHERE {among(agents)}")}
     return {(entry[0], entry[1], 1 if entry in expected else -1) for entry in expected ^ stored}

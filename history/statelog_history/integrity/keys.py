@@ -1,5 +1,6 @@
 """The server's secrets: the key that signs seals, and the key that hashes agent ids."""
 
+import hashlib
 import hmac
 import json
 import secrets
@@ -24,10 +25,11 @@ class Keys:
         path = folder / SECRET_FILE
         if create and not path.exists():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            id_key = secrets.token_bytes(32)
             fresh = {
-                "name": f"statelog/{secrets.token_hex(8)}",
+                "name": _name_for(id_key),
                 "ed25519_seed": to_base64(secrets.token_bytes(32)),
-                "id_key": to_base64(secrets.token_bytes(32)),
+                "id_key": to_base64(id_key),
             }
             write_text(path, json.dumps(fresh, indent=2) + "\n", mode=0o600)
         try:
@@ -39,8 +41,19 @@ class Keys:
                 f"The keys in {path} cannot be read ({type(error).__name__}). Restore them from a backup."
             ) from None
 
+    @property
+    def id_key_fits(self) -> bool:
+        """False if the key that hashes ids was replaced. The shorter names of release 0.1 cannot tell."""
+        name, expected = self.signer.public.name, _name_for(self.id_key)
+        return name == expected or len(name) != len(expected)
+
     def salt(self, agent_id: str) -> bytes:
         return hmac.digest(self.id_key, agent_id.encode(), "sha256")
 
     def subject(self, agent_id: str) -> bytes:
         return subject_of(agent_id, self.salt(agent_id))
+
+
+def _name_for(id_key: bytes) -> str:
+    """The log's name is a part of its public key, so whoever holds that has also fixed the id key."""
+    return f"statelog/{hashlib.sha256(b'statelog/name/1' + id_key).hexdigest()[:32]}"

@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from statelog_schemas.errors import NotFound, SetupError, Unavailable
 from statelog_schemas.proofs import merkle
 from statelog_schemas.proofs.exports import ProvenLeaf
 from statelog_schemas.proofs.notes import BadProof, Signer
-from statelog_schemas.proofs.seals import Leaf, Seal
+from statelog_schemas.proofs.seals import Leaf, LeafKind, Seal
 
 TREE_FILE = "tree.db"
 SEAL_FILE = "latest.seal"
@@ -27,6 +27,8 @@ CREATE TABLE IF NOT EXISTS nodes (
     level INTEGER, position INTEGER, hash BLOB NOT NULL, PRIMARY KEY (level, position)
 ) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, json BLOB NOT NULL);
+-- The digests of the tombstones that sealed erasures have made.
+CREATE TABLE IF NOT EXISTS erased (digest TEXT PRIMARY KEY) WITHOUT ROWID;
 """
 
 
@@ -47,13 +49,14 @@ class Tree:
         write_text(folder / KEY_FILE, f"{signer.public}\n")
         write_text(folder / SEAL_FILE, self.seal.text)
 
-    def append(self, leaves: Sequence[Leaf], notes: Mapping[str, Any]) -> Seal:
-        """Add leaves and set notes in one durable step. A seal is shown to nobody before that."""
+    def append(self, leaves: Sequence[Leaf], notes: Mapping[str, Any], erased: Iterable[str] = ()) -> Seal:
+        """Add leaves, notes and tombstones in one durable step. A seal is shown to nobody before that."""
         with self._lock:
             with self._open() as db:
                 seal = self._grow(db, leaves) if leaves else self.seal
                 rows = [(name, orjson.dumps(value)) for name, value in {**notes, "seal": seal.text}.items()]
                 db.executemany("INSERT OR REPLACE INTO notes VALUES (?, ?)", rows)
+                db.executemany("INSERT OR IGNORE INTO erased VALUES (?)", zip(erased))
             if leaves:
                 self.seal = seal
                 write_text(self._folder / SEAL_FILE, seal.text)
@@ -133,6 +136,16 @@ class TreeReader:
     def leaves_of(self, subject: bytes, size: int | None = None) -> list[bytes]:
         """One agent's leaves, oldest first."""
         return [leaf for _, leaf in self._of_subject(subject, self._size if size is None else size, "ASC")]
+
+    def decoded_leaves_of(self, subject: bytes) -> list[Leaf]:
+        return [Leaf.decode(leaf) for leaf in self.leaves_of(subject)]
+
+    def erased_digests(self) -> set[str]:
+        return {digest for (digest,) in self._db.execute("SELECT digest FROM erased")}
+
+    def erased_agents(self) -> int:
+        query = "SELECT count(DISTINCT substr(leaf, 2, 32)) FROM leaves WHERE substr(leaf, 1, 1) = ?"
+        return int(self._db.execute(query, (bytes([LeafKind.ERASURE]),)).fetchone()[0])
 
     def latest_leaf(self, subject: bytes) -> Leaf | None:
         row = self._of_subject(subject, self._size, "DESC LIMIT 1").fetchone()

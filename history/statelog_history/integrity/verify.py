@@ -1,6 +1,6 @@
 """The server's part of verification: stored records against each other and against their leaves."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import reduce
 from itertools import chain
 
@@ -9,7 +9,7 @@ from statelog_history.integrity.scan import among, by_agent
 from statelog_history.integrity.tree import Tree
 from statelog_schemas.api.integrity import VerifyPage
 from statelog_schemas.errors import UnknownAgent
-from statelog_schemas.proofs.audit import AgentAudit, PlacedRecord
+from statelog_schemas.proofs.audit import AgentAudit, PlacedRecord, Problem
 from statelog_schemas.proofs.notes import to_base64
 from statelog_schemas.proofs.seals import Leaf, LeafKind, fold_leaf
 from statelog_sinks.clickhouse.engine import Engine
@@ -21,10 +21,14 @@ class Verifier:
     def __init__(self, engine: Engine, keys: Keys, tree: Tree) -> None:
         self._engine, self._keys, self._tree = engine, keys, tree
 
-    def page(self, after: str | None) -> VerifyPage:
-        """The agents whose ids follow `after`, which is in hexadecimal."""
+    def page(self, after: str | None, earlier_size: int = 0) -> VerifyPage:
+        """The agents whose ids follow `after`, which is in hexadecimal.
+
+        `earlier_size` is that of a seal which the caller kept.
+        """
         page = VerifyPage(self._tree.seal.size)
         if after is None:
+            page.problems += self._key_problems()
             page.agents_total = self._engine.rows("SELECT uniqExact(agent_id) FROM heads")[0][0]
         where = "1" if after is None else f"agent_id > unhex('{bytes.fromhex(after).hex()}')"
         if last := self._engine.rows(
@@ -32,35 +36,46 @@ class Verifier:
         ):
             page.next = last[0][0]
             where += f" AND agent_id <= unhex('{page.next}')"
-        for _ in self._audit(page, by_agent(self._engine, where)):
+        for _ in self._audit(page, by_agent(self._engine, where), earlier_size):
             pass
         return page
 
-    def agent(self, agent_id: str) -> VerifyPage:
-        page = VerifyPage(self._tree.seal.size, agents_total=1)
+    def agent(self, agent_id: str, earlier_size: int = 0) -> VerifyPage:
+        page = VerifyPage(self._tree.seal.size, agents_total=1, problems=self._key_problems())
         records = chain.from_iterable(own for _, own in by_agent(self._engine, among([agent_id])))
-        [(audit, leaves)] = self._audit(page, [(agent_id, records)])
+        [(audit, leaves)] = self._audit(page, [(agent_id, records)], earlier_size)
         if not audit.records and not leaves:
             raise UnknownAgent(f"No record of agent {agent_id!r} is stored or sealed.", agent_id=agent_id)
         return page
 
-    def sound(self, agents: list[str]) -> set[str]:
-        """Those of the agents whose records verify."""
-        audits = self._audit(VerifyPage(self._tree.seal.size), by_agent(self._engine, among(agents)))
-        return {audit.agent_id for audit, _ in audits if not audit.problems}
+    def sound(self, cuts: Mapping[str, str]) -> set[str]:
+        """Those of the agents that verify, and have the record of the given hash on their main line."""
+        audits = self._audit(VerifyPage(self._tree.seal.size), by_agent(self._engine, among(list(cuts))))
+        return {
+            audit.agent_id
+            for audit, _ in audits
+            if not audit.problems and cuts[audit.agent_id] not in audit.line.branch_start
+        }
+
+    def _key_problems(self) -> list[Problem]:
+        message = "The key that hashes agent ids is not the one that this log began with."
+        return [] if self._keys.id_key_fits else [Problem("key", message)]
 
     def _audit(
-        self, page: VerifyPage, agents: Iterable[tuple[str, Iterator[PlacedRecord]]]
+        self, page: VerifyPage, agents: Iterable[tuple[str, Iterator[PlacedRecord]]], earlier_size: int = 0
     ) -> Iterator[tuple[AgentAudit, list[Leaf]]]:
         counts = page.counts
         with self._tree.reading() as tree:
             for agent_id, records in agents:
-                encoded = tree.leaves_of(self._keys.subject(agent_id), page.seal_size)
+                subject = self._keys.subject(agent_id)
+                encoded = tree.leaves_of(subject, page.seal_size)
                 leaves = [Leaf.decode(leaf) for leaf in encoded]
-                audit = AgentAudit(agent_id, leaves, records)
+                earlier = len(tree.leaves_of(subject, earlier_size)) if earlier_size else 0
+                audit = AgentAudit(agent_id, leaves, records, earlier)
                 digest = reduce(fold_leaf, encoded, b"")
                 page.claims.append((agent_id, to_base64(self._keys.salt(agent_id)), to_base64(digest)))
                 page.problems += audit.problems
+                page.notices += audit.notices
                 counts.agents += 1
                 counts.records += audit.records
                 counts.unsealed_records += audit.unsealed_records

@@ -17,7 +17,7 @@ from statelog_schemas.api.integrity import Erasure as Erasure
 from statelog_schemas.api.integrity import Expiry as Expiry
 from statelog_schemas.errors import LimitExceeded
 from statelog_schemas.proofs import exports, merkle
-from statelog_schemas.proofs.audit import Problem, Verification
+from statelog_schemas.proofs.audit import Problem, Verification, not_in_seal
 from statelog_schemas.proofs.exports import ExportVerification
 from statelog_schemas.proofs.notes import BadProof, PublicKey, from_base64
 from statelog_schemas.proofs.receipts import RECEIPT_BYTES_MAX, Receipt
@@ -143,6 +143,7 @@ class _Claim:
     size: int
     digest: bytes
     found: bytes = b""
+    in_kept_seal: bool = False
 
 
 @dataclass
@@ -152,6 +153,7 @@ class _Tally:
     tree: merkle.Frontier = field(default_factory=merkle.Frontier)
     unaccounted: dict[bytes, int] = field(default_factory=dict)
     erased: set[bytes] = field(default_factory=set)
+    erased_since_kept: int = 0
 
 
 class _Verifier:
@@ -200,6 +202,7 @@ class _Verifier:
             for name, count in asdict(page.counts).items():
                 setattr(result, name, getattr(result, name) + count)
             result.problems += page.problems
+            result.notices += page.notices
         self._progress("Derived tables", 0, 1)
         broken = {problem.agent_id for problem in result.problems}
         derived = self._http.ask(api.GetVerifyDerived(agent=self._agent_id), timeout=SLOW_CALL_SECONDS)
@@ -208,9 +211,11 @@ class _Verifier:
         self._progress("Derived tables", 1, 1)
 
     def _pages(self) -> Iterator[api.VerifyPage]:
-        after, total = None, 0
+        after, total, earlier = None, 0, self._kept.size if self._kept else 0
         while True:
-            page = self._http.ask(api.GetVerify(agent=self._agent_id, after=after), timeout=SLOW_CALL_SECONDS)
+            page = self._http.ask(
+                api.GetVerify(agent=self._agent_id, after=after, earlier=earlier), timeout=SLOW_CALL_SECONDS
+            )
             yield page
             total = max(total, page.agents_total or 0, self._result.agents)
             self._progress("Agents", self._result.agents, total)
@@ -237,14 +242,31 @@ class _Verifier:
             if claim.found != claim.digest:
                 message = f"The server did not hold agent {claim.agent_id!r} against its sealed leaves."
                 result.problems.append(Problem("seal", message, claim.agent_id))
+        if kept:
+            self._account_for_kept_seal(tally)
         if self._agent_id is None:
             result.erased_agents = len(tally.erased)
             for subject, version in tally.unaccounted.items():
                 message = f"A sealed agent (subject {subject.hex()[:16]}, up to version {version}) is gone."
                 result.problems.append(Problem("removed", f"{message} No erasure accounts for it."))
 
+    def _account_for_kept_seal(self, tally: _Tally) -> None:
+        """Say which agents the kept seal vouches for no longer, or never did."""
+        result = self._result
+        outside = [claim.agent_id for claim in self._claims.values() if not claim.in_kept_seal]
+        if self._agent_id is not None:
+            result.problems += map(not_in_seal, outside)
+            return
+        if tally.erased_since_kept:
+            message = f"Agents that were erased since your seal: {tally.erased_since_kept:,}."
+            result.notices.append(Problem("erasure", message))
+        if outside:
+            result.notices.append(
+                Problem("unsealed", f"Agents that your seal does not hold: {len(outside):,}.")
+            )
+
     def _read_leaves(self, tally: _Tally, end: int, size_at_start: int, total: int) -> None:
-        tree = tally.tree
+        tree, kept_size = tally.tree, self._kept.size if self._kept else 0
         while tree.size < end:
             count = min(LEAVES_PAGE, end - tree.size)
             page = self._http.ask(api.GetLeaves(start=tree.size, count=count))
@@ -255,7 +277,10 @@ class _Verifier:
                 claim = self._claims.get(leaf.subject)
                 if claim and tree.size < claim.size:
                     claim.found = fold_leaf(claim.found, data)
+                if claim and tree.size < kept_size:
+                    claim.in_kept_seal = True
                 if leaf.kind is LeafKind.ERASURE:
+                    tally.erased_since_kept += tree.size >= kept_size and leaf.subject not in tally.erased
                     tally.erased.add(leaf.subject)
                     tally.unaccounted.pop(leaf.subject, None)
                 elif not claim and tree.size < size_at_start and leaf.subject not in tally.erased:

@@ -84,11 +84,15 @@ class VerifyPage:
     next: str | None = None
     # On the first page alone.
     agents_total: int | None = None
+    # What was erased, cut or resolved by an admin after the seal that the request named.
+    notices: list[Problem] = field(default_factory=list)
 
     @classmethod
     def from_json(cls, found: dict[str, Any]) -> Self:
-        problems = [_built(Problem, each) for each in found["problems"]]
-        return _built(cls, found | {"counts": _built(VerifyCounts, found["counts"]), "problems": problems})
+        lists = {
+            name: [_built(Problem, each) for each in found.get(name, ())] for name in ("problems", "notices")
+        }
+        return _built(cls, found | lists | {"counts": _built(VerifyCounts, found["counts"])})
 
 
 @dataclass(kw_only=True)
@@ -96,6 +100,7 @@ class GetVerify(ApiRequest[VerifyPage]):
     route = "GET /v1/verify"
     agent: Annotated[str | None, _ID] = None
     after: Annotated[str | None, Spec(pattern="^([0-9A-Fa-f]{2})*$", max_length=8192)] = None
+    earlier: Annotated[_TreeSize, Spec("The size of a seal that you kept, to hold the agents against.")] = 0
 
 
 @dataclass

@@ -3,27 +3,25 @@
 The server's verification and an auditor's offline check of an export both run this.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import NamedTuple
 
 from statelog_schemas.errors import BrokenChain
-from statelog_schemas.proofs.seals import Leaf, LeafKind
-from statelog_schemas.record import ZERO_HASH, Record, chain, record_hash
+from statelog_schemas.proofs.chain_walk import ChainWalk, PlacedRecord
+from statelog_schemas.proofs.seals import Leaf, LeafKind, LeafRole, pins_of
+from statelog_schemas.record import Record
+from statelog_schemas.record.main_line import MainLine
+from statelog_schemas.times import format_us
 
-# A run without branches is replayed in one go, which copies each changed container only once.
-_RUN_RECORDS_MAX = 256
-_RUN_TEXT_MAX = 4 * 1024 * 1024
+__all__ = ["AgentAudit", "PlacedRecord", "Problem", "Verification", "not_in_seal"]
 
 
 @dataclass(frozen=True)
 class Problem:
     """One thing that does not hold. `agent_id` is empty, and `version` None, where none can be named.
 
-    `kind` is "hash", "link", "gap", "op", "anchor", "divergence", "derived", "seal", "removed"
-    or "erased".
+    docs/integrity.md lists the kinds.
     """
 
     kind: str
@@ -47,6 +45,8 @@ class Verification:
     # False if the key came from the party being checked, which proves less.
     key_given: bool = False
     problems: list[Problem] = field(default_factory=list)
+    # What was done by the rules since the seal that was given: erasures, retention cuts and admins' resolves.
+    notices: list[Problem] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -56,111 +56,70 @@ class Verification:
         return self.ok
 
 
-class PlacedRecord(NamedTuple):
-    """A record with its place in the log. A smaller `order` came earlier."""
-
-    order: tuple[int, int]
-    record: Record
+_FORK_WORDS = {
+    "divergence": "Different records claim version {} of agent {!r}, and no resolve has chosen between them.",
+    "link": "Version {} of agent {!r} does not follow from the version before it.",
+    "stray": "A stray record claims version {} of agent {!r}. It is set aside until a resolve.",
+}
 
 
 class AgentAudit:
-    """Checks one agent on construction. `records` are distinct, and in order of version.
+    """Checks one agent on construction. `leaves` are oldest first, and `records` distinct and by version.
 
-    After the first break in the chain, the records that follow are only counted.
+    The first `earlier` leaves are those under a seal that the auditor kept. After the first break in the
+    chain, the records that follow are only counted.
     """
 
-    def __init__(self, agent_id: str, leaves: Sequence[Leaf], records: Iterable[PlacedRecord]) -> None:
+    def __init__(
+        self, agent_id: str, leaves: Sequence[Leaf], records: Iterable[PlacedRecord], earlier: int = 0
+    ) -> None:
         self.agent_id = agent_id
         self.problems: list[Problem] = []
-        self.records = 0
-        self.resolved_divergences = 0
-        self.unsealed_records = 0
+        self.notices: list[Problem] = []
+        self.records = self.unsealed_records = self.resolved_divergences = 0
         cuts = [leaf for leaf in leaves if leaf.kind is LeafKind.CUT]
         self.cut = max(cuts, key=lambda leaf: leaf.version, default=None)
         self.first_version = self.cut.version if self.cut else 0
+        # Of the main line, once the chain has held up.
         self.last_version = self.first_version - 1
-
+        self.line = MainLine()
+        # The last version that the kept seal vouches for and that still reads as it did.
+        self.earlier_version: int | None = None
         self._unseen = {(leaf.version, leaf.hash) for leaf in leaves if leaf.version >= self.first_version}
-        # By hash, for the records of the latest version: the state, and the distance from a sealed record.
-        self._heads = {ZERO_HASH: chain.Head()}
+        # By hash, for the records of the latest version: the distance from a sealed record.
         self._unsealed: dict[bytes, int] = {}
-        self._forks: list[tuple[int, tuple[int, int]]] = []
-        self._resolved_at: tuple[int, int] | None = None
-        self._run: list[Record] = []
-        self._run_text = 0
 
         counted = self._counted(records)
+        if earlier:
+            self._note_removals(leaves[earlier:])
         if any(leaf.kind is LeafKind.ERASURE for leaf in leaves):
             if sum(1 for _ in counted):
                 self._problem("erased", f"Agent {agent_id!r} was erased, but has records.", None)
             return
         try:
-            for _, group in groupby(counted, key=lambda logged: logged.record.version):
-                self._take(list(group))
-            self._replay_run()
+            self._walk(counted, leaves)
         except BrokenChain as broken:
             self._problem(broken.problem, str(broken), broken.version)
             for _ in counted:
                 pass
-        else:
-            self._check_forks()
-            self._check_leaves()
+            return
+        self._check_forks(leaves)
+        if self._check_leaves() and self._check_pins(leaves, "a seal") and earlier:
+            self._check_earlier(leaves[:earlier])
 
     def _counted(self, records: Iterable[PlacedRecord]) -> Iterator[PlacedRecord]:
-        for logged in records:
+        for placed in records:
             self.records += 1
-            yield logged
+            yield placed
 
-    def _take(self, group: list[PlacedRecord]) -> None:
-        records = [logged.record for logged in group]
-        first = records[0]
-        if first.version != self.last_version + 1 or any(r.agent_id != self.agent_id for r in records):
-            self._replay_run()
-            raise self._out_of_place(first)
-        self._note_branches(group)
-        self._note_seals(records)
-        self.last_version = first.version
-        if self.cut and first.version == self.cut.version:
-            self._heads = {record.hash: chain.start(record) for record in records}
-        elif len(records) == 1 and len(self._heads) == 1:
-            self._run.append(first)
-            self._run_text += sum(len(op.old) + len(op.new) for op in first.ops)
-            if len(self._run) >= _RUN_RECORDS_MAX or self._run_text > _RUN_TEXT_MAX or first.anchor:
-                self._replay_run()
-        else:
-            self._replay_run()
-            # A record that follows none of the heads is held against any, which names its fault.
-            other = next(iter(self._heads.values()))
-            self._heads = {r.hash: chain.advance(self._heads.get(r.prev_hash, other), r) for r in records}
-
-    def _replay_run(self) -> None:
-        if self._run:
-            head = chain.replay(self._run, *self._heads.values())
-            self._heads, self._run, self._run_text = {head.hash: head}, [], 0
-
-    def _out_of_place(self, record: Record) -> BrokenChain:
-        expected = self.last_version + 1
-        if record.version > expected:
-            message = f"Version {expected} of agent {self.agent_id!r} is missing."
-            return BrokenChain(message, version=expected, problem="gap")
-        what = "does not belong here"
-        if record_hash(record) != record.hash:
-            what = "does not match its hash"
-        elif record.version < self.first_version:
-            what = f"is stored, though the versions before {self.first_version} were cut"
-        message = f"Version {record.version} of agent {self.agent_id!r} {what}."
-        return BrokenChain(message, version=record.version, problem="link")
-
-    def _note_branches(self, group: list[PlacedRecord]) -> None:
-        for order, record in group:
-            if record.kind == "resolve":
-                self._resolved_at = max(order, self._resolved_at or order)
-        if len(group) > 1:
-            siblings = defaultdict(list)
-            for order, record in group:
-                siblings[record.prev_hash].append(order)
-            version = group[0].record.version
-            self._forks += [(version, max(orders)) for orders in siblings.values() if len(orders) > 1]
+    def _walk(self, records: Iterator[PlacedRecord], leaves: Sequence[Leaf]) -> None:
+        walk = ChainWalk(self.agent_id, self.first_version)
+        for _, group in groupby(records, key=lambda placed: placed.record.version):
+            walk.take(claims := list(group))
+            self._note_seals([placed.record for placed in claims])
+        self.line = walk.finish(pins_of(leaves))
+        if self.line.tip:
+            self.last_version = self.line.tip.version
 
     def _note_seals(self, records: list[Record]) -> None:
         before, self._unsealed = self._unsealed, {}
@@ -174,21 +133,40 @@ class AgentAudit:
             else:
                 self._unsealed[record.hash] = distance
 
-    def _check_forks(self) -> None:
-        # A resolve settles only what its writer could have known of: the forks logged before it.
-        unresolved = [v for v, order in self._forks if self._resolved_at is None or order > self._resolved_at]
-        self.resolved_divergences = len(self._forks) - len(unresolved)
-        if unresolved:
-            self._problem(
-                "divergence",
-                f"Different records claim version {unresolved[0]} of agent {self.agent_id!r}, "
-                "and no resolve has chosen between them.",
-                unresolved[0],
-            )
+    def _note_removals(self, since: Sequence[Leaf]) -> None:
+        """Name what the key holder did to the agent after the kept seal."""
+        for leaf in since:
+            when = format_us(leaf.time_us)
+            if leaf.kind is LeafKind.ERASURE:
+                self.notices = [
+                    Problem("erasure", f"Agent {self.agent_id!r} was erased at {when}.", self.agent_id)
+                ]
+                return
+            if leaf is self.cut:
+                message = f"Retention removed the versions of agent {self.agent_id!r} before {leaf.version}"
+                self.notices.append(Problem("cut", f"{message}, at {when}.", self.agent_id, leaf.version))
+            elif leaf.role is LeafRole.ORDERED:
+                message = f"An admin chose the main line of agent {self.agent_id!r} at {when}"
+                self.notices.append(Problem("resolve", f"{message}.", self.agent_id, leaf.version))
 
-    def _check_leaves(self) -> None:
+    def _check_forks(self, leaves: Sequence[Leaf]) -> None:
+        unresolved = [fork for fork in self.line.forks if fork.resolved_by is None]
+        if unresolved and self.cut:
+            # Retention may have removed the resolve, but not its leaf, which follows those of the branches.
+            ordered = [at for at, leaf in enumerate(leaves) if leaf.role is LeafRole.ORDERED]
+            settled = {leaf.hash.hex() for leaf in leaves[: max(ordered, default=0)]}
+            still_open = {
+                self.line.branch_start[tip.hash] for tip in self.line.branch_tips() if tip.hash not in settled
+            }
+            unresolved = [fork for fork in unresolved if fork.version in still_open]
+        self.resolved_divergences = len(self.line.forks) - len(unresolved)
+        for fork in unresolved[:1]:
+            self._problem(fork.kind, _FORK_WORDS[fork.kind].format(fork.version, self.agent_id), fork.version)
+
+    def _check_leaves(self) -> bool:
+        """Whether every sealed record is stored."""
         if not self._unseen:
-            return
+            return True
         version, _ = min(self._unseen)
         if version > self.last_version:
             missing = self.last_version + 1
@@ -199,6 +177,45 @@ class AgentAudit:
         else:
             message = f"Version {version} of agent {self.agent_id!r} is not the record that was sealed."
             self._problem("seal", message, version)
+        return False
+
+    def _check_pins(self, leaves: Sequence[Leaf], whose: str) -> bool:
+        """Whether all that these leaves hold on the main line is still there."""
+        starts = self.line.branch_start
+        return self._check_displaced(
+            [starts[pin.hash] for pin in pins_of(leaves) if pin.hash in starts], whose
+        )
+
+    def _check_earlier(self, leaves: Sequence[Leaf]) -> None:
+        starts = self.line.branch_start
+        if any(leaf.role is not LeafRole.UNSTATED for leaf in leaves):
+            last = max((pin.version for pin in pins_of(leaves)), default=-1)
+            intact = self._check_pins(leaves, "your seal")
+        else:
+            # Release 0.1 sealed all branches alike. One without a sealed rival was the main line.
+            last = max((leaf.version for leaf in leaves if leaf.hash.hex() not in starts), default=-1)
+            lost = [starts[leaf.hash.hex()] for leaf in leaves if leaf.hash.hex() in starts]
+            intact = self._check_displaced(lost if last < min(lost, default=0) else [], "your seal")
+        if intact and last >= self.first_version:
+            self.earlier_version = last
+
+    def _check_displaced(self, starts: list[int], whose: str) -> bool:
+        if starts:
+            message = (
+                f"From version {min(starts)} on, agent {self.agent_id!r} no longer reads as it did under "
+                f"{whose}: another branch has become its main line. The sealed records are still stored."
+            )
+            self._problem("displaced", message, min(starts))
+        return not starts
 
     def _problem(self, kind: str, message: str, version: int | None) -> None:
         self.problems.append(Problem(kind, message, self.agent_id, version))
+
+
+def not_in_seal(agent_id: str) -> Problem:
+    """What a check of one agent says if the auditor's seal has no leaf for it."""
+    message = (
+        f"Your seal does not hold agent {agent_id!r}, and so vouches for none of it. "
+        "Either the agent began after the seal, or its history was replaced."
+    )
+    return Problem("unsealed", message, agent_id)

@@ -14,10 +14,10 @@ import orjson
 
 from statelog_schemas.errors import UnreadableRecord
 from statelog_schemas.limits import MIB, RECORD_BYTES_MAX
-from statelog_schemas.proofs.audit import AgentAudit, PlacedRecord, Problem, Verification
+from statelog_schemas.proofs.audit import AgentAudit, PlacedRecord, Problem, Verification, not_in_seal
 from statelog_schemas.proofs.merkle import HASH_BYTES
 from statelog_schemas.proofs.notes import BadProof, PublicKey, from_base64, to_base64
-from statelog_schemas.proofs.seals import LEAF_BYTES, Leaf, LeafKind, Seal, subject_of
+from statelog_schemas.proofs.seals import LEAF_BYTES, Leaf, Seal, subject_of
 from statelog_schemas.record import Record, decode_record, encode_record
 
 MAGIC = b"statelog export 1\n"
@@ -98,18 +98,19 @@ def check_export(read: Read, key: PublicKey, earlier: Seal | None = None) -> Exp
     if not leaves:
         raise BadProof("The export has no leaves, so nothing ties it to its seal.")
 
-    audit = AgentAudit(header.agent_id, list(leaves.values()), frames.records())
+    kept = sum(position < earlier.size for position in leaves) if earlier else 0
+    if earlier and not kept:
+        result.problems.append(not_in_seal(header.agent_id))
+    audit = AgentAudit(header.agent_id, [leaves[at] for at in sorted(leaves)], frames.records(), kept)
     result.problems += audit.problems
+    result.notices += audit.notices
     if not audit.problems and (audit.unsealed_records or not audit.records):
         message = f"The export holds {audit.unsealed_records:,} records that its seal does not cover."
         result.problems.append(Problem("seal", message, header.agent_id))
     result.records, result.unsealed_records = audit.records, audit.unsealed_records
     result.first_version, result.last_version = audit.first_version, audit.last_version
     result.cut_agents, result.resolved_divergences = int(audit.cut is not None), audit.resolved_divergences
-    if earlier:
-        covered = (leaf for at, leaf in leaves.items() if at < earlier.size and leaf.kind is LeafKind.HEAD)
-        versions = [leaf.version for leaf in covered if leaf.version >= audit.first_version]
-        result.earlier_seal_version = max(versions, default=None)
+    result.earlier_seal_version = audit.earlier_version
     return result
 
 

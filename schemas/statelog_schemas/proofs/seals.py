@@ -3,7 +3,7 @@
 import hashlib
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -11,11 +11,14 @@ from typing import NamedTuple
 from statelog_schemas.proofs import merkle
 from statelog_schemas.proofs.notes import BadProof, PublicKey, Signer, from_base64, split_note, to_base64
 from statelog_schemas.record import ZERO_HASH
+from statelog_schemas.record.main_line import Pin
 
 SEAL_BYTES_MAX = 128 * 1024
 SALT_BYTES = 32
 
 _LEAF = struct.Struct(">B32sq32sq")
+# The role is the first of the eight bytes that release 0.1 reads as the time, and does not use.
+_TIME_BITS = 56
 LEAF_BYTES = _LEAF.size
 _CHECKPOINT = re.compile(r"(.+)\n(0|[1-9][0-9]{0,17})\n([A-Za-z0-9+/]{43}=)\n(?:.+\n)*")
 
@@ -26,6 +29,15 @@ class LeafKind(IntEnum):
     ERASURE = 3  # All of the agent was removed.
 
 
+class LeafRole(IntEnum):
+    """Where the record of a HEAD leaf stood when it was sealed."""
+
+    UNSTATED = 0  # Sealed by release 0.1, or not a HEAD leaf.
+    MAIN = 1  # On the main line.
+    BRANCH = 2  # Off it.
+    ORDERED = 3  # It is an admin's resolve. The main line runs through it, whatever was sealed before.
+
+
 class Leaf(NamedTuple):
     kind: LeafKind
     subject: bytes
@@ -33,17 +45,30 @@ class Leaf(NamedTuple):
     hash: bytes = ZERO_HASH
     # When the server added the leaf, by its own clock.
     time_us: int = 0
+    role: LeafRole = LeafRole.UNSTATED
 
     def encode(self) -> bytes:
-        return _LEAF.pack(*self)
+        return _LEAF.pack(*self[:4], self.role << _TIME_BITS | self.time_us)
 
     @classmethod
     def decode(cls, data: bytes) -> "Leaf":
         try:
-            kind, *rest = _LEAF.unpack(data)
-            return cls(LeafKind(kind), *rest)
+            kind, subject, version, digest, stamp = _LEAF.unpack(data)
+            role, time_us = divmod(stamp, 1 << _TIME_BITS)
+            return cls(LeafKind(kind), subject, version, digest, time_us, LeafRole(role))
         except (struct.error, ValueError):
             raise BadProof("A leaf is damaged, or of a kind that this release does not know.") from None
+
+
+def pins_of(leaves: Iterable[Leaf]) -> list[Pin]:
+    """The records that one agent's leaves, oldest first, hold on its main line."""
+    pins: list[Pin] = []
+    for leaf in leaves:
+        if leaf.role is LeafRole.ORDERED:
+            pins.clear()
+        if leaf.role in (LeafRole.MAIN, LeafRole.ORDERED) or leaf.kind is LeafKind.CUT:
+            pins.append(Pin(leaf.version, leaf.hash.hex()))
+    return pins
 
 
 def split_leaves(data: bytes) -> Iterator[bytes]:

@@ -79,6 +79,10 @@ def post_resolve(request: api.PostResolve, services: ServicesDep, reader: Reader
     services.pipeline.wait_stored(FRESH_SECONDS_MAX)
     merge = request.strategies if request.merge or request.strategies else None
     record, message, overlaps = resolution(reader, request.agent, request.keep, merge, request.reason)
-    services.pipeline.ingest([record], [message])
-    services.pipeline.wait_stored(FRESH_SECONDS_MAX)
+
+    def store() -> None:
+        services.pipeline.ingest([record], [message])
+        services.pipeline.wait_stored(FRESH_SECONDS_MAX)
+
+    services.auditor.resolve(record, store)
     return {"version": record.version, "overlaps": overlaps}

@@ -57,7 +57,7 @@ def verify(request: api.GetVerify, services: ServicesDep) -> api.VerifyPage:
     This is one part of `statelog verify`, which also checks the derived tables, and holds the claims
     against the leaves to find agents that are gone.
     """
-    return services.auditor.verify(request.agent, request.after)
+    return services.auditor.verify(request.agent, request.after, request.earlier)
 
 
 @routes.add(READ, lanes.AUDITS)

@@ -262,6 +262,9 @@ def _report(result: Verification, as_json: bool, notes: list[str]) -> None:
     else:
         print(f"FAILED: {_count(len(result.problems), 'problem')} in {checked}.")
         _print_list([f"{problem.kind}: {problem.message}" for problem in result.problems])
+    if result.notices and not as_json:
+        print("Since your seal:")
+        _print_list([notice.message for notice in result.notices])
     if not result.ok:
         raise typer.Exit(1)
 

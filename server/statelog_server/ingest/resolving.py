@@ -15,6 +15,7 @@ from statelog_schemas.record.masking import Secrets
 from statelog_schemas.state import pointer
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.values import Path
+from statelog_sinks.clickhouse.lines import stored_lines
 
 # The key in a resolve's `ext` for the hashes of the last records of the branches that it dealt with.
 SETTLED = "settled"
@@ -36,7 +37,8 @@ def resolution(
     records = {
         each.record.hash: each.record for each in entries if record_hash(each.record) == each.record.hash
     }
-    tips = _open_tips(records, main)
+    on_line = _main_line(reader, agent_id)
+    tips = _open_tips(records, main, on_line, before_gaps=keep != "main")
     if len(tips) < 2:
         raise InvalidInput(f"Agent {agent_id!r} has no open divergence.")
     kept = main if keep == "main" else _chosen(tips, keep)
@@ -51,6 +53,8 @@ def resolution(
     for tip in losers if merge is not None else ():
         other = _line(records, tip)
         shared = [one for one, two in zip(line, other, strict=False) if one is two]
+        if not shared and other[0].version > 0:
+            continue  # Strays, and records beyond a gap, have no known ancestor to merge from.
         lost = _head(other)
         state = three_way.merge(_head(shared).state if shared else {}, lost.state, state, settle=settle)
         clock |= {name: seen for name, seen in lost.clock.items() if seen > clock.get(name, -1)}
@@ -68,14 +72,23 @@ def resolution(
     return Resolution(built.record, built.message, overlaps)
 
 
-def _open_tips(records: dict[bytes, Record], main: Record) -> list[Record]:
-    followed = {record.prev_hash.hex() for record in records.values()}
-    followed.update(each for record in records.values() for each in record.ext.get(SETTLED, "").split())
-    claims = [record.version for record in records.values()]
-    if len(claims) == len(set(claims)):
-        return []
-    others = (record for digest, record in records.items() if digest.hex() not in followed)
-    return [main, *(record for record in others if record.hash != main.hash)]
+def _main_line(reader: Reader, agent_id: str) -> set[str]:
+    return {link.hash for found in stored_lines(reader.engine, [agent_id]) for link in found.line.on}
+
+
+def _open_tips(
+    records: dict[bytes, Record], main: Record, on_line: set[str], before_gaps: bool
+) -> list[Record]:
+    """The main line's last record, and that of each branch which no resolve has dealt with.
+
+    With `before_gaps`, also the last before each gap in the main line: what follows the gap may be false.
+    """
+    closed = {record.prev_hash.hex() for record in records.values()}
+    for digest, record in records.items():
+        if record.kind == "resolve" and digest.hex() in on_line:
+            closed.update(record.ext.get(SETTLED, "").split())
+    closed |= {main.hash.hex()} if before_gaps else on_line
+    return [main, *(record for digest, record in records.items() if digest.hex() not in closed)]
 
 
 def _chosen(tips: list[Record], keep: str) -> Record:

@@ -1,65 +1,70 @@
 """Keeps the table `divergences`, which tells the views what is off the main line.
 
-A record that extends a tip we know costs nothing. Anything else is checked against the stored rows,
-after the insert, so of two writers at least one sees both records. Each result is stamped before its
-rows are read, so the highest stamp has seen every finished insert.
+A record that extends a tip we remember, of the main line or of a losing branch, costs no look at the
+agent's history. Any other is checked against the stored rows after its insert, so of two writers at least
+one sees both records. Each result is stamped before its rows are read, so the highest stamp has seen every
+finished insert.
 
-A remembered tip holds only while nobody else writes that agent. So a partition's tips are dropped
-when its positions jump, and none is used for an agent that has come through two partitions.
+A remembered tip holds only while nobody else writes that agent. So a partition's tips are dropped when its
+positions jump, none is used for an agent that has come through two partitions, and none after another
+process has written a newer result.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import groupby
-from operator import itemgetter
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from statelog_schemas.messages.alerts import Alert, divergence_alert
-from statelog_schemas.record.main_line import Fork, Link, MainLine, main_line
+from statelog_schemas.messages.store_alerts import refused_resolve_alert, stray_alert
+from statelog_schemas.record import Record
+from statelog_schemas.record.main_line import GAP_VERSIONS_MAX, Link
+from statelog_schemas.times import now_us
 from statelog_sinks.clickhouse.engine import Engine
+from statelog_sinks.clickhouse.lines import StoredLine, hash_prefix, stored_lines, survey
 from statelog_sinks.clickhouse.rows import Entry
 
 TIPS_MAX = 500_000
-_AGENTS_PER_SURVEY = 5000
-_AGENTS_PER_SETTLE = 50
+_SETTLE_ROUNDS_MAX = 5
 
-# Whether an agent's records from some version on are one chain, gaps aside, and where it ends.
-_SURVEY = """
-SELECT
-    agent_id, links[-1].1, hex(links[-1].2),
-    partitions > 1 OR agent_id IN (SELECT agent_id FROM divergences) OR arrayExists(
-        (a, b) -> a.1 = b.1 OR (a.1 + 1 = b.1 AND a.2 != b.3), arrayPopBack(links), arrayPopFront(links))
-FROM (
-    SELECT
-        agent_id, arraySort(arrayDistinct(groupArray((version, hash, prev_hash)))) AS links,
-        uniqExactIf(_partition, _partition >= 0) AS partitions
-    FROM records
-    PREWHERE agent_id IN %(agents)s AND version >= %(lowest)s
-        AND version >= transform(agent_id, %(agents)s, CAST(%(starts)s, 'Array(Int64)'), toInt64(0))
-    WHERE _wrong_hash = ''
-    GROUP BY agent_id
-)"""
-_LINKS = """
-SELECT
-    agent_id, version, hex(hash), hex(prev_hash), kind = 'resolve', toUnixTimestamp64Micro(time),
-    _partition, agent_type, imported
-FROM records WHERE agent_id IN %(agents)s AND _wrong_hash = ''
-ORDER BY agent_id, _rank DESC, hash"""
 _REVISION = "SELECT greatest(toUnixTimestamp64Micro(now64(6)), max(revision) + 1) FROM divergences"
+# Changes whenever a record of these agents is stored, or a seal moves their pins.
+_PROGRESS = """SELECT
+    (SELECT uniqExact(hash) FROM records WHERE agent_id IN %(agents)s),
+    (SELECT max(serial) FROM sealed_heads WHERE agent_id IN %(agents)s)"""
+_COLUMNS = ["agent_id", "revision", "off_line", "scattered", "gapped", "strays"]
+
+# A record's version and hash.
+Tip = tuple[int, bytes]
 
 
-def hash_prefix(hexadecimal: str) -> int:
-    return int.from_bytes(bytes.fromhex(hexadecimal[:16]), "little")
+@dataclass(slots=True)
+class _Tangle:
+    """Enough of an agent with branches or gaps to place most of its next records."""
 
+    revision: int
+    tip: Tip
+    branch_tips: set[Tip]
+    # The versions at which a branch or a stretch after a gap begins. A record next to one may change it.
+    beginnings: set[int]
+    strays: list[Link]
 
-def stored_lines(engine: Engine, agents: Sequence[str]) -> Iterator[tuple[str, MainLine, list[list[Any]]]]:
-    """Each agent's main line as its stored records give it, with the rows that it was worked out from."""
-    for start in range(0, len(agents), _AGENTS_PER_SETTLE):
-        found = engine.rows(_LINKS, {"agents": list(agents[start : start + _AGENTS_PER_SETTLE])})
-        for agent_id, group in groupby(found, itemgetter(0)):
-            rows = list(group)
-            yield agent_id, main_line(Link._make(row[1:6]) for row in rows), rows
+    def take(self, record: Record) -> bool | None:
+        """Whether the record is on the main line, or None if only the whole history can tell."""
+        before, version = (record.version - 1, record.prev_hash), record.version
+        if version in self.beginnings or version + 1 in self.beginnings:
+            return None
+        if before in self.branch_tips:
+            self.branch_tips ^= {before, (version, record.hash)}
+            return False
+        # A stray stays one while another writer extends the line, or while it is out of reach.
+        if before == self.tip and all(
+            each.writer != record.writer or each.version - version - 1 > GAP_VERSIONS_MAX
+            for each in self.strays
+        ):
+            self.tip = version, record.hash
+            return True
+        return None
 
 
 class Divergences:
@@ -67,90 +72,166 @@ class Divergences:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._tips: dict[int, dict[str, tuple[int, bytes]]] = defaultdict(dict)
+        # By partition and agent.
+        self._known: dict[int, dict[str, Tip | _Tangle]] = defaultdict(dict)
         self._next_positions: dict[int, int] = {}
 
     def forget(self) -> None:
-        self._tips.clear()
+        self._known.clear()
 
     def note_positions(self, entries: Sequence[Entry]) -> None:
         expected = self._next_positions
         for _, partition, position, _ in entries:
             if expected.get(partition) != position:
-                self._tips.pop(partition, None)
+                self._known.pop(partition, None)
             expected[partition] = position + 1
 
     def update(self, entries: Sequence[Entry]) -> list[Alert]:
-        """Take in entries that were just stored, and return an alert for each fork that they touch."""
-        if sum(map(len, self._tips.values())) > TIPS_MAX:
-            self.forget()
-        if any(partition >= 0 for partition in self._tips):
-            for (agent_id,) in self._engine.rows("SELECT DISTINCT agent_id FROM divergences WHERE scattered"):
-                for tips in self._tips.values():
-                    tips.pop(agent_id, None)
-
+        """Take in entries that were just stored, and return the alerts that they raise or resolve."""
+        self._drop_unreliable_tips()
         doubtful: dict[str, list[Entry]] = {}
+        followed: dict[str, tuple[int, list[Entry]]] = {}
+        growth = []
         for entry in entries:
-            record, tips = entry.record, self._tips[entry.partition]
-            if tips.pop(record.agent_id, None) == (record.version - 1, record.prev_hash) and (
-                record.kind != "resolve"
-            ):
-                tips[record.agent_id] = (record.version, record.hash)
+            record, known = entry.record, self._known[entry.partition]
+            agent_id, tips = record.agent_id, known.pop(record.agent_id, None)
+            if record.kind != "resolve" and tips == (record.version - 1, record.prev_hash):
+                known[agent_id] = record.version, record.hash
+            elif record.kind != "resolve" and type(tips) is _Tangle and (on := tips.take(record)) is not None:
+                known[agent_id] = tips
+                followed.setdefault(agent_id, (tips.revision, []))[1].append(entry)
+                if not on:
+                    growth.append((agent_id, tips.revision, record.version, hash_prefix(record.hash.hex())))
             else:
-                doubtful.setdefault(record.agent_id, []).append(entry)
-        if not doubtful:
-            return []
+                doubtful.setdefault(agent_id, []).append(entry)
+        self._engine.insert("branch_growth", ["agent_id", "revision", "version", "hash_prefix"], growth)
+        for agent_id, (revision, _) in self._latest_results(list(followed)).items():
+            if revision != followed[agent_id][0]:
+                doubtful[agent_id] = followed[agent_id][1] + doubtful.get(agent_id, [])
+        return self._look_up(doubtful) if doubtful else []
 
-        starts = {agent: min(e.record.version for e in own) for agent, own in doubtful.items()}
-        found, alerts = self.check(starts)
-        for agent_id, tip in found.items():
-            self._tips[doubtful[agent_id][-1].partition][agent_id] = tip
+    def check(self, starts: Mapping[str, int]) -> tuple[dict[str, Tip | _Tangle], list[Alert]]:
+        """Bring agents up to date whose records changed from these versions on. Returns tips and alerts."""
+        plain, tangled = survey(self._engine, {agent_id: first - 1 for agent_id, first in starts.items()})
+        tips: dict[str, Tip | _Tangle] = {
+            name: (tip.version, bytes.fromhex(tip.hash)) for name, tip in plain.items()
+        }
+        return tips, self.settle(tangled, tips)
+
+    def settle(self, agents: list[str], tips: dict[str, Tip | _Tangle] | None = None) -> list[Alert]:
+        """Work out these agents' main lines from all their records, and store what is off them."""
+        alerts: dict[str, Alert] = {}
+        progress = self._engine.rows(_PROGRESS, {"agents": agents}) if agents else None
+        for _ in range(_SETTLE_ROUNDS_MAX if agents else 0):
+            newly_scattered = self._settle_once(agents, {} if tips is None else tips, alerts)
+            # A seal, or another sink, may have gone ahead between our read and our write.
+            before, progress = progress, self._engine.rows(_PROGRESS, {"agents": agents})
+            if progress == before and not newly_scattered:
+                break
+        return list(alerts.values())
+
+    def _drop_unreliable_tips(self) -> None:
+        if sum(map(len, self._known.values())) > TIPS_MAX:
+            self.forget()
+        if any(partition >= 0 for partition in self._known):
+            for (agent_id,) in self._engine.rows("SELECT DISTINCT agent_id FROM divergences WHERE scattered"):
+                self._drop(agent_id)
+
+    def _drop(self, agent_id: str) -> None:
+        for known in self._known.values():
+            known.pop(agent_id, None)
+
+    def _look_up(self, doubtful: dict[str, list[Entry]]) -> list[Alert]:
+        found, alerts = self.check(
+            {name: min(e.record.version for e in own) for name, own in doubtful.items()}
+        )
+        for agent_id, own in doubtful.items():
+            self._drop(agent_id)
+            if agent_id in found:
+                self._known[own[-1].partition][agent_id] = found[agent_id]
         return [alert for alert in alerts if _touches(doubtful[alert.agent_id], alert)]
 
-    def check(self, starts: dict[str, int]) -> tuple[dict[str, tuple[int, bytes]], list[Alert]]:
-        """Bring agents up to date whose records changed from these versions on. Returns tips and alerts."""
-        tips, tangled = {}, []
-        agents = list(starts)
-        for offset in range(0, len(agents), _AGENTS_PER_SURVEY):
-            some = agents[offset : offset + _AGENTS_PER_SURVEY]
-            before = [starts[agent_id] - 1 for agent_id in some]
-            survey = self._engine.rows(_SURVEY, {"agents": some, "starts": before, "lowest": min(before)})
-            for agent_id, version, tip_hash, is_tangled in survey:
-                if is_tangled:
-                    tangled.append(agent_id)
-                else:
-                    tips[agent_id] = (version, bytes.fromhex(tip_hash))
-        return tips, self._settle(tangled, tips) if tangled else []
+    def _latest_results(self, agents: list[str]) -> dict[str, tuple[int, list[int]]]:
+        """The revision and the strays of each agent's latest row."""
+        query = "SELECT agent_id, revision, strays FROM divergences WHERE agent_id IN %(agents)s ORDER BY 2"
+        rows = self._engine.rows(query, {"agents": agents}) if agents else []
+        return {agent_id: (revision, strays) for agent_id, revision, strays in rows}
 
-    def _settle(self, agents: list[str], tips: dict[str, tuple[int, bytes]]) -> list[Alert]:
+    def _settle_once(
+        self, agents: list[str], tips: dict[str, Tip | _Tangle], alerts: dict[str, Alert]
+    ) -> bool:
+        """Returns whether an agent turned out to be scattered, which other sinks learn only now."""
         revision = self._engine.rows(_REVISION)[0][0]
         marked = {agent for (agent,) in self._engine.rows("SELECT agent_id FROM divergences WHERE scattered")}
-        results, alerts, newly_scattered = [], [], []
-        for agent_id, line, rows in stored_lines(self._engine, agents):
-            scattered = len({row[6] for row in rows} - {-1}) > 1
+        earlier, rows, newly_scattered = self._latest_results(agents), [], False
+        for stored in stored_lines(self._engine, agents):
+            agent_id, line = stored.agent_id, stored.line
             off = [(link.version, hash_prefix(link.hash)) for link in line.off]
-            results.append((agent_id, revision, off, scattered))
-            if scattered and agent_id not in marked:
-                newly_scattered.append(agent_id)
-            else:
-                alerts += [_alert(agent_id, rows[-1][7], fork, not rows[-1][8]) for fork in line.forks]
-            # While a loser runs ahead, the next record of the main line may be a new fork.
-            if line.tip and not scattered and all(link.version <= line.tip.version for link in line.off):
-                tips[agent_id] = (line.tip.version, bytes.fromhex(line.tip.hash))
-        self._engine.insert("divergences", ["agent_id", "revision", "off_line", "scattered"], results)
-        # Another sink may have extended its tip between our read and our mark, so read once more.
-        return alerts + (self._settle(newly_scattered, tips) if newly_scattered else [])
+            strays = [fork.version for fork in line.forks if fork.kind == "stray"]
+            after_gaps = {two.version for one, two in pairwise(line.on) if two.version > one.version + 1}
+            rows.append((agent_id, revision, off, stored.scattered, bool(after_gaps), strays))
+            newly_scattered |= stored.scattered and agent_id not in marked
+            former_strays = set(earlier.get(agent_id, (0, []))[1]) - set(strays)
+            alerts.update((alert.id, alert) for alert in _alerts(stored, former_strays))
+            tips.pop(agent_id, None)
+            if (
+                line.tip
+                and not stored.scattered
+                and all(pin.version <= line.tip.version for pin in stored.pins)
+            ):
+                tips[agent_id] = (
+                    _tangle(stored, line.tip, revision, after_gaps) if off or after_gaps else _tip(line.tip)
+                )
+        self._engine.insert("divergences", _COLUMNS, rows)
+        return newly_scattered
+
+
+def _tip(link: Link) -> Tip:
+    return link.version, bytes.fromhex(link.hash)
+
+
+def _tangle(stored: StoredLine, tip: Link, revision: int, after_gaps: set[int]) -> _Tangle:
+    line = stored.line
+    strays = {fork.version for fork in line.forks if fork.kind == "stray"}
+    return _Tangle(
+        revision=revision,
+        tip=_tip(tip),
+        # One more record can make strays a part of the line.
+        branch_tips={_tip(link) for link in line.branch_tips() if line.branch_start[link.hash] not in strays},
+        beginnings={line.on[0].version, *after_gaps, *(fork.version for fork in line.forks)},
+        strays=[link for link in line.off if link.version in strays],
+    )
 
 
 def _touches(entries: list[Entry], alert: Alert) -> bool:
-    """A record can make or move a fork at its own version, and one that fills a gap at the next."""
-    return any(
+    """A record can make a fork at its own version, and one that fills a gap at the next."""
+    return alert.kind == "stray" or any(
         alert.version - entry.record.version in (0, 1) or entry.record.kind == "resolve" for entry in entries
     )
 
 
-def _alert(agent_id: str, agent_type: str, fork: Fork, notify: bool) -> Alert:
-    alert = divergence_alert(agent_id, agent_type, fork.version, fork.time_us, notify)
-    if fork.resolved_by is None:
-        return alert
-    return replace(alert, status="resolved", updated_us=max(fork.resolved_by.time_us, fork.time_us))
+def _alerts(stored: StoredLine, former_strays: set[int]) -> Iterator[Alert]:
+    """Strays and refusals are dated now, since their records may claim any time."""
+    line, about, now = stored.line, (stored.agent_id, stored.agent_type), now_us()
+    for fork in line.forks:
+        # A record that does not link is reported by the fold, as a broken chain.
+        if fork.kind == "stray":
+            yield _ended(stray_alert(*about, fork.version, now), fork.resolved_by)
+        elif fork.kind == "divergence":
+            yield _ended(
+                divergence_alert(*about, fork.version, fork.time_us, not stored.imported), fork.resolved_by
+            )
+    for version in former_strays:
+        yield _ended(stray_alert(*about, version, now), line.tip)
+    resolvers = {fork.version: fork.resolved_by for fork in line.forks}
+    for link in line.refused:
+        resolver = resolvers.get(line.branch_start.get(link.hash, -1))
+        yield _ended(refused_resolve_alert(*about, link, now), resolver)
+
+
+def _ended(alert: Alert, by: Link | None) -> Alert:
+    return (
+        alert
+        if by is None
+        else replace(alert, status="resolved", updated_us=max(by.time_us, alert.started_us))
+    )

@@ -108,6 +108,11 @@ class Store:
                 self._divergences.forget()
                 raise
 
+    def settle(self, agents: list[str]) -> None:
+        """Work out anew which of these agents' records are off the main line, as after a seal."""
+        with self.write_lock:
+            self.insert_alerts(self._divergences.settle(agents))
+
     def insert_alerts(self, alerts: Sequence[Alert]) -> None:
         with self.write_lock:
             rows = [
@@ -117,7 +122,9 @@ class Store:
             self.engine.insert("alert_log", ALERT_COLUMNS, rows)
 
     def is_erased(self, agent_id: str) -> bool:
-        return self._tombstones.refresh() and self._tombstones.first_kept(agent_id) == ERASED
+        if self._tombstones.refresh() and self._tombstones.first_kept(agent_id):
+            self._tombstones.confirm([agent_id])
+        return self._tombstones.first_kept(agent_id) == ERASED
 
     def last_position(self) -> int:
         """The highest stored position of embedded mode, or -1.

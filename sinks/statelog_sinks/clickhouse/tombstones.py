@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from statelog_schemas.messages.alerts import Alert
+from statelog_schemas.record import Record
 from statelog_sinks.clickhouse.engine import Engine
 from statelog_sinks.clickhouse.rows import Entry
 
@@ -44,8 +45,25 @@ class Tombstones:
     def filter_entries(self, entries: Sequence[Entry]) -> Sequence[Entry]:
         if not entries or not self.refresh():
             return entries
-        first = {agent_id: self.first_kept(agent_id) for agent_id in {e.record.agent_id for e in entries}}
-        return [e for e in entries if ERASED != first[e.record.agent_id] <= e.record.version]
+        first = self.dropping([entry.record for entry in entries])
+        return [e for e in entries if ERASED != first.get(e.record.agent_id, 0) <= e.record.version]
+
+    def dropping(self, records: Sequence[Record]) -> dict[str, int]:
+        """The agents of which some of these records would be dropped, each with its first_kept()."""
+        lowest: dict[str, int] = {}
+        for record in records:
+            lowest[record.agent_id] = min(record.version, lowest.get(record.agent_id, ERASED - 1))
+        covered = [agent_id for agent_id, version in lowest.items() if version < self.first_kept(agent_id)]
+        self.confirm(covered)
+        return {name: first for name in covered if lowest[name] < (first := self.first_kept(name))}
+
+    def confirm(self, agents: Sequence[str]) -> None:
+        """Read all tombstones anew if one of these agents' has left the table, as a false one should."""
+        known = {digest(self.key, agent_id).hex().upper(): self.first_kept(agent_id) for agent_id in agents}
+        query = """SELECT hex(digest), max(first_kept) FROM tombstones
+            WHERE digest IN (SELECT unhex(arrayJoin(%(digests)s))) GROUP BY digest"""
+        if known and known != dict(map(tuple, self._store.engine.rows(query, {"digests": list(known)}))):
+            self.refresh(anew=True)
 
     def filter_alerts(self, alerts: Sequence[Alert]) -> Sequence[Alert]:
         """Drop the alerts on an erased agent, and those that name one."""
@@ -59,19 +77,25 @@ class Tombstones:
         """The lowest version that may be stored, or ERASED, as of the last refresh."""
         return self._first_kept.get(digest(self.key, agent_id), 0)
 
-    def refresh(self) -> bool:
+    def refresh(self, anew: bool = False) -> bool:
         """Read new tombstones, and return whether there are any at all."""
         with self._lock:
-            query = "SELECT hex(digest), first_kept, hex(key), serial FROM tombstones WHERE serial > %(seen)s"
-            for text, first_kept, key, serial in self._store.engine.rows(query, {"seen": self._serial}):
-                known = self._first_kept.get(hashed := bytes.fromhex(text), 0)
-                self._first_kept[hashed] = max(known, first_kept)
-                self.key, self._serial = bytes.fromhex(key), max(self._serial, serial)
+            known, seen = ({}, 0) if anew else (self._first_kept, self._serial)
+            query = """SELECT hex(digest), first_kept, hex(key), serial FROM tombstones
+                WHERE serial > %(seen)s ORDER BY serial"""
+            for text, first_kept, key, serial in self._store.engine.rows(query, {"seen": seen}):
+                hashed = bytes.fromhex(text)
+                known[hashed], self.key, seen = (
+                    max(known.get(hashed, 0), first_kept),
+                    bytes.fromhex(key),
+                    serial,
+                )
+            self._first_kept, self._serial = known, seen
             return bool(self._first_kept)
 
     def add(self, key: bytes, first_kept: Mapping[str, int]) -> None:
         """Store tombstones, by their digests in hexadecimal. Storing one twice changes nothing."""
-        self.refresh()
+        self.refresh(anew=True)
         self._store.engine.command(
             "INSERT INTO tombstones SELECT unhex(hashed), lowest, unhex(%(key)s), %(serial)s "
             "FROM system.one ARRAY JOIN %(digests)s AS hashed, %(versions)s AS lowest",

@@ -1,10 +1,15 @@
 -- Views hold no data, so they are replaced whenever this file changes. The comment on each is shown
 -- to users.
 
+-- The records that are off the main line.
 CREATE OR REPLACE VIEW off_line AS
 SELECT agent_id, entry.version AS version, entry.hash_prefix AS hash_prefix
 FROM divergences FINAL
-ARRAY JOIN off_line AS entry;
+ARRAY JOIN off_line AS entry
+UNION ALL
+SELECT agent_id, version, hash_prefix
+FROM branch_growth
+WHERE (agent_id, revision) IN (SELECT agent_id, max(revision) FROM divergences GROUP BY agent_id);
 
 -- Every stored column of the main line, for readers that rebuild records.
 CREATE OR REPLACE VIEW main_line AS

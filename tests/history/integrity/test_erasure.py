@@ -20,6 +20,7 @@ from tests.support.programs import eventually
 from tests.support.stores import entries, put, reopened
 
 SECRET = "Zq7-Wintermute"
+TABLES = ("records", "timeline", "heads", "divergences", "branch_growth", "sealed_heads", "alert_log")
 QUERY_LOG = """<clickhouse><query_log>
 <database>system</database><table>query_log</table>
 <engine>ENGINE = MergeTree ORDER BY event_time SETTINGS old_parts_lifetime = 1</engine>
@@ -46,7 +47,8 @@ def tables_holding(store, text):
 def erase_and_search(log, disk):
     store = log.store
     a, b, other = customer("a"), customer("b"), counting("other", 3, tags={"region": "eu"})
-    records = [a, b, a.branch(0).add({"name": SECRET * 2}), other]
+    branch = a.branch(0).add({"name": SECRET * 2})
+    records = [a, b, list(branch.records), branch.add({}).records[-1:], other]
     ids = [a.records[0].agent_id, b.records[0].agent_id]
     alerts = [alert_on(ids[0]), alert_on("other", related=[ids[1]], summary=SECRET), alert_on("other", 2)]
     for batch in records:
@@ -60,11 +62,11 @@ def erase_and_search(log, disk):
     )
     shutil.copytree(path, Path(path).parent / "detached" / f"broken_{part}")
     kept = log.seal()
-    assert tables_holding(store, SECRET) == {"records", "timeline", "heads", "divergences", "alert_log"}
+    assert tables_holding(store, SECRET) == set(TABLES)
     assert len([path for path in files_holding(disk, SECRET) if path.name == "data.bin"]) > 8
 
     plan = log.erase(tags={"customer": SECRET, "region": "eu"}, dry_run=True)
-    assert (plan.agents, plan.records, plan.alerts, plan.receipt) == (ids, 5, 2, None)
+    assert (plan.agents, plan.records, plan.alerts, plan.receipt) == (ids, 6, 2, None)
     assert log.verify("other").ok and log.latest_seal() == kept and not log.forgotten
 
     done = log.erase(tags={"customer": SECRET})
@@ -87,11 +89,11 @@ def test_an_erased_customer_is_in_no_table_and_no_file(log):
     done = erase_and_search(log, log.store.location)
     key = log.public_key()
     receipt = verify_receipt(done.receipt, key)
-    assert (receipt.agents, receipt.records, receipt.remains) == (done.agents, 5, done.remains)
+    assert (receipt.agents, receipt.records, receipt.remains) == (done.agents, 6, done.remains)
     [servers_copy] = (log.folder / "seals/receipts").iterdir()
     assert verify_receipt(servers_copy, key) == replace(receipt, salts={})
     with pytest.raises(BadProof, match="changed after signing"):
-        verify_receipt(done.receipt.replace('"records": 5', '"records": 6'), key)
+        verify_receipt(done.receipt.replace('"records": 6', '"records": 7'), key)
     with pytest.raises(BadProof, match="not an erasure receipt"):
         verify_receipt(log.latest_seal().text, key)
     assert log.verify(done.agents[0]).erased_agents == 1
@@ -153,7 +155,7 @@ def test_an_erasure_that_stops_at_any_step_is_finished_after_a_restart(log, monk
     def fail(*_, **__):
         raise Unavailable("Stopped here.")
 
-    for table in ("records", "timeline", "heads", "divergences", "alert_log"):
+    for table in TABLES:
         log.store.engine.command(f"ALTER TABLE {table} MODIFY SETTING old_parts_lifetime = 0")
     a = customer("a")
     agent_id = a.records[0].agent_id

@@ -116,9 +116,9 @@ def test_branches_are_exported_too(exported):
     branch = exported.chain.branch(1).add({"n": 20})
     put(exported.store, branch)
     assert [p.kind for p in exported.export("loan-17", exported.path).problems] == ["divergence"]
-    put(exported.store, branch.add({"n": 20}, kind="resolve"))
+    exported.resolve("loan-17", "w2")
     result = exported.export("loan-17", exported.path)
-    assert (result.ok, result.records, result.resolved_divergences) == (True, 7, 1)
+    assert (result.ok, result.records, result.resolved_divergences, result.last_version) == (True, 7, 1, 3)
 
 
 def test_an_unknown_or_edited_agent_is_not_exported(exported):

@@ -1,10 +1,14 @@
+from dataclasses import replace
+
 import pytest
 
 from statelog_history.reader import Reader
 from statelog_schemas.errors import UnknownVersion
-from statelog_schemas.times import from_us
+from statelog_schemas.record.chain import advance
+from statelog_schemas.times import from_us, now_us
+from statelog_sinks.clickhouse.store import Entry
 from tests.support.audited import counting
-from tests.support.chains import START_US
+from tests.support.chains import START_US, stray
 from tests.support.stores import put, reopened, tamper
 
 
@@ -40,6 +44,8 @@ def test_what_remains_after_a_cut_replays_and_verifies(either_log):
     assert log.expire(at_version(100)).records == 3
     exported = log.export("long", log.folder / "export", seal=kept["seal"])
     assert (exported.problems, exported.first_version, exported.last_version) == ([], 9, 13)
+    for checked in (exported, log.verify(**kept), log.verify("long", **kept)):
+        assert [(each.kind, each.agent_id, each.version) for each in checked.notices] == [("cut", "long", 9)]
 
 
 def test_a_cut_that_was_not_sealed_is_a_gap(log):
@@ -69,3 +75,42 @@ def test_a_cut_never_strands_a_branch(log):
     assert lowest(log.store) == {"a": 5}
     assert log.problems() == []
     assert Reader(log.store).head("a").state == {"n": 6}
+
+
+def test_a_backdated_record_makes_no_newer_one_expire(log):
+    chain = counting("a", 6, anchors=[2, 5])
+    chain.head = replace(chain.head, time_us=0)
+    put(log.store, chain.add({"n": 7}, anchor_reason="size"))
+    assert log.expire(at_version(4)).records == 2
+    assert Reader(log.store).head("a", 3).state == {"n": 3}
+
+
+def test_a_record_from_a_clock_that_is_ahead_does_not_hold_retention_up(log):
+    chain = counting("a", 1).add({"n": 2}, time_us=now_us() + 10**13)
+    chain.head = replace(chain.head, time_us=START_US)
+    put(log.store, chain.add({"n": 3}, anchor_reason="size"))
+    assert log.expire(at_version(100)).records == 3
+
+
+def test_a_displaced_branch_is_kept_for_a_full_period(log):
+    first = counting("a", 3)
+    second = first.branch(0).add({"n": 10}).add({"n": 20}).add({"n": 30})
+    put(log.store, first, second)
+    log.seal()
+    record = second.add({"n": 30}, kind="resolve", anchor_reason="resolve").records[-1]
+    log.auditor.resolve(record, lambda: log.store.insert([Entry(record, -1, 10**9, now_us())]))
+    # By their own times all records are old, and the resolve is an anchor at which to cut.
+    assert log.expire("1h ago").agents == 0
+    assert log.expire("now").records == 4
+    assert log.problems() == []
+
+
+def test_a_stray_stays_settled_after_its_resolve_has_expired(log):
+    chain = counting("a", 2)
+    put(log.store, chain, [stray(chain, 10**12)])
+    resolve = log.resolve("a")
+    chain.head = advance(chain.head, resolve)
+    put(log.store, chain.add({"n": 4}, anchor_reason="size", time_us=resolve.time_us))
+    assert log.verify().problems == []
+    assert log.expire("now").records == 4
+    assert log.problems() == []

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from statelog_history.integrity.sealing import changes_since
+from statelog_history.integrity.sealing import MARKS, changes_since
 from statelog_history.integrity.tree import TreeReader
 from statelog_schemas.errors import SetupError
 from statelog_schemas.proofs.notes import BadProof, Signer
@@ -90,7 +90,7 @@ def test_sealing_adds_only_what_is_new_and_each_seal_extends_the_last(either_log
     put(store, *chains[3:], partition=2)
     seals.append(log.seal())
     log.restart()
-    assert changes_since(store.engine, log.auditor.tree.note("marks"))[0] == []
+    assert changes_since(store.engine, log.auditor.tree.note(MARKS))[0] == []
 
     put(store, chains[0].add({"n": 3}).records[-1:], chains[1].records[:1])
     seals.append(log.seal())

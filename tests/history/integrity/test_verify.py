@@ -111,7 +111,8 @@ def test_rows_missing_from_or_added_to_derived_tables_are_caught(either_log):
     store.engine.command("INSERT INTO timeline (agent_id, version) VALUES ('ghost', 7)")
     # This would hide a record from every view.
     store.engine.command(
-        "INSERT INTO divergences SELECT agent_id, 1, [(version, reinterpretAsUInt64(hash))], false "
+        "INSERT INTO divergences (agent_id, revision, off_line) "
+        "SELECT agent_id, 1, [(version, reinterpretAsUInt64(hash))] "
         "FROM records WHERE agent_id = 'c' AND version = 4"
     )
     expected = [("a", 2), ("b", 4), ("c", 4), ("ghost", 7)]
@@ -178,12 +179,12 @@ def test_an_anchor_that_differs_from_the_replay_is_caught(log):
 def test_a_divergence_fails_until_a_resolve_follows_it(log):
     first = counting("a", 4)
     second = first.branch(2).add({"n": 30})
-    put(log.store, first)
+    put(log.store, first.records[:3])
     seal = log.seal()
-    put(log.store, second)
+    put(log.store, first, second)
     assert log.problems() == [("divergence", "a", 3)]
 
-    # The head that was sealed leaves the main line, and stays as a branch.
+    # A writer may do this, since the versions that leave the main line were not sealed.
     put(log.store, second.add({"n": 30}, kind="resolve").add({"n": 31}))
     result = log.verify(seal=seal)
     assert (result.problems, result.resolved_divergences) == ([], 1)
