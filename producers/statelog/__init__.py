@@ -4,11 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from statelog import _moved
+from statelog._delivery.losses import Loss
 from statelog._write.replica import Replica
 from statelog.agent import Agent
 from statelog.cause import Cause
 from statelog.errors import (
     AgentBusy,
+    AgentErased,
     AgentExists,
     Closed,
     InvalidState,
@@ -44,11 +46,12 @@ if TYPE_CHECKING:
     from statelog.history import History
 
 __all__ = [
-    "DEFAULT_SECRETS", "Agent", "AgentBusy", "AgentExists", "BrokenChain", "Cause", "Checkpoints", "Closed",
-    "Conflict", "History", "InvalidInput", "InvalidState", "JournalError", "JournalFull", "LimitExceeded",
-    "Log", "Masked", "NotAllowed", "NotDelivered", "NotFound", "NothingToUndo", "Opaque", "PatchError",
-    "ReadOnlyState", "Replica", "SetupError", "StatelogError", "Status", "Unavailable", "UnknownAgent",
-    "UnknownVersion", "UnreadableRecord", "UnsupportedValue", "apply", "diff", "register_codec",
+    "DEFAULT_SECRETS", "Agent", "AgentBusy", "AgentErased", "AgentExists", "BrokenChain", "Cause",
+    "Checkpoints", "Closed", "Conflict", "History", "InvalidInput", "InvalidState", "JournalError",
+    "JournalFull", "LimitExceeded", "Log", "Loss", "Masked", "NotAllowed", "NotDelivered", "NotFound",
+    "NothingToUndo", "Opaque", "PatchError", "ReadOnlyState", "Replica", "SetupError", "StatelogError",
+    "Status", "Unavailable", "UnknownAgent", "UnknownVersion", "UnreadableRecord", "UnsupportedValue",
+    "apply", "diff", "register_codec",
 ]  # fmt: skip
 
 _moved.install()

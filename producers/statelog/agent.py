@@ -13,7 +13,6 @@ from statelog._write.migrating import migrated
 from statelog._write.registry import Registry
 from statelog._write.writer import Writer
 from statelog.cause import Cause
-from statelog_schemas import times
 from statelog_schemas.errors import InvalidInput, UnknownVersion
 from statelog_schemas.record import Kind, Record, Ref, chain
 from statelog_schemas.record.clocks import Stamp
@@ -180,6 +179,7 @@ class Agent(Causal):
 
     def close(self) -> None:
         """Stop being the agent's writer without ending it, so that another process may resume it."""
+        self._writer.heal()
         self._writer.close("was closed. Log.agent() reopens it")
 
     def _encoded(self, state: Any) -> Json:
@@ -214,7 +214,7 @@ class Agent(Causal):
         if sum(point is not None for point in (version, at, checkpoint)) > 1:
             raise InvalidInput("Give only one of a version, a time (at) and a checkpoint.")
         if at is not None:
-            return past.at_time(self.id, times.parse_time(at, times.now_us()), head)
+            return past.at_time(self.id, at, head)
         if checkpoint is not None:
             return past.at_checkpoint(self.id, checkpoint)
         if version is None or self._known(version) == head.version:

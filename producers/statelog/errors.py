@@ -37,3 +37,7 @@ class JournalFull(JournalError):
 
 class NotDelivered(Unavailable):
     """The change is made and journalled, as `version`, but was not acknowledged in time."""
+
+
+class AgentErased(NotDelivered):
+    """The record was dropped, as all will be that have this agent's id."""

@@ -1,13 +1,17 @@
 """The SDK's entry point: one journal, its shipper, and the agents that write to it."""
 
 import os
-from collections.abc import Callable, Collection, Mapping
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from statelog._delivery.database import FILE_NAME
+from statelog._cancellation import in_thread
 from statelog._delivery.delivery import Delivery
 from statelog._delivery.journal import Rejection
+from statelog._delivery.losses import Loss
+from statelog._delivery.tables import FILE_NAME
 from statelog._delivery.transports import HttpTransport, KafkaTransport, Transport
 from statelog._state import typed
 from statelog._write import process
@@ -40,16 +44,23 @@ DEFAULT_JOURNAL = ".statelog/journal"
 JOURNAL_FILE = FILE_NAME
 
 
-class Status(NamedTuple):
-    """`pending` and `rejected` cover the whole journal, whichever process wrote to it."""
-
+class _StatusFields(NamedTuple):
     pending: int
     shipped_total: int
     rejected: list[Rejection]
     journal_bytes: int
     open_agents: int
-    # Why the latest attempt to ship failed, or None.
+    # Why the latest attempt to ship failed, or else the latest loss since this Log was opened, or None.
     error: str | None
+
+
+class Status(_StatusFields):
+    """`pending`, `rejected` and `lost` cover the whole journal, whichever process wrote to it."""
+
+    # Records that will never reach the log. These two are not among the fields that a Status unpacks to.
+    lost: Sequence[Loss] = ()
+    # Those of them that were found since this Log was opened.
+    newly_lost: Sequence[Loss] = ()
 
 
 class Log:
@@ -128,7 +139,7 @@ class Log:
         return self
 
     async def __aexit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        await _in_thread(self.__exit__, _type, error, _traceback)
+        await in_thread(partial(self.__exit__, _type, error, _traceback), must_finish=True)
 
     def agent(
         self,
@@ -179,44 +190,61 @@ class Log:
         return self._registry.open(agent_id, options, live, resume, on_resume, **first)
 
     async def aagent(self, agent_id: str, **options: Any) -> Agent:
-        """agent(), without holding up the event loop."""
-        agent: Agent = await _in_thread(self.agent, agent_id, **options)
-        return agent
+        """agent(), without holding up the event loop. A cancelled call leaves no agent open."""
+        return await in_thread(partial(self.agent, agent_id, **options))
 
     def flush(self, timeout: float | None = 30.0) -> bool:
-        """Wait until all that the journal holds now is delivered. False if it is not, in time or ever."""
-        return self._delivery.flush(timeout)
+        """Wait until all that the journal holds now is delivered. False if it is not, in time or ever.
+
+        It is also False if records were lost since the last call. status() names them.
+        """
+        return self._delivery.flush(timeout, self._registry.heal)
 
     async def aflush(self, timeout: float | None = 30.0) -> bool:
-        return bool(await _in_thread(self.flush, timeout))
+        return await in_thread(partial(self.flush, timeout))
 
     def ship(
         self, patience_seconds: float = 15.0, progress: Callable[[Status], object] | None = None
     ) -> Status:
         """Deliver what the journal holds now, however long that takes while records keep getting through.
 
+        With a url, that includes any that the server has had and lost.
         It gives up after `patience_seconds` without any. The result's `pending` counts only these records.
         """
         left = self._delivery.ship(patience_seconds, lambda: progress and progress(self.status()))
-        return self.status()._replace(pending=left)
+        return self._status(pending=left)
 
     def status(self) -> Status:
-        journal, shipper = self._delivery.journal, self._delivery.shipper
-        delivered, written = journal.progress()
-        return Status(
-            pending=written - delivered,
-            shipped_total=shipper.shipped_total if shipper else 0,
-            rejected=journal.rejections(),
-            journal_bytes=journal.database.used_bytes(),
-            open_agents=len(self._registry.writers()),
-            error=shipper.error if shipper else None,
-        )
+        return self._status(self._delivery.outgoing.progress().pending)
 
     def close(self, timeout: float | None = None) -> None:
         """Ship what can be shipped in time, and let go of the agents. The rest waits in the journal."""
         if self._registry.close():
-            self._delivery.close(self._close_timeout_seconds if timeout is None else timeout)
-            process.unregister(self)
+            seconds = self._close_timeout_seconds if timeout is None else timeout
+            deadline = time.monotonic() + seconds
+            try:
+                # While the agents are open, they can still make good what a damaged journal has lost.
+                self._delivery.ship_before_closing(seconds, self._registry.heal)
+            finally:
+                self._registry.release_all()
+                self._delivery.close(deadline - time.monotonic())
+                process.unregister(self)
+
+    def _status(self, pending: int) -> Status:
+        delivery, shipper = self._delivery, self._delivery.shipper
+        delivery.losses.log_new()
+        database, newly_lost = delivery.journal.database, delivery.losses.since_opening()
+        troubles = (database.problem, shipper and shipper.error, *newly_lost[-1:])
+        status = Status(
+            pending=pending,
+            shipped_total=shipper.shipped_total if shipper else 0,
+            rejected=delivery.outgoing.rejections(),
+            journal_bytes=database.used_bytes(),
+            open_agents=len(self._registry.writers()),
+            error=next((str(each) for each in troubles if each), None),
+        )
+        status.lost, status.newly_lost = delivery.losses.all(), newly_lost
+        return status
 
     # What process.OpenLog asks for.
 
@@ -231,9 +259,3 @@ class Log:
         self._delivery.after_fork(in_child)
         if in_child:
             self._registry.after_fork()
-
-
-async def _in_thread(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    import asyncio
-
-    return await asyncio.to_thread(function, *arguments, **keywords)

@@ -1,89 +1,122 @@
 """What happens to a record once it is built: into the journal, and from there to the server or Kafka."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
+from statelog import _cancellation
 from statelog._delivery.journal import Journal
+from statelog._delivery.losses import Losses
+from statelog._delivery.outgoing import Backlog, Outgoing
 from statelog._delivery.past import Past
+from statelog._delivery.reconciler import ANSWER_SECONDS, Reconciler
 from statelog._delivery.retention import Retention
 from statelog._delivery.shipper import Shipper
 from statelog._delivery.transports import Transport
-from statelog.errors import JournalError, JournalFull, NotDelivered
+from statelog.errors import AgentErased, JournalError, JournalFull, NotDelivered
 from statelog.options import DeliveryOptions
 from statelog_schemas.record import Record
 
+# What a record does at a full journal: as the Log's `when_full` says, raise at once, or go in all the same.
+IfFull = Literal["as_configured", "raise", "exceed"]
+
 _PROGRESS_SECONDS = 0.5
+# No server is stopped, restored and started in less time than this.
+_RESTORE_SECONDS_MIN = 1.0
 
 
 class Delivery:
     """One for each Log, shared by its agents. Without a transport, records stay in the journal."""
 
     def __init__(self, folder: Path, transport: Transport | None, options: DeliveryOptions) -> None:
-        self.options = options
-        self.journal = Journal(folder, options.journal_bytes_max, options.durability == "fsync")
-        self.past = Past(
-            self.journal,
-            options.url,
-            options.token,
-            options.resume_timeout_seconds,
-            ships=transport is not None,
+        self.options, url = options, options.url
+        self.journal = journal = Journal(folder, options.journal_bytes_max, options.durability == "fsync")
+        self.outgoing, self.losses = Outgoing(journal), Losses(journal.database)
+        self._retention = Retention(journal, options.history_versions, has_server=bool(url))
+        self._reconciler = (
+            Reconciler(journal, self.losses, self._retention, url, options.token) if url else None
         )
-        self._retention = Retention(self.journal, options.history_versions, has_server=bool(options.url))
-        self.shipper = Shipper(self.journal, transport, self._retention) if transport else None
+        self.shipper = (
+            Shipper(journal, transport, self._retention, self.losses, self._reconciler) if transport else None
+        )
+        self.past = Past(journal, options, self._bring_server_up_to_date if transport else None)
         # Whether append() can take long enough that a coroutine should call it on a thread.
         self.append_may_wait = options.when_full == "block" or options.durability == "fsync"
+        # Another process may ship this one's records, so it keeps its own list of what to ask about.
+        self._asks_after_sending = self._reconciler if transport and not transport.answers else None
+        self.losses.log_new()
 
-    def append(self, record: Record, message: bytes, may_wait: bool) -> int:
-        """Journal a record, and return its place in the journal."""
+    def append(self, record: Record, message: bytes, generation: int, if_full: IfFull) -> None:
+        """Journal a record. Raises JournalChanged if the journal's file is no longer of that generation."""
         try:
-            seq = self.journal.append(record, message)
+            self.journal.append(record, message, generation)
         except JournalFull:
-            seq = self._append_when_full(record, message, may_wait and self.options.when_full == "block")
+            self._append_when_full(record, message, generation, if_full)
+        if self._asks_after_sending:
+            self._asks_after_sending.note_unconfirmed(record.agent_id, record.version)
         if self.shipper:
             self.shipper.notify()
-        return seq
 
-    def acknowledge(self, agent_id: str, version: int, seq: int) -> None:
+    def acknowledge(self, agent_id: str, version: int) -> None:
         """With the durability "delivered", wait for a record. Raises NotDelivered."""
         if self.options.durability != "delivered" or self.shipper is None:
             return
-        if not self.shipper.wait(seq, self.options.delivery_timeout_seconds):
+        shipped = self.shipper.wait(Backlog(self.outgoing).is_shipped, self.options.delivery_timeout_seconds)
+        if shipped and self._asks_after_sending:
+            self._asks_after_sending.check(math.inf)
+        facts = {"agent_id": agent_id, "version": version}
+        if loss := self.losses.covering(agent_id, version):
+            error = AgentErased if loss.kind == "erased" else NotDelivered
+            raise error(f"Version {version} of agent {agent_id!r} was not stored. {loss.reason}", **facts)
+        if not shipped and self.journal.has_undelivered(agent_id):
             why = f"It will be sent again. {self.shipper.error or ''}".strip()
-        elif refused := [row for row in self.journal.rejections() if row[:2] == (agent_id, version)]:
+        elif refused := [row for row in self.outgoing.rejections() if row[:2] == (agent_id, version)]:
             why = refused[0].reason
         else:
             return
         raise NotDelivered(
-            f"Version {version} of agent {agent_id!r} is in the journal, but not delivered. {why}",
-            agent_id=agent_id,
-            version=version,
+            f"Version {version} of agent {agent_id!r} is in the journal, but not delivered. {why}", **facts
         )
 
-    def flush(self, timeout_seconds: float | None) -> bool:
-        delivered, written = self.journal.progress()
-        shipped = self.shipper.wait(written, timeout_seconds) if self.shipper else delivered >= written
-        return shipped and not self.journal.rejections()
+    def flush(self, timeout_seconds: float | None, heal: Callable[[], object]) -> bool:
+        """`heal` has the open agents write what a damaged journal has lost of them."""
+        shipped = self._drain(timeout_seconds, heal, _RESTORE_SECONDS_MIN, patient=True)
+        return not self.losses.take_news() and shipped and not self.outgoing.rejections()
 
     def ship(self, patience_seconds: float, on_progress: Callable[[], object]) -> int:
         """Ship the records that are there now, for as long as some get through. Returns how many are left."""
-        reached, last = self.journal.progress()
-        progressed_at = time.monotonic()
-        while self.shipper and not self.shipper.wait(last, _PROGRESS_SECONDS):
+        if self._reconciler:
+            self._reconciler.compare(None, max(patience_seconds, ANSWER_SECONDS))
+        backlog = Backlog(self.outgoing)
+        fewest, progressed_at = backlog.left(), time.monotonic()
+        while self.shipper and not self.shipper.wait(backlog.is_shipped, _PROGRESS_SECONDS):
             on_progress()
-            if (delivered := self.journal.progress()[0]) > reached:
-                reached, progressed_at = delivered, time.monotonic()
+            if (left := backlog.left()) < fewest:
+                fewest, progressed_at = left, time.monotonic()
             elif time.monotonic() - progressed_at > patience_seconds:
                 break
-        return max(0, last - self.journal.progress()[0])
+        if self._asks_after_sending:
+            self._asks_after_sending.check(math.inf)
+        return backlog.left()
+
+    def ship_before_closing(self, timeout_seconds: float, heal: Callable[[], object]) -> None:
+        # A journal whose disk has gone must not hide the program's own error, or its exit status.
+        with suppress(JournalError):
+            self._drain(timeout_seconds, heal, math.inf, patient=False)
+            self.losses.log_new()
 
     def close(self, timeout_seconds: float) -> None:
-        # A journal whose disk has gone must not hide the program's own error, or its exit status.
         if self.shipper:
+            # Other threads may have written since ship_before_closing().
             with suppress(JournalError):
-                self.shipper.wait(self.journal.progress()[1], timeout_seconds, patient=False)
+                if self.shipper.error is None:
+                    self.shipper.wait(Backlog(self.outgoing).is_shipped, timeout_seconds, patient=False)
             self.shipper.stop()
+        if self._reconciler:
+            self._reconciler.close()
         self.past.close()
         with suppress(JournalError):
             self.journal.close()
@@ -91,6 +124,8 @@ class Delivery:
     def before_fork(self) -> None:
         # SQLite forbids carrying a connection through a fork. Each side connects again when it needs to.
         self.journal.database.lock.acquire()
+        with suppress(JournalError):
+            self.outgoing.progress()  # The connection may be the last way to a deleted file's records.
         self.journal.database.disconnect()
 
     def after_fork(self, in_child: bool) -> None:
@@ -98,16 +133,50 @@ class Delivery:
         if in_child:
             self.journal.drop_locks()
             self.past.connect()
+            if self._reconciler:
+                self._reconciler.connect()
             if self.shipper:
                 self.shipper.after_fork()
 
-    def _append_when_full(self, record: Record, message: bytes, block: bool) -> int:
+    def _drain(
+        self, timeout_seconds: float | None, heal: Callable[[], object], trusted_seconds: float, patient: bool
+    ) -> bool:
+        """Shipping may show that the journal is damaged or the server restored, and so bring more to ship."""
+        deadline = time.monotonic() + (math.inf if timeout_seconds is None else timeout_seconds)
+        generation = None
+        while generation != self.journal.database.generation:
+            generation = self.outgoing.progress().generation
+            heal()
+            backlog = Backlog(self.outgoing)
+            if self.shipper is None:
+                return backlog.is_shipped()
+            if not self.shipper.wait(backlog.is_shipped, deadline - time.monotonic(), patient=patient):
+                return False
+            if self._reconciler:
+                self._reconciler.check(trusted_seconds, min(ANSWER_SECONDS, deadline - time.monotonic()))
+                if not self.shipper.wait(backlog.is_shipped, deadline - time.monotonic(), patient=patient):
+                    return False
+        return True
+
+    def _bring_server_up_to_date(self, agent_id: str, timeout_seconds: float) -> bool:
+        """Ship what the server lacks of an agent. Returns whether it lacked anything."""
+        assert self.shipper is not None
+        if self._reconciler:
+            self._reconciler.compare(agent_id, timeout_seconds)
+        if not self.journal.has_undelivered(agent_id):
+            return False
+        self.shipper.wait(Backlog(self.outgoing).is_shipped, timeout_seconds, patient=False)
+        return True
+
+    def _append_when_full(self, record: Record, message: bytes, generation: int, if_full: IfFull) -> None:
+        blocks = if_full == "as_configured" and self.options.when_full == "block"
         while True:
-            delivered, written = self.journal.progress()
+            before = self.outgoing.progress()
             self._retention.shrink(len(message))
             try:
-                return self.journal.append(record, message)
+                return self.journal.append(record, message, generation, beyond_limit=if_full == "exceed")
             except JournalFull:
-                if not block or self.shipper is None or delivered == written:
+                if not blocks or self.shipper is None or not before.pending:
                     raise
-            self.shipper.wait(delivered + 1, None)
+            self.shipper.wait(lambda: self.outgoing.progress() != before, None)  # noqa: B023
+            _cancellation.proceed()

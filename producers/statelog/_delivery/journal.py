@@ -10,18 +10,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from statelog._delivery.database import Database
+from statelog._delivery import tables
+from statelog._delivery.database import Database, retried
 from statelog._delivery.locks import FileLock
+from statelog._delivery.tables import DELIVERED, SENT
 from statelog.errors import AgentBusy
 from statelog_schemas.record import Record
-
-_INSERT = "INSERT INTO records VALUES ({}, ?, ?, ?, ?, ?, ?, ?)"
-# SQLite would use a seq again once its row is trimmed, and AUTOINCREMENT writes a page more.
-_LAST_SEQ = "max(coalesce((SELECT max(seq) FROM records), 0), (SELECT delivered FROM progress))"
-_APPEND = _INSERT.format(f"{_LAST_SEQ} + 1")
-_ADOPT = _INSERT.format("min(coalesce((SELECT min(seq) FROM records), 0), 0) - 1")
-_ROW = "SELECT seq, agent_id, version, kind, anchored, message FROM records"
-DELIVERED = "(seq <= (SELECT delivered FROM progress) AND seq NOT IN (SELECT seq FROM rejected))"
 
 
 class JournalRow(NamedTuple):
@@ -42,20 +36,21 @@ class Rejection(NamedTuple):
 class Journal:
     def __init__(self, folder: Path, bytes_max: int, fsync: bool = False) -> None:
         self.folder = folder
-        self.database = Database(folder, bytes_max, fsync)
+        self.database = Database(folder, bytes_max, fsync, self._renew_owner)
         self._shipping = FileLock(folder / "shipping.lock")
         self._owner: FileLock | None = None
         self.release_dead_owners()
 
-    def append(self, record: Record, message: bytes) -> int:
-        """Returns the record's seq. It survives the death of this process from then on."""
-        return self.database.insert(_APPEND, _columns(record, message))
+    def append(self, record: Record, message: bytes, generation: int, beyond_limit: bool = False) -> None:
+        """The record survives the death of this process from then on."""
+        self.database.insert_record(_columns(record, message), generation, beyond_limit)
 
+    @retried
     def adopt(self, records: Sequence[Record], messages: Sequence[bytes]) -> None:
         """Put records from the server in the place of an agent's delivered ones."""
         with self.database.transaction() as connection:
             connection.execute("DELETE FROM records WHERE agent_id = ?", (records[0].agent_id,))
-            connection.executemany(_ADOPT, map(_columns, records, messages))
+            connection.executemany(tables.ADOPT, map(_columns, records, messages))
 
     def close(self) -> None:
         with self.database.lock:
@@ -76,8 +71,10 @@ class Journal:
 
     # One writer for each agent. An owner is a lock file, held for as long as its Log is open.
 
+    @retried
     def claim(self, agent_id: str) -> bool:
         """Become the agent's writer. Returns whether records of it were once evicted from here."""
+        self.database.renewed()
         with self.database.transaction() as connection:
             if self._owner is None:
                 self._owner = FileLock(self.folder / f"owner-{os.getpid()}-{os.urandom(6).hex()}.lock")
@@ -95,15 +92,21 @@ class Journal:
             )
         return bool(evicted)
 
+    @retried
     def release(self, agent_id: str) -> None:
         with self.database.transaction() as connection:
             if self._owner is not None:
                 _disown(connection, "agent_id = ? AND owner = ?", agent_id, self._owner.path.name)
 
+    @retried
     def release_dead_owners(self) -> None:
         with self.database.transaction() as connection:
             for path in self.folder.glob("owner-*.lock"):
                 self._is_alive(connection, path.name)
+
+    def _renew_owner(self) -> None:
+        if self._owner is not None:
+            self._owner.renew()
 
     def _is_alive(self, connection: sqlite3.Connection, owner: str) -> bool:
         """Call inside a transaction, so that no other process takes this probe for the owner."""
@@ -135,8 +138,30 @@ class Journal:
         query = "SELECT message FROM records WHERE agent_id = ? AND version = ?"
         return next((message for (message,) in self.database.rows(query, agent_id, version)), None)
 
-    def version_at(self, agent_id: str, time_us: int) -> int | None:
-        return self._latest(agent_id, "time_us <= ?", time_us)
+    def between(self, agent_id: str, first: int, last: int, bytes_max: int) -> dict[int, bytes]:
+        """By version, the records that follow each other from `first` towards `last`, which may be lower."""
+        step, found = 1 if first <= last else -1, dict[int, bytes]()
+        query = (
+            "SELECT version, length(message) FROM records WHERE agent_id = ? AND version BETWEEN ? AND ? "
+            f"ORDER BY version {'ASC' if step > 0 else 'DESC'}"
+        )
+        reached = first - step
+        for version, size in self.database.rows(query, agent_id, *sorted((first, last))):
+            if version != reached + step or bytes_max <= 0:
+                break
+            reached, bytes_max = version, bytes_max - size
+        if reached != first - step:
+            query = "SELECT version, message FROM records WHERE agent_id = ? AND version BETWEEN ? AND ?"
+            found.update(self.database.rows(query, agent_id, *sorted((first, reached))))
+        return found
+
+    def versions(self, agent_id: str, condition: str = "1") -> list[int]:
+        query = f"SELECT version FROM records WHERE agent_id = ? AND {condition} ORDER BY version"
+        return [version for (version,) in self.database.rows(query, agent_id)]
+
+    def last_version(self, agent_id: str) -> int:
+        """-1 if there is none."""
+        return -1 if (version := self._latest(agent_id, "1")) is None else version
 
     def version_named(self, agent_id: str, checkpoint: str) -> int | None:
         return self._latest(agent_id, "checkpoint = ?", checkpoint)
@@ -148,56 +173,36 @@ class Journal:
     def has_undelivered(self, agent_id: str) -> bool:
         return self._latest(agent_id, f"NOT {DELIVERED}") is not None
 
+    def has_unsent(self, agent_id: str) -> bool:
+        """Unlike has_undelivered(), this leaves out the records that the server has had, and lost."""
+        return self._latest(agent_id, f"NOT {SENT}") is not None
+
+    def has_delivered(self) -> bool:
+        query = "SELECT 1 FROM records WHERE seq <= (SELECT delivered FROM progress) LIMIT 1"
+        return bool(self.database.rows(query))
+
+    def latest_delivered(self, agent_id: str | None) -> list[tuple[str, int]]:
+        """The last delivered version of one agent, or of each."""
+        which, given = ("1", ()) if agent_id is None else ("agent_id = ?", (agent_id,))
+        query = f"SELECT agent_id, max(version) FROM records WHERE {which} AND {DELIVERED} GROUP BY agent_id"
+        return self.database.rows(query, *given)
+
     def _latest(self, agent_id: str, condition: str, *parameters: object) -> int | None:
         query = (
             f"SELECT version FROM records WHERE agent_id = ? AND {condition} ORDER BY version DESC LIMIT 1"
         )
         return next((version for (version,) in self.database.rows(query, agent_id, *parameters)), None)
 
-    # Shipping.
+    # One process ships at a time.
 
     def begin_shipping(self) -> bool:
+        """Without a folder to hold the lock, it goes ahead: two shippers only send some records twice."""
         with self.database.reading():
-            return self._shipping.acquire()
+            return self.database.problem is not None or self._shipping.acquire()
 
     def end_shipping(self) -> None:
         with self.database.lock:
             self._shipping.release()
-
-    def progress(self) -> tuple[int, int]:
-        """The seq of the last record shipped, and of the last one written."""
-        [(delivered, written)] = self.database.rows(f"SELECT delivered, {_LAST_SEQ} FROM progress")
-        return delivered, written
-
-    def next_batch(self, records_max: int, bytes_max: int) -> list[JournalRow]:
-        """The oldest records not yet shipped. A record larger than `bytes_max` comes alone."""
-        batch: list[JournalRow] = []
-        with self.database.reading() as connection:
-            query = f"{_ROW} WHERE seq > (SELECT delivered FROM progress) ORDER BY seq LIMIT ?"
-            cursor = connection.execute(query, (records_max,))
-            for row in map(JournalRow._make, cursor):
-                bytes_max -= len(row.message)
-                if batch and bytes_max < 0:
-                    break
-                batch.append(row)
-            cursor.close()
-        return batch
-
-    def mark_shipped(self, rows: Sequence[JournalRow], rejection: str | None = None) -> None:
-        first, last = rows[0].seq, rows[-1].seq
-        with self.database.transaction() as connection:
-            connection.execute("UPDATE progress SET delivered = max(delivered, ?)", (last,))
-            connection.execute("DELETE FROM rejected WHERE seq BETWEEN ? AND ?", (first, last))
-            if rejection is not None:
-                connection.execute("INSERT INTO rejected VALUES (?, ?)", (first, rejection))
-
-    def next_rejected(self, after_seq: int) -> list[JournalRow]:
-        query = f"{_ROW} WHERE seq = (SELECT min(seq) FROM rejected WHERE seq > ?)"
-        return [JournalRow._make(row) for row in self.database.rows(query, after_seq)]
-
-    def rejections(self) -> list[Rejection]:
-        query = "SELECT agent_id, version, reason FROM rejected CROSS JOIN records USING (seq) ORDER BY seq"
-        return [Rejection._make(row) for row in self.database.rows(query)]
 
 
 def _columns(record: Record, message: bytes) -> tuple[object, ...]:

@@ -8,15 +8,23 @@ import sqlite3
 from pathlib import Path
 
 
+def inode_of(path: Path) -> int | None:
+    """What tells a file from another that has taken its name, or None if there is no file."""
+    try:
+        return path.stat().st_ino
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
 class FileLock:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._holder: sqlite3.Connection | None = None
+        self._inode: int | None = None
 
-    def acquire(self) -> bool:
-        """Take the lock if it is free, without waiting."""
+    def acquire(self, wait_seconds: float = 0) -> bool:
         if self._holder is None:
-            holder = sqlite3.connect(self.path, timeout=0, isolation_level=None, check_same_thread=False)
+            holder = sqlite3.connect(self.path, wait_seconds, isolation_level=None, check_same_thread=False)
             try:
                 holder.executescript("PRAGMA journal_mode=OFF; BEGIN EXCLUSIVE")
             except sqlite3.OperationalError as error:
@@ -24,8 +32,14 @@ class FileLock:
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
                     raise
                 return False
-            self._holder = holder
+            self._holder, self._inode = holder, inode_of(self.path)
         return True
+
+    def renew(self) -> None:
+        """Take the lock again if its file was deleted."""
+        if inode_of(self.path) != self._inode:
+            self.release()
+            self.acquire(wait_seconds=1)
 
     def release(self) -> None:
         if self._holder is not None:

@@ -2,12 +2,15 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from datetime import datetime
 from typing import Any, NamedTuple
 
+from statelog._delivery import moments
 from statelog._delivery.journal import Journal
 from statelog.http import Http
+from statelog.options import DeliveryOptions
 from statelog_schemas import times
 from statelog_schemas.errors import (
     BrokenChain,
@@ -16,7 +19,9 @@ from statelog_schemas.errors import (
     Unavailable,
     UnknownAgent,
     UnknownVersion,
+    UnreadableRecord,
 )
+from statelog_schemas.limits import MIB
 from statelog_schemas.record import Record, chain, decode_batch, decode_record
 from statelog_schemas.record.framing import split_batch
 
@@ -24,7 +29,12 @@ from statelog_schemas.record.framing import split_batch
 PATIENT_SECONDS = 30.0
 # After the server has failed to answer, agents that can do without it do not ask for this long.
 QUIET_SECONDS = 5.0
-PAGE_VERSIONS = 100
+# A walk reads pages that grow tenfold, so that a short one reads little and a long one asks seldom.
+PAGE_VERSIONS_MIN, PAGE_VERSIONS_MAX = 10, 10_000
+PAGE_BYTES_MAX = 16 * MIB
+
+# Takes an agent's id and a timeout, ships what the server lacks of it, and says whether there was any.
+UpdateServer = Callable[[str, float], bool]
 
 logger = logging.getLogger("statelog")
 
@@ -39,12 +49,32 @@ class Found(NamedTuple):
     unknown_to_server: bool = False
 
 
-class Past:
+class Walk:
+    """Reads one agent's records a page at a time, in the direction of the version `end`."""
+
     def __init__(
-        self, journal: Journal, url: str | None, token: str | None, brief_seconds: float, ships: bool
+        self, read_page: Callable[[str, int, int], dict[int, Record]], agent_id: str, end: int
     ) -> None:
-        self._journal, self._url, self._token = journal, url, token
-        self._brief_seconds, self._ships = brief_seconds, ships
+        self._read_page, self._agent_id, self._end = read_page, agent_id, end
+        self._page: dict[int, Record] = {}
+        self._reach = PAGE_VERSIONS_MIN
+
+    def record(self, version: int) -> Record:
+        if version not in self._page:
+            towards = min(max(self._end, version - self._reach), version + self._reach)
+            self._page = self._read_page(self._agent_id, version, towards)
+            self._reach = min(10 * self._reach, PAGE_VERSIONS_MAX)
+        return self._page[version]
+
+
+class Past:
+    """`update_server` is None for a Log that ships nothing."""
+
+    def __init__(
+        self, journal: Journal, options: DeliveryOptions, update_server: UpdateServer | None
+    ) -> None:
+        self._journal, self._url, self._token = journal, options.url, options.token
+        self._brief_seconds, self._update_server = options.resume_timeout_seconds, update_server
         self._quiet_until = {True: 0.0, False: 0.0}
         self._warned = False
         self.connect()
@@ -62,15 +92,26 @@ class Past:
 
     def latest(self, agent_id: str, can_start_anew: bool) -> Found | None:
         """Where the agent left off. None if it is new, or if that cannot be told and it `can_start_anew`."""
-        local = self.local(agent_id)
-        if local and (self._http is None or self._journal.has_undelivered(agent_id)):
+        try:
+            local = self.local(agent_id)
+        except (BrokenChain, UnreadableRecord):
+            if mended := self._in_place_of_damaged(agent_id):
+                return mended
+            raise
+        if local is None and self._journal.has_unsent(agent_id):
+            # The journal has lost the anchor that these records build on.
+            mended = self._in_place_of_damaged(agent_id)
+            if mended is None and (versions := self._journal.versions(agent_id)):
+                raise chain.missing(agent_id, versions[0] - 1)
+            return mended
+        if local and (self._http is None or self._journal.has_unsent(agent_id)):
             return local
         if self._http is None:
-            if self._ships and can_start_anew:
+            if self._update_server and can_start_anew:
                 self._warn(agent_id, "starts anew", "The Log has no server's URL to ask.")
             return None
         try:
-            remote = self._ask(agent_id, brief=bool(local) or can_start_anew)
+            remote = self._ask_having(local) if local else self._ask(agent_id, brief=can_start_anew)
         except (Unavailable, NotAllowed) as error:
             stale = self._stale(agent_id) if local or can_start_anew else None
             behind = stale is not None and stale.head.version > (local.head.version if local else -1)
@@ -82,22 +123,37 @@ class Past:
         if local and (remote is None or self._is_behind(remote, local)):
             return local._replace(unknown_to_server=True)
         if remote and not (local and local.head.hash == remote.head.hash):
-            self._journal.adopt(remote.records, remote.messages)
+            self._adopt(remote)
         return remote
 
     def at_version(self, agent_id: str, version: int) -> chain.Head:
-        with suppress(BrokenChain):
+        with suppress(BrokenChain, UnreadableRecord):
             messages = self._journal.from_anchor(agent_id, version)
             if messages and (head := _checked(agent_id, messages).head).version == version:
                 return head
         return self._replay(agent_id, f"version {version}", version=version)
 
-    def at_time(self, agent_id: str, time_us: int, head: chain.Head) -> chain.Head:
-        version = self._journal.version_at(agent_id, time_us)
-        # Where the next version was trimmed, it too may be from before that time.
-        if version is not None and (version == head.version or self._journal.message(agent_id, version + 1)):
-            return self.at_version(agent_id, version)
-        moment = times.format_us(time_us)
+    def at_time(self, agent_id: str, at: datetime | str, head: chain.Head) -> chain.Head:
+        now_us = times.now_us()
+        moment = times.format_us(time_us := times.parse_time(at, now_us))
+        try:
+            version = moments.version_at(self._journal.database, agent_id, time_us, now_us, head.version)
+        except moments.DoubtfulTimes as doubt:
+            if self._http is None or self._update_server is None:
+                raise UnknownVersion(
+                    f"It cannot be told which version agent {agent_id!r} had at {moment}: {doubt}, "
+                    "so a clock was wrong. Name a version or a checkpoint, or give the Log the server's URL.",
+                    agent_id=agent_id,
+                ) from None
+            # The server knows when each record arrived. "Ago" goes by its clock, as ours may be wrong.
+            self._update_server(agent_id, PATIENT_SECONDS)
+            if self._journal.has_undelivered(agent_id):
+                raise Unavailable(f"Only the server can tell, since {doubt}, and it lacks records.") from None
+            if isinstance(at, str) and at.strip().lower().endswith(" ago"):
+                moment = f"{max(0, times.now_us() - time_us) // 1000}ms ago"
+            return _checked(agent_id, self._fetch("/v1/replay", agent_id, at=moment)).head
+        if version is not None:
+            return head if version == head.version else self.at_version(agent_id, version)
         return self._replay(agent_id, f"record at or before {moment}", at=moment)
 
     def at_checkpoint(self, agent_id: str, name: str) -> chain.Head:
@@ -105,26 +161,15 @@ class Past:
             return self.at_version(agent_id, version)
         return self._replay(agent_id, f"checkpoint {name!r}", checkpoint=name)
 
-    def record(self, agent_id: str, version: int, fetched: dict[int, bytes], step: int) -> Record:
-        """One record of a walk in the direction `step`. `fetched` keeps the server's page between calls."""
-        message = self._journal.message(agent_id, version) or fetched.get(version)
-        if message is None:
-            first = version if step > 0 else max(0, version - PAGE_VERSIONS + 1)
-            last = version if step < 0 else version + PAGE_VERSIONS - 1
-            fetched.clear()
-            while version not in fetched:
-                page = self._get("/v1/records", agent_id, f"version {version}", first=first, last=last)
-                numbered = {decode_record(each).version: each for each in page}
-                if max(numbered, default=-1) < first or (version not in numbered and max(numbered) > version):
-                    raise _missing(agent_id, f"version {version}")
-                fetched.update(numbered)
-                first = max(numbered) + 1
-            message = fetched[version]
-        return chain.checked(decode_record(message))
-
     def forwards(self, agent_id: str, first: int, last: int) -> Iterator[Record]:
-        fetched: dict[int, bytes] = {}
-        return (self.record(agent_id, version, fetched, 1) for version in range(first, last + 1))
+        """The records of a range of versions. They are not checked."""
+        walk = Walk(self._page, agent_id, last)
+        return map(walk.record, range(first, last + 1))
+
+    def backwards(self, agent_id: str) -> Callable[[int], Record]:
+        """Gives the checked record of a version. It is quick while the versions fall."""
+        walk = Walk(self._page, agent_id, 0)
+        return lambda version: chain.checked(walk.record(version))
 
     def replicas(self, resource: str) -> list[str]:
         """The agents that have declared a resource, by all that was delivered so far."""
@@ -139,6 +184,61 @@ class Past:
         while page := decode_batch(self._http.request("GET", "/v1/records", params=params)):
             yield from page
             params["first"] = page[-1].version + 1
+
+    def _page(self, agent_id: str, version: int, towards: int) -> dict[int, Record]:
+        """The record of a version, and perhaps more of those up to `towards`."""
+        if messages := self._journal.between(agent_id, version, towards, PAGE_BYTES_MAX):
+            return {number: decode_record(message) for number, message in messages.items()}
+        first, last = sorted((version, towards))
+        page: dict[int, Record] = {}
+        while version not in page:
+            fetched = self._get("/v1/records", agent_id, f"version {version}", first=first, last=last)
+            page = {record.version: record for record in map(decode_record, fetched)}
+            if max(page, default=-1) < first or (version not in page and max(page) > version):
+                raise _missing(agent_id, f"version {version}")
+            first = max(page) + 1
+        # The journal goes first, because it may hold a branch that lost on the server.
+        held = self._journal.versions(agent_id, f"version BETWEEN {min(page)} AND {max(page)}")
+        for number in set(held) - {version}:
+            page.pop(number, None)
+        return page
+
+    def _ask_having(self, local: Found) -> Found | None:
+        """The server's latest, once it has all that the journal has. After a restore it may not."""
+        assert self._update_server is not None
+        agent_id = local.records[0].agent_id
+        try:
+            remote = self._ask(agent_id, brief=True)
+        except BrokenChain:
+            self._update_server(agent_id, self._brief_seconds)
+            if self._journal.has_undelivered(agent_id):
+                raise Unavailable("The server has a gap, which the journal is still filling.") from None
+            return self._ask(agent_id, brief=True)
+        if remote and any(record.hash == local.head.hash for record in remote.records):
+            return remote
+        return (
+            self._ask(agent_id, brief=True) if self._update_server(agent_id, self._brief_seconds) else remote
+        )
+
+    def _in_place_of_damaged(self, agent_id: str) -> Found | None:
+        """The server's records of an agent whose own do not add up, unless the journal has later ones."""
+        if self._http is None or self._update_server is None:
+            return None
+        self._update_server(agent_id, PATIENT_SECONDS)
+        remote = self._ask(agent_id, brief=False)
+        if remote is None or remote.head.version < self._journal.last_version(agent_id):
+            return None
+        self._adopt(remote)
+        return remote
+
+    def _adopt(self, remote: Found) -> None:
+        agent_id = remote.records[0].agent_id
+        if self._journal.has_undelivered(agent_id):
+            raise Unavailable(
+                f"Agent {agent_id!r} cannot be resumed now. The server has gone on with it, "
+                "and this journal has yet to deliver records that the server lacks."
+            )
+        self._journal.adopt(remote.records, remote.messages)
 
     def _is_behind(self, remote: Found, local: Found) -> bool:
         """False if the journal holds a branch that lost, however long it is."""
@@ -166,7 +266,7 @@ class Past:
 
     def _stale(self, agent_id: str) -> Found | None:
         """What the server has stored so far. It may be behind, so it only proves that the agent exists."""
-        with suppress(Unavailable, NotAllowed):
+        with suppress(Unavailable, NotAllowed, BrokenChain):
             return self._ask(agent_id, brief=True, fresh=False)
         return None
 
@@ -176,6 +276,10 @@ class Past:
     def _get(self, path: str, agent_id: str, what: str, **params: Any) -> list[bytes]:
         if self._http is None or self._journal.holds_all(agent_id):
             raise _missing(agent_id, what, trimmed=not self._journal.holds_all(agent_id))
+        return self._fetch(path, agent_id, **params)
+
+    def _fetch(self, path: str, agent_id: str, **params: Any) -> list[bytes]:
+        assert self._http is not None
         params = {"agent": agent_id, "fresh": "true", **params}
         return list(split_batch(self._http.request("GET", path, params=params, timeout=PATIENT_SECONDS)))
 

@@ -3,11 +3,17 @@
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from statelog import _cancellation
+from statelog._delivery.database import JournalChanged
 from statelog._delivery.journal import Journal, JournalRow
+from statelog._delivery.losses import Losses
+from statelog._delivery.outgoing import Outgoing
+from statelog._delivery.reconciler import Reconciler
 from statelog._delivery.retention import Retention
 from statelog._delivery.transports import Transport
+from statelog_schemas.api.ingest import Accepted
 from statelog_schemas.backoff import Backoff
 from statelog_schemas.errors import Conflict, InvalidInput, StatelogError
 from statelog_schemas.limits import MIB
@@ -27,8 +33,16 @@ logger = logging.getLogger("statelog")
 
 
 class Shipper:
-    def __init__(self, journal: Journal, transport: Transport, retention: Retention) -> None:
-        self._journal, self._transport, self._retention = journal, transport, retention
+    def __init__(
+        self,
+        journal: Journal,
+        transport: Transport,
+        retention: Retention,
+        losses: Losses,
+        reconciler: Reconciler | None,
+    ) -> None:
+        self._journal, self._outgoing, self._transport = journal, Outgoing(journal), transport
+        self._retention, self._losses, self._reconciler = retention, losses, reconciler
         # Why the latest attempt failed, or None if it did not.
         self.error: str | None = None
         self.shipped_total = 0
@@ -51,18 +65,19 @@ class Shipper:
                     self._thread.start()
             self._work.set()
 
-    def wait(self, seq: int, timeout: float | None, *, patient: bool = True) -> bool:
-        """Whether every record up to `seq` was shipped in time. Unless `patient`, one failure ends it."""
+    def wait(self, is_done: Callable[[], bool], timeout: float | None, *, patient: bool = True) -> bool:
+        """Ship at once until `is_done`, and return whether it is. Unless `patient`, a failure ends it."""
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         failures = self._failures
-        if self._has_shipped(seq):
+        if not self._is_retrying() and is_done():
             return True
         self.notify()
         self._hurry.set()
         with self._progress:
-            while not self._has_shipped(seq):
+            while self._is_retrying() or not is_done():
                 left = deadline - time.monotonic()
-                if left <= 0 or self._stop.is_set() or (not patient and self._failures > failures):
+                is_stopped = self._stop.is_set() or _cancellation.is_requested()
+                if left <= 0 or is_stopped or (not patient and self._failures > failures):
                     return False
                 # Another process may be the one that ships.
                 self._progress.wait(min(left, POLL_SECONDS))
@@ -78,9 +93,8 @@ class Shipper:
         if self._thread is not None:
             self._thread.join(STOP_SECONDS)
 
-    def _has_shipped(self, seq: int) -> bool:
-        retrying = self._retried_seq is not None and self._journal.next_rejected(self._retried_seq)
-        return not retrying and self._journal.progress()[0] >= seq
+    def _is_retrying(self) -> bool:
+        return self._retried_seq is not None and bool(self._outgoing.next_rejected(self._retried_seq))
 
     def _run(self) -> None:
         backoff = Backoff(RETRY_SECONDS_MIN, RETRY_SECONDS_MAX)
@@ -92,6 +106,9 @@ class Shipper:
             try:
                 self._ship()
                 backoff.reset()
+            except JournalChanged:
+                self._stop.wait(RETRY_SECONDS_MIN)
+                self._work.set()
             except Exception as error:  # Whatever went wrong, the records are still in the journal.
                 self._failed(error)
                 self._stop.wait(RETRY_SECONDS_MIN)
@@ -100,19 +117,30 @@ class Shipper:
         self._transport.close()
 
     def _ship(self) -> None:
-        if self._stop.is_set() or self._has_shipped(self._journal.progress()[1]):
+        if self._stop.is_set():
+            return
+        self._losses.log_new()
+        if self._reconciler and self.error and self._transport.answers:
+            # The outage may have been a restore. What the server has lost should reach it first.
+            self._reconciler.check(trusted_seconds=0)
+        elif self._reconciler:
+            self._reconciler.check_if_due()
+        if not (self._is_retrying() or self._outgoing.progress().pending):
             return
         if not self._journal.begin_shipping():
             self._work.set()
             return
         try:
-            while self._retried_seq is not None and (rows := self._journal.next_rejected(self._retried_seq)):
-                self._deliver(rows)
+            # Read before the rows are. If the file is replaced in between, they are only sent twice.
+            generation = self._journal.database.generation
+            while self._retried_seq is not None and (rows := self._outgoing.next_rejected(self._retried_seq)):
+                self._deliver(rows, generation)
                 self._retried_seq = rows[0].seq
             self._retried_seq = None
-            if rows := self._journal.next_batch(BATCH_RECORDS_MAX, BATCH_BYTES_MAX):
-                self._deliver(rows)
-            if self._journal.progress()[1] > (rows[-1].seq if rows else 0):
+            rows = self._outgoing.next_batch(BATCH_RECORDS_MAX, BATCH_BYTES_MAX)
+            if rows and generation == self._journal.database.generation:
+                self._deliver(rows, generation)
+            if self._outgoing.progress().pending:
                 self._work.set()
             if len(rows) == BATCH_RECORDS_MAX or sum(len(row.message) for row in rows) > BATCH_BYTES_MAX // 2:
                 self._hurry.set()
@@ -121,31 +149,53 @@ class Shipper:
         finally:
             self._journal.end_shipping()
 
-    def _deliver(self, rows: Sequence[JournalRow]) -> None:
+    def _deliver(self, rows: Sequence[JournalRow], generation: int) -> None:
         # The mark comes after the send: a crash between the two repeats records, which readers skip.
+        # What the answer says is noted before the mark, because a waiting writer looks once it sees that.
         try:
-            self._transport.send(rows, self._stop)
+            answer = self._transport.send(rows, self._stop)
         except (InvalidInput, Conflict) as refusal:
-            self._refused(rows, refusal)
+            self._refused(rows, generation, refusal)
             return
-        self._journal.mark_shipped(rows)
-        self.shipped_total += len(rows)
-        self._retention.after_delivery(rows)
+        erased = self._take_in(answer, rows)
+        if not self._outgoing.mark_sent(rows, generation):
+            return
+        self.shipped_total += sum(row.agent_id not in erased for row in rows) if erased else len(rows)
+        self._retention.drop_erased(erased)
         if self.error is not None:
             logger.info("Records reach %s again.", self._transport.address)
             self.error = None
         with self._progress:
             self._progress.notify_all()
+        # A new epoch is dealt with before anything is trimmed that the server may need again.
+        if self._reconciler:
+            self._reconciler.check_if_due()
+        self._retention.after_delivery(rows)
 
-    def _refused(self, rows: Sequence[JournalRow], refusal: StatelogError) -> None:
+    def _take_in(self, answer: Accepted | None, rows: Sequence[JournalRow]) -> dict[str, tuple[int, int]]:
+        """Returns the erased agents among the rows, each with its first and last version there."""
+        erased: dict[str, tuple[int, int]] = {}
+        if self._reconciler and answer is None:
+            for row in rows:
+                self._reconciler.note_unconfirmed(row.agent_id, row.version)
+        # A server of release 0.1 says neither its epoch nor who was erased.
+        if self._reconciler and answer and "epoch" in answer:
+            self._reconciler.heard(answer["epoch"])
+            if named := set(answer["erased"]):
+                for row in (row for row in rows if row.agent_id in named):
+                    erased[row.agent_id] = erased.get(row.agent_id, (row.version,))[0], row.version
+                self._losses.note_erased(erased)
+        return erased
+
+    def _refused(self, rows: Sequence[JournalRow], generation: int, refusal: StatelogError) -> None:
         """Halve the batch until the refused record stands alone, and set that one aside."""
         if len(rows) > 1:
-            self._deliver(rows[: len(rows) // 2])
-            self._deliver(rows[len(rows) // 2 :])
+            self._deliver(rows[: len(rows) // 2], generation)
+            self._deliver(rows[len(rows) // 2 :], generation)
             return
         [row] = rows
-        known = self._journal.next_rejected(-1)
-        self._journal.mark_shipped(rows, rejection=str(refusal))
+        known = self._outgoing.next_rejected(-1)
+        self._outgoing.mark_sent(rows, generation, rejection=str(refusal))
         logger.log(
             logging.DEBUG if known else logging.ERROR,
             "Version %d of agent %r was refused, and stays in the journal. %s Log.status() lists it.",

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from statelog._delivery.journal import JournalRow
 from statelog.http import Http
+from statelog_schemas.api.ingest import Accepted, PostRecords
 from statelog_schemas.errors import InvalidInput, SetupError, Unavailable
 from statelog_schemas.record import MUTATION
 from statelog_schemas.record.framing import confluent_framed, join_batch
@@ -29,8 +30,10 @@ _KAFKA_DEFAULTS = {
 
 class Transport(Protocol):
     address: str
+    # Whether send() returns the server's answer. Kafka only acknowledges.
+    answers: bool
 
-    def send(self, rows: Sequence[JournalRow], stop: threading.Event) -> None: ...
+    def send(self, rows: Sequence[JournalRow], stop: threading.Event) -> Accepted | None: ...
 
     def after_fork(self) -> None: ...
 
@@ -38,12 +41,14 @@ class Transport(Protocol):
 
 
 class HttpTransport:
+    answers = True
+
     def __init__(self, url: str, token: str | None) -> None:
         self.address, self._token = url, token
         self._http = Http(url, token)
 
-    def send(self, rows: Sequence[JournalRow], stop: threading.Event) -> None:
-        self._http.request("POST", "/v1/records", body=join_batch(row.message for row in rows))
+    def send(self, rows: Sequence[JournalRow], stop: threading.Event) -> Accepted:
+        return self._http.ask(PostRecords(body=join_batch(row.message for row in rows)))
 
     def after_fork(self) -> None:
         self._http = Http(self.address, self._token)
@@ -53,6 +58,8 @@ class HttpTransport:
 
 
 class KafkaTransport:
+    answers = False
+
     def __init__(self, settings: KafkaSettings, registry: str | Mapping[str, Any] | None) -> None:
         self.address = f"Kafka at {settings.bootstrap}"
         self._settings = settings

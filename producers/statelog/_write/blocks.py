@@ -1,12 +1,16 @@
 """The context managers behind Agent.mutate() and Agent.transaction()."""
 
-from contextvars import ContextVar
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
+from statelog._cancellation import in_thread
 from statelog._state.drafts import draft_of
-from statelog._write.turns import THREAD_WAIT_SECONDS
+from statelog._write import scopes
+from statelog._write.turns import ASYNC_POLL_SECONDS, THREAD_WAIT_SECONDS
 from statelog._write.writer import Writer
 from statelog.cause import Cause
+from statelog.errors import NotDelivered
 from statelog_schemas.errors import Conflict
 from statelog_schemas.merge import three_way
 from statelog_schemas.record import Ref
@@ -14,21 +18,18 @@ from statelog_schemas.state import values
 from statelog_schemas.state.diff import Edits
 from statelog_schemas.state.jsontext import Json
 
-# The open blocks that this thread or task is inside. Tasks started in a block inherit them.
-_inside: ContextVar[tuple[Any, ...]] = ContextVar("statelog_blocks", default=())
-
 
 class Mutation:
     """One atomic change. Afterwards, `version` is the agent's version that holds it."""
 
     __slots__ = (
-        "_base", "_cause", "_draft", "_edits", "_has_turn", "_intent", "_queue", "_turn", "_writer",
-        "version",
+        "_base", "_begun_in", "_cause", "_draft", "_edits", "_has_turn", "_intent", "_queue", "_turn",
+        "_writer", "version",
     )  # fmt: skip
 
     def __init__(self, writer: Writer, intent: str, cause: Cause | None) -> None:
         self._writer, self._intent, self._cause = writer, intent, cause
-        self._turn = writer.turn
+        self._turn, self._begun_in = writer.turn, writer.enclosing()
         self.version: int | None = None
 
     def __enter__(self) -> Any:
@@ -49,7 +50,9 @@ class Mutation:
 
         self._queue = None
         # A block inside another, or in a task that the other awaits, would wait for itself.
-        if not any(isinstance(block, Mutation) and block._holds(self._writer) for block in _inside.get()):
+        if not any(
+            isinstance(block, Mutation) and block._holds(self._writer) for block in scopes.inside.get()
+        ):
             queue = self._turn.queue()
             try:
                 async with asyncio.timeout(THREAD_WAIT_SECONDS):
@@ -63,24 +66,22 @@ class Mutation:
         except BaseException:
             self._leave_queue()
             raise
-        _inside.set((*_inside.get(), self))
+        scopes.enter(self)
         return draft
 
     async def __aexit__(self, error_type: object, *_: object) -> None:
-        import asyncio
-
         delivery = self._writer.delivery
         try:
             if error_type is None and delivery.append_may_wait:
-                await asyncio.to_thread(self._commit)
+                await in_thread(self._commit)
             elif error_type is None:
                 self._commit()
         finally:
-            _inside.set(tuple(block for block in _inside.get() if block is not self))
+            scopes.leave(self)
             self._release()
             self._leave_queue()
         if error_type is None and delivery.options.durability == "delivered":
-            await asyncio.to_thread(self._writer.acknowledge)
+            await in_thread(self._writer.acknowledge)
 
     def _holds(self, writer: Writer) -> bool:
         return self._writer is writer and self._queue is not None
@@ -104,7 +105,7 @@ class Mutation:
         writer = self._writer
         live = values.encode(self._draft, self._base)
         with writer.lock:
-            writer.ready()
+            writer.ready(self._begun_in)
             if writer.live is not self._base:
                 live = self._rebased(live)
             self.version = writer.commit(live, "mutate", self._intent, self._cause, edits=self._edits)
@@ -135,44 +136,83 @@ class Mutation:
 
 
 class Transaction:
-    """Takes back the changes made inside it if it fails. Those of other threads and tasks stay."""
+    """Takes back the changes made inside it if it fails. Those of other threads and tasks stay.
+
+    A change that was begun inside it, and is not logged by the time it fails, is refused.
+    """
 
     def __init__(self, writer: Writer, intent: str) -> None:
         self._writer, self._intent = writer, intent
-        self._others: list[tuple[Json, Json]] = []
 
     def __enter__(self) -> None:
-        writer = self._writer
+        writer, self._scope = self._writer, scopes.TransactionScope()
         with writer.lock:
             writer.ready()
             self._start, self._version = writer.live, writer.head.version
-            writer.observers.append(self._observe)
-        _inside.set((*_inside.get(), self))
+            writer.transactions.add(self._scope)
+        scopes.enter(self._scope)
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        writer = self._writer
         try:
-            with writer.lock:
-                writer.observers.remove(self._observe)
-                if error is not None and not writer.closed and writer.head.version != self._version:
-                    self._roll_back(error)
+            if error is not None and self._fail(error):
+                self._await_delivery(error)
         finally:
-            _inside.set(tuple(block for block in _inside.get() if block is not self))
+            self._leave()
 
     async def __aenter__(self) -> None:
-        self.__enter__()
+        import asyncio
+
+        # Another task's thread may hold the lock for long, waiting for room in the journal.
+        while not self._writer.lock.acquire(blocking=False):
+            await asyncio.sleep(ASYNC_POLL_SECONDS)
+        try:
+            self.__enter__()
+        finally:
+            self._writer.lock.release()
 
     async def __aexit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        self.__exit__(_type, error, _traceback)
+        delivery = self._writer.delivery
+        try:
+            if error is None:
+                return
+            may_wait = delivery.append_may_wait or delivery.options.durability == "delivered"
+            # A coroutine that is being destroyed cannot await anything.
+            if may_wait and not isinstance(error, GeneratorExit):
+                self._scope.has_failed = True
+                if await in_thread(partial(self._fail, error), must_finish=True):
+                    await in_thread(partial(self._await_delivery, error))
+            else:
+                self._fail(error)
+        finally:
+            self._leave()
 
-    def _observe(self, before: Json, after: Json) -> None:
-        if self not in _inside.get():
-            self._others.append((before, after))
+    def _leave(self) -> None:
+        self._writer.transactions.discard(self._scope)
+        scopes.leave(self._scope)
+
+    def _fail(self, error: BaseException) -> bool:
+        """Returns whether there was anything to roll back."""
+        writer, self._scope.has_failed = self._writer, True
+        with writer.lock:
+            if writer.closed:
+                return False
+            # After an interrupt, the journal may hold a change that has not taken effect yet.
+            writer.ready()
+            if writer.head.version == self._version:
+                return False
+            self._roll_back(error)
+        return True
+
+    def _await_delivery(self, error: BaseException) -> None:
+        """The program's own error is the one to be seen, and a cancellation or an outage is not drawn out."""
+        if isinstance(error, Exception) and not isinstance(error, NotDelivered):
+            with suppress(NotDelivered):
+                self._writer.acknowledge()
 
     def _roll_back(self, error: BaseException) -> None:
         writer, live = self._writer, self._start
         try:
-            for before, after in self._others:
+            for before, after in self._scope.others:
                 live = three_way.merge(before, live, after)
         except Conflict as overlap:
             raise Conflict(
@@ -181,4 +221,6 @@ class Transaction:
                 path=overlap.path,
             ) from error
         cause = Cause("exception", type(error).__name__, error=error)
-        writer.commit(live, "rollback", self._intent, cause, parents=[Ref(writer.agent_id, self._version)])
+        # A full journal must not leave the failed changes standing.
+        start = [Ref(writer.agent_id, self._version)]
+        writer.commit(live, "rollback", self._intent, cause, parents=start, if_full="exceed")

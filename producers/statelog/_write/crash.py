@@ -31,7 +31,7 @@ def record(writers: Iterable[Writer], error: BaseException, timeout_seconds: flo
         try:
             if writer.is_writable:
                 cause = Cause("exception", type(error).__name__, "", stacks, _cut(writer.masker.text(text)))
-                writer.commit(writer.live, "crash", "crashed", cause, anchor_reason="crash", may_wait=False)
+                writer.commit(writer.live, "crash", "crashed", cause, anchor_reason="crash", if_full="raise")
         except Exception as failure:  # The program's own exception is the one to be seen.
             logger.error("The crash of agent %r was not logged. %s", writer.agent_id, failure)
         finally:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Generic, Literal, TypeVar
 
+from statelog import _cancellation
 from statelog._delivery.delivery import Delivery
 from statelog._write import crash
 from statelog._write.migrating import bring_up_to_date
@@ -35,6 +36,8 @@ class Registry(Generic[Handle]):
         self._handle_for = handle_for
         self._open: dict[str, tuple[Writer, Handle]] = {}
         self._opening: set[str] = set()
+        # The open agents that more than one call has returned.
+        self._shared: set[str] = set()
         self._changed = threading.Condition()
         self._closed = False
 
@@ -57,12 +60,14 @@ class Registry(Generic[Handle]):
                 if resume in ("never", "new"):
                     raise _exists(agent_id)
                 known[0].ready()
+                self._shared.add(agent_id)
                 return known[1]
             secrets = Secrets([*self._secrets.marks, *options.secrets]) if options.secrets else self._secrets
-            writer = Writer(agent_id, options, secrets, self._delivery, self._metadata, self._forget)
             evicted = self._delivery.journal.claim(agent_id)
+            writer = Writer(agent_id, options, secrets, self._delivery, self._metadata, self._forget)
             try:
                 resumed = self._resume_or_start(writer, initial, resume, evicted, first)
+                _cancellation.proceed(clean_up=lambda: self._close_unless_shared(writer))
             except BaseException:
                 writer.close("could not be opened")
                 raise
@@ -76,16 +81,23 @@ class Registry(Generic[Handle]):
         writer.acknowledge()
         return handle
 
+    def heal(self) -> None:
+        for writer in self.writers():
+            writer.heal()
+
     def close(self) -> bool:
-        """Refuse all further writes. False if that was done before."""
+        """Open no more agents. False if that was done before."""
         with self._changed:
             if self._closed:
                 return False
             self._closed = True
+        return True
+
+    def release_all(self) -> None:
+        """Refuse all further writes."""
         for writer in self.writers():
             writer.closed = "belongs to a Log that is closed"
         self._open.clear()
-        return True
 
     def record_crash(self, error: Exception, thread: int | None, timeout_seconds: float) -> None:
         """The death of one thread concerns the agents that it wrote last. None stands for the process."""
@@ -120,6 +132,13 @@ class Registry(Generic[Handle]):
 
     def _forget(self, agent_id: str) -> None:
         self._open.pop(agent_id, None)
+        self._shared.discard(agent_id)
+
+    def _close_unless_shared(self, writer: Writer) -> None:
+        """For an agent whose opening task was cancelled, so that nobody has it who could close it."""
+        with self._changed:
+            if writer.agent_id not in self._shared and writer.agent_id not in self._opening:
+                writer.close("was closed. Log.agent() reopens it")
 
     @contextmanager
     def _one_at_a_time(self, agent_id: str) -> Iterator[None]:

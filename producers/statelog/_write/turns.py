@@ -13,7 +13,7 @@ from typing import Any
 LOOP_WAIT_SECONDS = 1.0
 # Two threads may each be inside one agent's block and want the other's.
 THREAD_WAIT_SECONDS = 60.0
-_ASYNC_POLL_SECONDS = 0.002
+ASYNC_POLL_SECONDS = 0.002
 
 
 class Turn:
@@ -59,6 +59,6 @@ class Turn:
         while not self._lock.acquire(blocking=False):
             if time.monotonic() - started > THREAD_WAIT_SECONDS:
                 return False
-            await asyncio.sleep(_ASYNC_POLL_SECONDS)
+            await asyncio.sleep(ASYNC_POLL_SECONDS)
         self._in_loop = True
         return True

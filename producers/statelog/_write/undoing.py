@@ -19,9 +19,9 @@ SELECTIVE = "selective"
 
 
 def undo_target(past: Past, agent_id: str, version: int) -> Record:
-    fetched: dict[int, bytes] = {}
+    record_of = past.backwards(agent_id)
     while version > 0:
-        record = past.record(agent_id, version, fetched, -1)
+        record = record_of(version)
         if record.kind == "migrate":
             break
         if record.ops and not _is_undo(record):
@@ -31,9 +31,9 @@ def undo_target(past: Past, agent_id: str, version: int) -> Record:
 
 
 def redo_target(past: Past, agent_id: str, version: int) -> Record:
-    fetched: dict[int, bytes] = {}
+    record_of = past.backwards(agent_id)
     while version > 0:
-        record = past.record(agent_id, version, fetched, -1)
+        record = record_of(version)
         if _is_undo(record):
             return record
         if record.kind == "migrate" or (record.ops and record.kind != "redo"):
@@ -45,7 +45,7 @@ def redo_target(past: Past, agent_id: str, version: int) -> Record:
 def without(past: Past, agent_id: str, version: int, latest: int) -> Json:
     """The logged state at `latest`, had the change of `version` not been made."""
     records = past.forwards(agent_id, version, latest)
-    undone = next(records)
+    undone = chain.checked(next(records))
     if version == 0 or not undone.ops or undone.kind == "migrate":
         raise NothingToUndo(f"Version {version} of agent {agent_id!r} is not a change that can be undone.")
     before = past.at_version(agent_id, version - 1)

@@ -4,22 +4,27 @@ States are never changed in place, so a reader needs no lock, and a commit that 
 changed nothing.
 """
 
+import logging
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Unpack
 
-from statelog._delivery.delivery import Delivery
+from statelog import _cancellation
+from statelog._delivery.database import JournalChanged
+from statelog._delivery.delivery import Delivery, IfFull
 from statelog._delivery.past import Found
 from statelog._state import typed
 from statelog._state.views import handed_out, view_of
+from statelog._write import scopes
+from statelog._write.scopes import TransactionScope
 from statelog._write.turns import Turn
 from statelog.cause import Cause
 from statelog.errors import Closed, InvalidState, JournalError
 from statelog.options import AgentOptions, Metadata, resource_use
-from statelog_schemas.errors import InvalidInput, StatelogError
+from statelog_schemas.errors import BrokenChain, Conflict, InvalidInput, StatelogError, UnreadableRecord
 from statelog_schemas.record import Kind, Record, Ref, chain
 from statelog_schemas.record.builder import RecordBuilder, RecordOptions
 from statelog_schemas.record.clocks import Stamp
@@ -30,6 +35,10 @@ from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.ops import Editor
 
 CHILDREN_LISTED_MAX = 100
+# The reason on an anchor that follows records which a damaged journal has lost.
+AFTER_LOSS = "loss"
+
+logger = logging.getLogger("statelog")
 
 
 class Writer(RecordBuilder):
@@ -48,14 +57,13 @@ class Writer(RecordBuilder):
         self.options, self.delivery = options, delivery
         # `lock` guards one commit. `turn` is held for a whole mutate() block.
         self.lock, self.turn = threading.RLock(), Turn()
-        # Called under the lock after each commit, with the live states before and after it.
-        self.observers: list[Callable[[Json, Json], None]] = []
-        # By shared resource: called likewise, with the record and the head after it.
+        self.transactions: set[TransactionScope] = set()
+        # By shared resource: called under the lock after each commit, with the record and the head after it.
         self.followers: dict[str, Callable[[Record, chain.Head], None]] = {}
         self.parent: Ref | None = None
         self.children: list[str] = []
-        # The journal's number for the latest record, and the thread that wrote it.
-        self.seq, self.thread = 0, threading.get_ident()
+        # The thread that wrote the latest record.
+        self.thread = threading.get_ident()
         # Why it writes no more, as the end of a sentence. Empty while it is open.
         self.closed = ""
         self._log_metadata, self._on_close = log_metadata, on_close
@@ -64,12 +72,17 @@ class Writer(RecordBuilder):
         self._anchor_owed = ""
         # False while the journal may know more than `head`, or the agent may have another owner.
         self._attached = True
+        self._database = delivery.journal.database
+        # That of the journal's file when it was last seen to hold this agent's state.
+        self._generation = self._database.generation
 
     def load(self, found: Found) -> None:
         first = found.records[0]
         self.resume(found.head, found.records[-1])
         self._anchor_time_us = first.time_us
         self._anchor_owed = "resume" if found.unknown_to_server else ""
+        if self.delivery.losses.damaged_after(self.agent_id, self.head.version):
+            self._anchor_owed = AFTER_LOSS
         if first.anchor and type(metadata := jsontext.loads(first.anchor.metadata or "{}")) is dict:
             self.parent = Ref(**metadata["parent"]) if _is_ref(metadata.get("parent")) else None
             self.children = metadata["children"] if type(metadata.get("children")) is list else []
@@ -89,10 +102,30 @@ class Writer(RecordBuilder):
         self.writer_id = os.urandom(8).hex()
         self._attached = False
 
-    def ready(self) -> None:
-        """Raise unless this writer may write. Call it before reading `live` or `head` for a commit."""
+    def enclosing(self) -> Sequence[TransactionScope]:
+        """This agent's open transactions that the calling thread or task is inside."""
+        return (
+            [each for each in tuple(self.transactions) if each in scopes.inside.get()]
+            if self.transactions
+            else ()
+        )
+
+    def ready(self, begun_in: Sequence[TransactionScope] = ()) -> None:
+        """Raise unless this writer may write. Call it before reading `live` or `head` for a commit.
+
+        `begun_in` is what enclosing() returned when the change was begun.
+        """
+        if begun_in and any(each.has_failed for each in begun_in):
+            raise Conflict(
+                f"This change of agent {self.agent_id!r} was begun in a transaction that has since failed, "
+                "so it was not logged.",
+                path="",
+            )
         if self.closed:
             raise Closed(f"Agent {self.agent_id!r} {self.closed}.", agent_id=self.agent_id)
+        if self._generation != self._database.generation:
+            with self.lock:
+                self._join_new_journal()
         if not self._attached:
             with self.lock:
                 self.delivery.journal.claim(self.agent_id)
@@ -103,11 +136,11 @@ class Writer(RecordBuilder):
     @contextmanager
     def writing(self) -> Iterator["Writer"]:
         """Everything that must surround commit()."""
-        turn = self.turn
+        turn, begun_in = self.turn, self.enclosing()
         has_turn = turn.take()
         try:
             with self.lock:
-                self.ready()
+                self.ready(begun_in)
                 yield self
         finally:
             if has_turn:
@@ -116,7 +149,24 @@ class Writer(RecordBuilder):
 
     def acknowledge(self) -> None:
         """With the durability "delivered", wait for the latest record. Hold no lock."""
-        self.delivery.acknowledge(self.agent_id, self.head.version, self.seq)
+        self.delivery.acknowledge(self.agent_id, self.head.version)
+
+    def heal(self) -> None:
+        """If the journal has lost records that the state builds on, log the whole state. Never raises."""
+        if self._generation == self._database.generation and self._anchor_owed != AFTER_LOSS:
+            return
+        # Whoever holds the lock is writing, and that record will do.
+        if self.is_writable and self.lock.acquire(blocking=False):
+            try:
+                self.ready()
+                if self._anchor_owed == AFTER_LOSS:
+                    self.commit(
+                        self.live, "mutate", "healed", Cause("journal", "records_lost"), if_full="exceed"
+                    )
+            except StatelogError as error:
+                logger.error("The state of agent %r was not logged after a loss. %s", self.agent_id, error)
+            finally:
+                self.lock.release()
 
     def close(self, why: str) -> None:
         with self.lock:
@@ -154,26 +204,43 @@ class Writer(RecordBuilder):
         intent: str = "",
         cause: Cause | None = None,
         *,
-        may_wait: bool = True,
+        if_full: IfFull = "as_configured",
         **options: Unpack[RecordOptions],
     ) -> int:
         """Make `live`, a value from values.encode(), the state, and return the latest version.
 
         Hold `lock` from ready(), through reading the state that `live` is made from, to here.
         """
-        head, before = self.head, self.live
         if (tracing := sys.modules.get("opentelemetry.trace")) and "trace_id" not in options:
             _attach_span(options, tracing)
+        try:
+            return self._commit(live, kind, intent, cause, if_full, options)
+        except JournalChanged:
+            # The record is built again, since it may need an anchor now.
+            self._join_new_journal()
+            return self._commit(live, kind, intent, cause, if_full, options)
+
+    def _commit(
+        self,
+        live: Json,
+        kind: Kind,
+        intent: str,
+        cause: Cause | None,
+        if_full: IfFull,
+        options: RecordOptions,
+    ) -> int:
+        head, before = self.head, self.live
         built = after, _, record, message = self.build(live, kind, intent, cause, **options)
         if self.head is not head:
             raise InvalidInput("A validate or metadata hook must not change its own agent.")
+        _cancellation.proceed()
         if record is None:
             self.accept(built)
             return head.version
         # The journal comes first, so a crash never leaves a change that took effect unlogged. If an
         # interrupt comes between the two, the next call takes the state from the journal.
         try:
-            self.seq = self.delivery.append(record, message, may_wait)
+            self.delivery.append(record, message, self._generation, if_full)
             self.accept(built)
         except BaseException as error:
             self._attached = self._attached and isinstance(error, StatelogError)
@@ -181,11 +248,26 @@ class Writer(RecordBuilder):
         self.thread = threading.get_ident()
         if record.anchor is not None:
             self._anchor_time_us, self._anchor_owed = record.time_us, ""
-        for observer in self.observers:
-            observer(before, live)
+        for scope in tuple(self.transactions):
+            if scope not in scopes.inside.get():
+                scope.others.append((before, live))
         for follower in self.followers.values():
             follower(record, after)
         return after.version
+
+    def _join_new_journal(self) -> None:
+        """The journal's file was replaced. The state in memory stands, unless the new has a later one."""
+        journal = self.delivery.journal
+        journal.claim(self.agent_id)
+        generation, found = self._database.generation, None
+        with suppress(BrokenChain, UnreadableRecord):
+            found = self.delivery.past.local(self.agent_id)
+        if found and found.head.version > self.head.version:
+            self.load(found)
+        elif self.head.version >= 0 and not (found and found.head.hash == self.head.hash):
+            self._anchor_owed = AFTER_LOSS
+        self._generation = generation
+        self.delivery.losses.log_new()
 
     def check(self, live: Json, edits: Edits | None) -> None:
         if self.options.validate is None:

@@ -1,12 +1,14 @@
 """Everything that a server runs, started in order and stopped in reverse."""
 
+import secrets
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from statelog_history.auditor import Auditor
+from statelog_schemas.errors import Unavailable
 from statelog_schemas.times import now_us
 from statelog_server.runtime.background import Background
 from statelog_server.runtime.folders import owned_folder
@@ -16,6 +18,7 @@ from statelog_sinks.clickhouse.store import Store
 from statelog_sinks.notify import Dispatcher
 
 RETENTION_SECONDS_MAX = 3600.0
+TOMBSTONE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Services:
     pipeline: Pipeline
     dispatcher: Dispatcher
     auditor: Auditor
+    # New at each start, since any start may follow a restore. Journals then compare what they delivered.
+    epoch: str = field(default_factory=lambda: secrets.token_hex(8))
 
     @property
     def data(self) -> Path:
@@ -47,12 +52,21 @@ def running_services(settings: Settings, failed: threading.Event) -> Iterator[Se
 
         chores = stack.enter_context(Background(failed))
         chores.start("erasure", lambda: chores.persist(lambda: auditor.finish_erasures(pipeline.forget)))
+        if settings.kafka:
+            # Writers are told of erasures. In embedded mode each insert reads the tombstones for that.
+            _read_tombstones(store)
+            chores.every(TOMBSTONE_SECONDS, "tombstone check", lambda: _read_tombstones(store))
         if settings.seal_every_us:
             chores.every(settings.seal_every_us / 1e6, "seal", auditor.seal)
         if retention_us := settings.retention_us:
             seconds = min(RETENTION_SECONDS_MAX, retention_us / 1e6)
             chores.every(seconds, "retention", lambda: auditor.expire(now_us() - retention_us))
         yield Services(settings, store, pipeline, dispatcher, auditor)
+
+
+def _read_tombstones(store: Store) -> None:
+    with suppress(Unavailable):  # The sink reports an outage.
+        store.refresh_tombstones()
 
 
 def _start_pipeline(

@@ -1,7 +1,7 @@
 """The log in ClickHouse: opening it, and writing records and alerts."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Self
@@ -125,6 +125,18 @@ class Store:
         if self._tombstones.refresh() and self._tombstones.first_kept(agent_id):
             self._tombstones.confirm([agent_id])
         return self._tombstones.first_kept(agent_id) == ERASED
+
+    def first_kept(self, agents: Collection[str], *, refresh: bool = True) -> dict[str, int]:
+        """For those of the agents that were cut or erased, the lowest version that may be stored, or ERASED.
+
+        Without `refresh` it makes no query, and goes by the tombstones that were last read.
+        """
+        if agents and refresh:
+            self.refresh_tombstones()
+        return {agent_id: first for agent_id in agents if (first := self._tombstones.first_kept(agent_id))}
+
+    def refresh_tombstones(self) -> None:
+        self._tombstones.refresh()
 
     def last_position(self) -> int:
         """The highest stored position of embedded mode, or -1.
