@@ -122,17 +122,15 @@ class Store:
             self.engine.insert("alert_log", ALERT_COLUMNS, rows)
 
     def is_erased(self, agent_id: str) -> bool:
-        if self._tombstones.refresh() and self._tombstones.first_kept(agent_id):
-            self._tombstones.confirm([agent_id])
-        return self._tombstones.first_kept(agent_id) == ERASED
+        return self.first_kept([agent_id]).get(agent_id) == ERASED
 
     def first_kept(self, agents: Collection[str], *, refresh: bool = True) -> dict[str, int]:
         """For those of the agents that were cut or erased, the lowest version that may be stored, or ERASED.
 
         Without `refresh` it makes no query, and goes by the tombstones that were last read.
         """
-        if agents and refresh:
-            self.refresh_tombstones()
+        if agents and refresh and self._tombstones.refresh():
+            self._tombstones.confirm([name for name in agents if self._tombstones.first_kept(name)])
         return {agent_id: first for agent_id in agents if (first := self._tombstones.first_kept(agent_id))}
 
     def refresh_tombstones(self) -> None:
