@@ -213,7 +213,6 @@ def kafka_pipeline(
         background = stack.enter_context(Background(failed))
         stopping = background.stopping
         background.start("Kafka producer", partial(pipeline.report_deliveries, stopping))
-        background.start("notifier", partial(pipeline.notify, stopping))
         pipeline.measure_lag()
         background.start("notifier", partial(pipeline.notify, background, store))
         background.every(LAG_SECONDS, "lag check", pipeline.measure_lag)
