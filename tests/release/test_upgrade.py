@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 import statelog
+from statelog_schemas.record import encode_record
+from tests.support.chains import Chain, stray
 from tests.support.programs import eventually
 from tests.support.release import TODAY
 from tests.support.server import Server
@@ -15,6 +17,9 @@ rules:
   - {alert: Risk, agents: {id: loan}, invariant: "state.risk <= 1.0"}
   - {alert: Loop, loop: {repeats: 3}}
 """
+
+# Answers that may change: the upgrade seals every agent once more.
+MOVING = ("/verify/seal_size", "/verify/claims")
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -34,7 +39,13 @@ def lost(then, now, path=""):
         return [each for key in then for each in lost(then[key], now.get(key, "absent"), f"{path}/{key}")]
     if type(then) is type(now) is list and len(then) == len(now):
         return [each for pair in zip(then, now, strict=True) for each in lost(*pair, f"{path}/*")]
-    return [] if (type(then), then) == (type(now), now) or path.endswith(("since", "until")) else [path]
+    return (
+        []
+        if (type(then), then) == (type(now), now)
+        or path.startswith(MOVING)
+        or path.endswith(("since", "until"))
+        else [path]
+    )
 
 
 def test_the_old_sdk_and_commands_work_against_todays_server(release, tmp_path, pipeline):
@@ -66,3 +77,25 @@ def test_todays_server_goes_on_from_what_the_old_one_stored(release, tmp_path, m
         eventually(lambda: alerts(new) == {"Risk": (risk_id, "resolved")})
         [loop] = eventually(lambda: statelog.History(new.url).alerts("looper"))
         assert (loop.rule, loop.version) == ("Loop", 3)
+
+
+def test_what_the_old_release_sealed_is_protected_from_the_first_start(release, tmp_path):
+    def resolving(chain):
+        return chain.add({"paid": 5}, kind="resolve", anchor_reason="resolve").messages
+
+    names = ("forged-before", "forged-after", "haunted")
+    with release.server(tmp_path) as old:
+        old.send([message for name in names for message in Chain(name, {}).add({"paid": 9000}).messages])
+        history = statelog.History(old.url)
+        kept = {"seal": history.seal(), "key": history.public_key()}
+        old.send(resolving(Chain("forged-before", {}, writer="forger")))
+        old.send([encode_record(stray(Chain("haunted", {}), 10**12))])
+        history.seal()
+        assert old.stop() == 0
+
+    with Server(tmp_path) as new:
+        new.send(resolving(Chain("forged-after", {}, writer="forger")))
+        history = statelog.History(new.url)
+        assert [history.state(name) for name in names] == [{"paid": 5}, {"paid": 9000}, {"paid": 9000}]
+        problems = {each.agent_id: each.kind for each in history.verify(**kept).problems}
+        assert problems == dict(zip(names, ("displaced", "divergence", "stray"), strict=True))
