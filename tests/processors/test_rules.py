@@ -67,6 +67,13 @@ def test_a_rule_runs_only_when_a_change_touches_what_it_reads():
         ("rules:\n  - alert: A\n", (2, 5), "needs one of"),
         ("rules:\n  - {alert: Gap, loop: {}}", (2, 5), "built-in"),
         ("rules:\n  - {alert: A, python: 'os:getcwd'}", (2, 24), "only a rules file"),
+        ("rules:\n  - alert: A\n    invariant: !state.failed && state.ok", (3, 30), "must be in quotes"),
+        ("rules:\n  - alert: A\n    invariant: ! state.failed", (3, 16), "must be in quotes"),
+        ("rules:\n  - alert: A\n    invariant: state.a\xa0> 1", (3, 16), "no-break space"),
+        ("rules:\n  - alert: A\n    invariant: state.größe > 1", (3, 16), "write such a key"),
+        ("rules:\n  - alert:\xa0A\n    stall: 5m", (3, 10), "line 2 has a no-break space"),
+        ("rules:\n\t- alert: A", (2, 1), "not tabs"),
+        ("```yaml\nrules: []\n```", (1, 1), "backticks"),
         ("rules: [\n", (2, 1), "not YAML"),
     ],
 )

@@ -25,6 +25,7 @@ NUMBER_MAX = 10**15
 DURATION_US_MAX = 3650 * 86_400 * 10**6
 
 _TAG = "tag:yaml.org,2002:"
+_KNOWN_TAGS = {_TAG + name for name in ("str", "int", "float", "bool", "null", "map", "seq", "timestamp")}
 _SIZE = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?(?:([kmg])(i?))?b?")
 
 
@@ -98,7 +99,7 @@ class Source:
     def text(self) -> str:
         """A scalar as it was written, so that `1.10` and `true` can be names."""
         if not isinstance(self.node, nodes.ScalarNode) or self.is_null:
-            raise self.mistake("expected text")
+            raise self.mistake("expected text, but there is no value" if self.is_null else "expected text")
         if re.search("[\ud800-\udfff]", self.node.value):
             raise self.mistake("write the character itself, not a surrogate escape")
         return str(self.node.value)
@@ -183,7 +184,9 @@ def parse(content: bytes, file: str, folder: Path | None) -> Source:
         node = yaml.compose(content)
     except MarkedYAMLError as error:
         problem = ", ".join(filter(None, (error.context, error.problem)))
-        raise _mistake(file, error.problem_mark, f"this is not YAML: {problem}") from None
+        raise _mistake(
+            file, error.problem_mark, f"this is not YAML: {problem}{_hint(content, problem)}"
+        ) from None
     except RulesError:
         raise
     except (YAMLError, AssertionError, ValueError, OverflowError) as error:
@@ -193,12 +196,28 @@ def parse(content: bytes, file: str, folder: Path | None) -> Source:
     return Source(node, file, yaml, folder)
 
 
+def _hint(content: bytes, problem: str) -> str:
+    """For the mistakes that come from pasting, most of which cannot be seen."""
+    if "'\\t'" in problem:
+        return "; indent with spaces, not tabs"
+    if "'`'" in problem:
+        return "; remove the lines of backticks around it"
+    if (place := content.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+        return (
+            f"; line {len(content[: place + 1].splitlines())} has a no-break space, which is no space to YAML"
+        )
+    return ""
+
+
 def _check_shape(content: bytes, file: str) -> None:
     """Measure the document as if its aliases were written out, before anything recurses into it."""
     count = size = deepest = 0
     opened: list[tuple[str | None, int, int, int]] = []
     anchors: dict[str | None, tuple[int, int, int]] = {}
     for event in YAML(typ="safe", pure=True).parse(content):
+        if getattr(event, "tag", None) not in (None, *_KNOWN_TAGS):
+            # YAML would read `!state.failed && state.ok` as a tag, an anchor and the text "state.ok".
+            raise _mistake(file, event.start_mark, "a value that begins with ! must be in quotes")
         if isinstance(event, events.AliasEvent):
             if event.anchor not in anchors:
                 raise _mistake(

@@ -39,6 +39,7 @@ _HINTS = {
     "if": "write CONDITION ? THEN : ELSE",
     **dict.fromkeys("\"'", "the quote is not closed"),
     **dict.fromkeys("“”‘’", "write straight quotes"),
+    "\N{NO-BREAK SPACE}": "it is a no-break space, so type a plain one",
 }
 
 
@@ -200,6 +201,8 @@ class _Parser:
         token = self._tokens[-1]
         problem = f"{token.text[:40]!r} is not expected here" if token.text else "it ends too soon"
         hint = f"; {_HINTS[token.text]}" if token.text in _HINTS else ""
-        if self._text[: self._end].endswith("not"):
+        if token.text.isalpha() and not token.text.isascii():
+            hint = "; write such a key as in state['größe']"
+        elif self._text[: self._end].split()[-1:] == ["not"]:
             hint = f"; for not, {_HINTS['not']}"
         return mistake(self._text, token.start, problem + hint, "is not CEL")
