@@ -102,11 +102,12 @@ def test_what_can_never_run_is_refused_with_its_place(text, column, words):
         ("state.none > 1", "such as null"),
         ("1 / state.zero > 1", "divided by zero"),
         ("state.text", "gave str"),
+        ("state.items.length > 0", "write size"),
     ],
 )
 def test_a_failure_names_its_cause_and_is_not_logged(text, words, caplog):
     with pytest.raises(InvalidInput, match=words):
-        holds(text, {"none": None, "yes": True, "text": "a", "zero": 0})
+        holds(text, {"none": None, "yes": True, "text": "a", "zero": 0, "items": []})
     assert caplog.records == []
 
 
@@ -117,13 +118,14 @@ def test_it_knows_what_it_reads():
     assert Expression(text).paths == {"state": [("a", "b"), ("c d", "e"), ("h",)], "previous": [("g",)]}
 
 
+# No map has two keys, since the library loops over them in a random order.
 STATE = {
     "i": 7, "j": -2, "f": 2.5, "w": 4.0, "s": "abc", "b": True, "z": None, "l": [1, 2.0, 3],
-    "m": {"a": 1, "s": "x"}, "t": datetime(2030, 1, 1, tzinfo=UTC),
+    "m": {"a": 1}, "t": datetime(2030, 1, 1, tzinfo=UTC),
 }  # fmt: skip
 LEAVES = [
     *(f"state.{key}" for key in STATE), "state.i", "state.f", "state.absent", "state['m'].a", "agent.id",
-    "agent.tags", "agent", "mutation.version", "mutation.time", "mutation.paths", "mutation.cause.input",
+    "agent.tags", "mutation.version", "mutation.time", "mutation.paths", "mutation.cause.input",
     "0", "2", "0x10", "3u", "0.5", "1e2", "'a'", '"12"', r"r'\d'", "'''a'b'''", "b'a'", "true",
     "false", "null", "int", "duration('1h')", "has(state.m.a)", "has(state.q)", "x", "[]", "{'a': 2}",
 ]  # fmt: skip

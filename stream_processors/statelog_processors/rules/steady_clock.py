@@ -8,11 +8,9 @@ is placed a second after it. The fourth has come back, and stands at its own tim
 
 from dataclasses import dataclass
 
-from statelog_processors.core.alerting import SECOND_US
+from statelog_processors.core.alerting import CLOCK_JUMP_US, SECOND_US
 from statelog_processors.core.rule import AgentStep
 
-# A clock may be this far ahead, or step this far back, without having jumped.
-JUMP_US = 60 * SECOND_US
 # A pause in a backlog looks like a jump forward. One longer than this is taken for a jump.
 PAUSE_US_MAX = 7 * 86_400 * SECOND_US
 
@@ -42,18 +40,18 @@ class SteadyClock:
             self.clock_us, self.arrival_us = (step.before or record).time_us, now_us
         passed_us, waited_us = record.time_us - self.clock_us, now_us - self.arrival_us
         self.clock_us, self.arrival_us = record.time_us, now_us
-        if -JUMP_US <= passed_us <= JUMP_US:
+        if -CLOCK_JUMP_US <= passed_us <= CLOCK_JUMP_US:
             return True
         waited_us = max(0, waited_us)
-        if passed_us > 0 and (passed_us <= waited_us + JUMP_US or record.imported):
+        if passed_us > 0 and (passed_us <= waited_us + CLOCK_JUMP_US or record.imported):
             return True
         # If this is small, the clock has come back from an earlier jump.
         beyond_us = passed_us - self.offset_us
-        if -JUMP_US <= beyond_us <= min(abs(self.offset_us) // 2, PAUSE_US_MAX):
+        if -CLOCK_JUMP_US <= beyond_us <= min(abs(self.offset_us) // 2, PAUSE_US_MAX):
             if beyond_us >= 0:
                 self.offset_us = 0
                 return True
-        elif 0 < passed_us <= PAUSE_US_MAX and record.time_us <= now_us + JUMP_US:
+        elif 0 < passed_us <= PAUSE_US_MAX and record.time_us <= now_us + CLOCK_JUMP_US:
             return True
         self.offset_us += waited_us - passed_us
         return False

@@ -97,6 +97,8 @@ def _explain(message: str) -> str:
     """The library's message, without advice that is meant for the program that embeds it."""
     if found := re.match(r"Undefined variable or function: '(\w+)'", message):
         return f"{found[1]}() got a value of a type that it does not take"
+    if message.startswith("Unexpected type: got 'string', want 'int"):
+        return "a list has no fields; for its length, write size(x)"
     if message.startswith("No such overload"):
         return "an operator got a value of a type that it does not take, such as null or text for a number"
     return re.sub(r"^Function '_\w+' error: [^:]*: \w+: |\. Check function arguments.*", "", message)

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from statelog_processors.core.alerting import shorten
+from statelog_processors.core.alerting import HOUR_US, shorten
 from statelog_processors.core.rule import AgentStep, Rule, digest
-from statelog_processors.rules.kinds.timing import HOUR_US
 from statelog_processors.rules.source import Source
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record import RecordCause

@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from statelog_processors.core.alerting import origin, shorten, spell
+from statelog_processors.core.alerting import HOUR_US, origin, shorten, spell
 from statelog_processors.core.rule import AgentStep, GroupRule, GroupStep, Rule, digest
-from statelog_processors.rules.kinds.timing import HOUR_US
 from statelog_processors.rules.source import Source
 from statelog_schemas.merge import resources
 from statelog_schemas.merge.resources import PathChange, Write

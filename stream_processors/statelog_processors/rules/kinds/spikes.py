@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from statelog_processors.core.alerting import NEVER, SECOND_US, origin
+from statelog_processors.core.alerting import CLOCK_JUMP_US, NEVER, SECOND_US, origin
 from statelog_processors.core.rule import AgentStep, GroupRule, GroupStep, Rule
 from statelog_processors.rules.kinds.timing import seconds
 from statelog_processors.rules.source import Source
 from statelog_processors.rules.spike_detector import SpikeDetector
-from statelog_processors.rules.steady_clock import JUMP_US, PAUSE_US_MAX, SteadyClock
+from statelog_processors.rules.steady_clock import PAUSE_US_MAX, SteadyClock
 from statelog_schemas.messages.summaries import Fact
 
 # Until an agent has this many buckets behind it, it is compared with others.
@@ -71,7 +71,11 @@ class Spike(_WithDetector, Rule):
         burst = self._judge(step, memory) if count >= self.at_least else None
         # The type counts by true time, and hears nothing from a clock that is ahead or has jumped back.
         lag_us = step.now_us - record.time_us
-        if not record.imported and lag_us >= -JUMP_US and (memory.offset_us <= JUMP_US or lag_us <= JUMP_US):
+        if (
+            not record.imported
+            and lag_us >= -CLOCK_JUMP_US
+            and (memory.offset_us <= CLOCK_JUMP_US or lag_us <= CLOCK_JUMP_US)
+        ):
             fact = (record.time_us // self.bucket_us, count, record.version == 0, burst)
             step.tell(record.agent_type[:TYPE_CHARACTERS_MAX], fact, names_agent=burst is not None)
 
@@ -149,7 +153,7 @@ class TypeSpike(_WithDetector, GroupRule):
         self.bucket_us, self.at_least = bucket_us, at_least
 
     def on_facts(self, step: GroupStep, memory: Memory, facts: list[Fact]) -> None:
-        if memory.closed * self.bucket_us > step.now_us + 2 * JUMP_US:
+        if memory.closed * self.bucket_us > step.now_us + 2 * CLOCK_JUMP_US:
             # The arrival clock has come back from a jump. No bucket would be open until it got there again.
             memory.open, memory.closed, memory.closed_at_us = {}, -1, 0
         for _, arrival_us, (bucket, count, is_first, burst) in facts:

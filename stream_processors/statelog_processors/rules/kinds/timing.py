@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from statelog_processors.core.alerting import NEVER, SECOND_US
+from statelog_processors.core.alerting import HOUR_US, NEVER, SECOND_US
 from statelog_processors.core.rule import AgentStep, Rule, touches
 from statelog_processors.rules.source import Source
 from statelog_processors.rules.steady_clock import SteadyClock
 from statelog_schemas.state import pointer
-
-HOUR_US = 3600 * SECOND_US
 
 
 def seconds(duration_us: float) -> str:

@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from statelog_processors.core.alerting import NEVER, SECOND_US, origin, shorten
+from statelog_processors.core.alerting import HOUR_US, NEVER, SECOND_US, origin, shorten
 from statelog_processors.core.rule import AgentStep, GroupRule, GroupStep, Rule, digest, touches
-from statelog_processors.rules.kinds.timing import HOUR_US
 from statelog_processors.rules.plain import plain, prune
 from statelog_processors.rules.source import Source
 from statelog_schemas.merge.resources import RESOURCE
