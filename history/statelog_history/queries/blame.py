@@ -11,11 +11,12 @@ from statelog_history.queries.describe import attribution
 from statelog_history.reader import PAGE_BYTES, Reader
 from statelog_schemas.api.reading import AnnotatedField, BlameAnswer
 from statelog_schemas.api.records import AttributionJson
+from statelog_schemas.cancellation import check_cancelled
 from statelog_schemas.errors import BrokenChain, InvalidInput
 from statelog_schemas.record import Record, chain
 from statelog_schemas.state import jsontext, pointer, type_tags
 from statelog_schemas.state.jsontext import Json
-from statelog_schemas.state.ops import Op, apply_ops, invert
+from statelog_schemas.state.ops import Editor, Op, apply_ops, invert
 from statelog_schemas.state.pointer import MISSING, Tokens
 
 
@@ -39,6 +40,7 @@ def changes(reader: Reader, agent_id: str, path: str, version: int) -> Iterator[
     recent = reader.replay_records(agent_id, version)
     trail = _Trail(chain.replay(recent).state, tokens)
     for record in concatenated(reversed(recent), reader.walk_back(recent[0])):
+        check_cancelled()
         after, new = trail.tokens, trail.value
         trail.step_back(record)
         old = trail.value
@@ -69,19 +71,28 @@ def page(reader: Reader, agent_id: str, path: str, version: int, limit: int) -> 
 
 
 class _Trail:
-    """Follows one value backward. Of a state that is an object, only the value's top key is kept current."""
+    """Follows one value backward. Of a state that is an object, only the value's top key is kept current.
+
+    The state is edited in place, so a step costs the size of its ops. A value that was handed out stays as
+    it is, because a record that edits inside it does so through a new editor, which copies first.
+    """
 
     def __init__(self, state: Json, tokens: Tokens) -> None:
-        self.state = state
         self.tokens = tokens
         self.ended = False
+        self._editor = Editor(state)
+        self._handed_out = False
+
+    @property
+    def state(self) -> Json:
+        return self._editor.state
 
     @property
     def value(self) -> Json:
         return MISSING if self.ended else pointer.lookup(self.state, self.tokens)
 
     def step_back(self, record: Record) -> None:
-        self.ended = record.version == 0
+        self.ended, self._handed_out = record.version == 0, True
         try:
             for op in invert(record.ops):
                 if not self.ended:
@@ -97,14 +108,16 @@ class _Trail:
     def _apply(self, op: Op) -> None:
         target, tokens = pointer.parse(op.path), self.tokens
         if not target and op.op == "replace":
-            self.state = jsontext.loads(op.new)
+            self._editor = Editor(jsontext.loads(op.new))
             return
         if target and tokens and target[0] != tokens[0] and type(self.state) is dict:
             return
+        if self._handed_out and target[: len(tokens)] == tokens:
+            self._editor, self._handed_out = Editor(self.state), False
         depth = len(target) - 1
         if op.op in ("add", "remove") and 0 <= depth < len(tokens) and target[:depth] == tokens[:depth]:
             self._shift(op, depth, pointer.index(target[depth]))
-        self.state = apply_ops(self.state, [op])
+        self._editor.apply(op)
 
     def _shift(self, op: Op, depth: int, edited: int | None) -> None:
         tokens = self.tokens
@@ -139,10 +152,11 @@ def annotate(reader: Reader, agent_id: str, version: int, depth: int | None = No
         else:
             if state is MISSING:
                 state = apply_ops(head.state, invert(record.ops))
+            editor = Editor(state)
             for op in record.ops:
-                _mark(root, state, op, last)
+                _mark(root, editor.state, op, last)
                 if op is not record.ops[-1]:
-                    state = apply_ops(state, [op])
+                    editor.apply(op)
         state = head.state
     return list(_fields(root, state, "", depth))
 

@@ -22,6 +22,7 @@ from statelog_schemas.api.reading import SeriesAnswer
 from statelog_schemas.errors import BrokenChain, InvalidInput, NotFound
 from statelog_schemas.state import jsontext, pointer
 from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.ops import Op
 from statelog_schemas.state.pointer import MISSING, Tokens
 from statelog_schemas.times import format_us
 
@@ -202,15 +203,19 @@ def _replay_each(reader: Reader, agents: list[str], path: str, skipped: list[str
     for agent_id, steps in reader.walk_many(agents):
         spans: list[_Span] = []
         running: dict[Tokens, _Span] = {}
+        before: Json = MISSING
         try:
             for record, head in steps:
-                values = dict(pointer.expand(head.state, pattern))
-                for tokens, span in list(running.items()):
-                    if not _equal(span.value, value := values.get(tokens, MISSING)):
+                values = _touched(before, head.state, record.ops, pattern)
+                before = head.state
+                for tokens, value in values.items():
+                    if (span := running.get(tokens)) and not _equal(span.value, value):
                         span.until_us, span.next_value = record.time_us, value
                         span.timed &= not record.time_unknown
                         del running[tokens]
-                for tokens in sorted(values.keys() - running.keys()):
+                for tokens in sorted(
+                    each for each in values if each not in running and values[each] is not MISSING
+                ):
                     start = (record.version, record.time_us, not record.time_unknown)
                     running[tokens] = _Span(agent_id, record.agent_type, tokens, values[tokens], *start)
                     spans.append(running[tokens])
@@ -218,6 +223,32 @@ def _replay_each(reader: Reader, agents: list[str], path: str, skipped: list[str
             skipped.append(agent_id)
         else:
             yield spans
+
+
+def _touched(before: Json, after: Json, ops: list[Op], pattern: Tokens) -> dict[Tokens, Json]:
+    """The paths that a pattern names and a record may have changed, each with its new value or MISSING.
+
+    Only the parts that the ops reach are searched, so a record costs its own size and not the state's.
+    """
+    roots: set[Tokens] = {()} if before is MISSING else set()
+    # For each list that gained or lost an item, the first place from which its items may have moved.
+    shifted: dict[Tokens, int] = {}
+    for op in ops:
+        tokens = pointer.parse(op.path)
+        roots.add(tokens[: len(pattern)])
+        moves = op.op in ("add", "remove") and 0 < len(tokens) <= len(pattern)
+        if moves and (place := pointer.index(tokens[-1])) is not None:
+            shifted[tokens[:-1]] = min(place, shifted.get(tokens[:-1], place))
+    for parent, place in shifted.items():
+        lists = [items for state in (before, after) if type(items := pointer.lookup(state, parent)) is list]
+        if pointer.overlaps(pattern, parent):
+            roots.update((*parent, str(each)) for each in range(place, max(map(len, lists), default=0)))
+    values: dict[Tokens, Json] = {}
+    for root in (each for each in roots if pointer.overlaps(pattern, each)):
+        for state in (before, after):
+            found = pointer.expand(pointer.lookup(state, root), pattern[len(root) :], root)
+            values.update((tokens, pointer.lookup(after, tokens)) for tokens, _ in found)
+    return values
 
 
 def _within(span: _Span, scope: FleetRange) -> bool:

@@ -1,20 +1,26 @@
 """Consistent snapshots: a version for each agent of a group, none of which has seen beyond another's."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
+from statelog_history.queries import bulk
 from statelog_history.queries.browse import time_sql
 from statelog_history.queries.causality import stamp_of
 from statelog_history.reader import Reader
 from statelog_schemas.api.causality import MessageInFlight, SnapshotAnswer
-from statelog_schemas.errors import InvalidInput, UnknownAgent
-from statelog_schemas.record import Ref
+from statelog_schemas.errors import BrokenChain, InvalidInput, UnknownAgent
+from statelog_schemas.record import Ref, chain
 from statelog_schemas.record.clocks import RECEIVED, TASK
 from statelog_schemas.times import format_us
+from statelog_sinks.clickhouse.rows import ENTRY_SQL, entry_of
 
 AGENTS_MAX = 1000
 IN_FLIGHT_MAX = 10_000
+HEADS_PER_QUERY = 100
 
-_CUT = "transform(agent_id, %(agents)s, CAST(%(versions)s, 'Array(Int64)'), toInt64(-1))"
+_CUT = bulk.version_of("versions")
 
 
 def snapshot(reader: Reader, agents: list[str], moment: int | Ref) -> SnapshotAnswer:
@@ -33,14 +39,14 @@ def snapshot(reader: Reader, agents: list[str], moment: int | Ref) -> SnapshotAn
         bounds[stamp.agent_id] = stamp.version
     # Clocks are transitive, so whoever saw a version that is dropped here saw too much itself.
     beyond = reader.engine.rows(
-        """SELECT agent_id, min(version) - 1 FROM main_line WHERE agent_id IN %(agents)s AND arrayExists(
-            (name, seen) -> seen > transform(name, %(agents)s, CAST(%(versions)s, 'Array(Int64)'), seen),
+        f"""SELECT agent_id, min(version) - 1 FROM main_line WHERE agent_id IN {bulk.AGENTS} AND arrayExists(
+            (name, seen) -> seen > {bulk.version_of("versions", "name", otherwise="seen")},
             mapKeys(clock), mapValues(clock))
         GROUP BY agent_id""",
         _given(bounds),
     )
     cut = bounds | {name: min(version, bounds[name]) for name, version in beyond}
-    heads = {name: reader.head(name, version) for name, version in cut.items() if version >= 0}
+    heads = dict(_heads(reader, [Ref(name, version) for name, version in cut.items() if version >= 0]))
     return {
         "time": format_us(time_us),
         "agents": [
@@ -52,15 +58,39 @@ def snapshot(reader: Reader, agents: list[str], moment: int | Ref) -> SnapshotAn
     }
 
 
+def _heads(reader: Reader, places: list[Ref]) -> Iterator[tuple[str, chain.Head]]:
+    """As reader.head() for each place, with two queries for many of them."""
+    upto = f"FROM main_line WHERE agent_id IN {bulk.AGENTS} AND version <= {_CUT}"
+    for start in range(0, len(places), HEADS_PER_QUERY):
+        some = dict(places[start : start + HEADS_PER_QUERY])
+        anchors = reader.engine.rows(
+            f"SELECT agent_id, max(version) {upto} AND has_anchor GROUP BY 1", _given(some)
+        )
+        firsts = dict.fromkeys(some, 0) | dict(map(tuple, anchors))
+        rows = reader.engine.rows(
+            f"""SELECT {ENTRY_SQL} {upto} AND version >= {bulk.version_of("firsts")}
+            ORDER BY agent_id, version""",
+            _given(some) | bulk.packed(firsts=firsts.values()),
+        )
+        heads = {}
+        for name, own in groupby((entry_of(row).record for row in rows), lambda record: record.agent_id):
+            with suppress(BrokenChain):
+                heads[name] = chain.replay(own)
+        for name, version in some.items():
+            # Where that did not give the version, the reader names what is wrong.
+            sound = name in heads and heads[name].version == version
+            yield name, heads[name] if sound else reader.head(name, version)
+
+
 def _given(cut: dict[str, int]) -> dict[str, Any]:
-    return {"agents": list(cut), "versions": list(cut.values())}
+    return bulk.packed(agents=cut, versions=cut.values())
 
 
 def _at_time(reader: Reader, agents: list[str], time_us: int) -> dict[str, int]:
     rows = reader.engine.rows(
         f"""SELECT agent_id, max(if(time <= {time_sql(time_us)}, version, -1)) FROM main_line
-        WHERE agent_id IN %(agents)s GROUP BY agent_id""",
-        {"agents": agents},
+        WHERE agent_id IN {bulk.AGENTS} GROUP BY agent_id""",
+        bulk.packed(agents=agents),
     )
     found = {row[0]: row[1] for row in rows}
     if unknown := [name for name in agents if name not in found]:
@@ -75,17 +105,17 @@ def _in_flight(reader: Reader, cut: dict[str, int], time_us: int) -> list[Messag
             receipt.1 AS receiver, receipt.2 AS received_version
         FROM (
             SELECT agent_id AS sender, version AS sent, time, intent, ext['{TASK}'] AS task FROM main_line
-            WHERE agent_id IN %(agents)s AND kind = 'send' AND version <= {_CUT}
+            WHERE agent_id IN {bulk.AGENTS} AND kind = 'send' AND version <= {_CUT}
         ) AS sends
         LEFT JOIN (
             SELECT sender, sent, groupArray((toNullable(receiver), toNullable(first), arrived)) AS receipts
             FROM (
                 SELECT parent.1 AS sender, parent.2 AS sent, agent_id AS receiver, min(version) AS first,
-                    max(if(agent_id IN %(agents)s, version <= {_CUT}, time <= {time_sql(time_us)}))
+                    max(if(agent_id IN {bulk.AGENTS}, version <= {_CUT}, time <= {time_sql(time_us)}))
                         AS arrived
                 FROM (
                     SELECT agent_id, version, time, if(kind = 'merge', parents[2], parents[1]) AS parent
-                    FROM main_line WHERE hasAny(parents.agent_id, %(agents)s)
+                    FROM main_line WHERE arrayExists(name -> name IN {bulk.AGENTS}, parents.agent_id)
                         AND (kind IN ('receive', 'merge') OR mapContains(ext, '{RECEIVED}'))
                 ) GROUP BY sender, sent, receiver
             ) GROUP BY sender, sent

@@ -1,14 +1,17 @@
 """A shared resource in the stored log: its replicas, and every conflict between them."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import combinations
 from typing import cast
 
 from statelog_history.reader import Reader
 from statelog_schemas.api.causality import ConflictingWrite, ConflictPair
+from statelog_schemas.cancellation import check_cancelled
 from statelog_schemas.merge import resources
 from statelog_schemas.merge.resources import Write
+from statelog_schemas.state.pointer import Tokens
 
 
 def replicas(reader: Reader, resource: str) -> list[str]:
@@ -21,17 +24,44 @@ def replicas(reader: Reader, resource: str) -> list[str]:
 
 def conflicts(reader: Reader, resource: str) -> Iterator[ConflictPair]:
     """Each pair of writes to overlapping paths of which neither saw the other."""
-    for ours, theirs in combinations(_writes(reader, resource), 2):
-        for one in ours:
-            seen = one.stamp.clock.get(theirs[0].stamp.agent_id, -1)
-            for other in theirs[bisect_right(theirs, seen, key=lambda write: write.stamp.version) :]:
-                if not resources.concurrent(one.stamp, other.stamp):
-                    break
+    for ours, theirs in combinations(map(_ReplicaWrites, _writes(reader, resource)), 2):
+        for one in ours.writes:
+            check_cancelled()
+            for other in theirs.rivals_of(one):
                 if changes := resources.overlap(one, other):
                     yield {
                         "first": cast(ConflictingWrite, resources.shown(one, changes[0])),
                         "second": cast(ConflictingWrite, resources.shown(other, changes[1])),
                     }
+
+
+class _ReplicaWrites:
+    """One replica's writes in order, and for each path the numbers of those at it and below it."""
+
+    def __init__(self, writes: list[Write]) -> None:
+        self.writes = writes
+        self._at: dict[Tokens, list[int]] = defaultdict(list)
+        self._below: dict[Tokens, list[int]] = defaultdict(list)
+        for number, write in enumerate(writes):
+            for path, *_ in write.changes:
+                self._at[path].append(number)
+                for length in range(len(path)):
+                    self._below[path[:length]].append(number)
+
+    def rivals_of(self, one: Write) -> list[Write]:
+        """Those that overlap another replica's write, had not been seen by it, and had not seen it."""
+        writes, stamp = self.writes, one.stamp
+        seen = stamp.clock.get(writes[0].stamp.agent_id, -1)
+        first = bisect_right(writes, seen, key=lambda write: write.stamp.version)
+        end = bisect_left(
+            writes, True, first, key=lambda write: write.stamp.has_seen(stamp.agent_id, stamp.version)
+        )
+        found: set[int] = set()
+        for path, *_ in one.changes if first < end else ():
+            above = (self._at.get(path[:length], []) for length in range(len(path) + 1))
+            for numbers in (*above, self._below.get(path, [])):
+                found.update(numbers[bisect_left(numbers, first) : bisect_left(numbers, end)])
+        return [writes[number] for number in sorted(found)]
 
 
 def _writes(reader: Reader, resource: str) -> Iterator[list[Write]]:

@@ -3,6 +3,7 @@
 from itertools import islice
 
 from statelog_history.queries import browse, causality, group_snapshot, sharing
+from statelog_history.queries.why import why
 from statelog_schemas.api import causality as api
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record import Ref
@@ -27,7 +28,7 @@ def get_happened_before(request: api.GetHappenedBefore, reader: ReaderDep) -> ap
 @routes.add(READ)
 def get_why(request: api.GetWhy, reader: ReaderDep) -> api.WhyAnswer:
     """The causes and messages behind a record, back to its `origins`. Nodes come in causal order."""
-    return causality.why(reader, Ref(request.agent, request.version), request.limit)
+    return why(reader, Ref(request.agent, request.version), request.limit)
 
 
 @routes.add(READ, lanes.SCANS)
