@@ -4,7 +4,7 @@ A state is always replayed from an anchor with every hash checked, so a read giv
 an error that names the version at fault.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -80,9 +80,7 @@ class Reader:
 
     def record(self, agent_id: str, version: int) -> Record:
         """One record of the main line, checked against its hash."""
-        found = self._between(agent_id, version, version)
-        if not found:
-            raise self._absent(agent_id, version)
+        found = self._ending_at(agent_id, version, lambda: self._between(agent_id, version, version))
         return chain.checked(found[0])
 
     def replay_records(self, agent_id: str, version: int) -> list[Record]:
@@ -90,9 +88,10 @@ class Reader:
         upto = f"{self._own(agent_id)} AND version <= %(last)s"
         anchor = f"""ifNull((SELECT version FROM records WHERE {upto} AND has_anchor AND _wrong_hash = ''
             ORDER BY agent_id DESC, version DESC LIMIT 1), 0)"""
-        records = self._select(f"{upto} AND version >= {anchor}", agent=agent_id, last=version)
-        if not records or records[-1].version != version:
-            raise self._absent(agent_id, version)
+        where = f"{upto} AND version >= {anchor}"
+        records = self._ending_at(
+            agent_id, version, lambda: self._select(where, agent=agent_id, last=version)
+        )
         if records[0].anchor is None and records[0].version > 0:
             raise missing(agent_id, chain.checked(records[0]).version - 1)
         return records
@@ -263,15 +262,26 @@ class Reader:
         return found
 
     def _edge(self, agent_id: str, direction: str) -> int:
-        for where in (MAIN, _OWN):
-            order = f"ORDER BY agent_id {direction}, version {direction} LIMIT 1"
-            if found := self.engine.rows(
-                f"SELECT version FROM records WHERE {where} {order}", {"agent": agent_id}
-            ):
-                return int(found[0][0])
-        if found := self.engine.rows("SELECT version FROM heads WHERE agent_id = %(a)s", {"a": agent_id}):
-            raise missing(agent_id, found[0][0])
+        given, order = {"agent": agent_id}, f"ORDER BY agent_id {direction}, version {direction} LIMIT 1"
+        if found := self.engine.rows(f"SELECT version FROM records WHERE {MAIN} {order}", given):
+            return int(found[0][0])
+        # `heads` is asked before the last look, or a first record that arrives in between would seem lost.
+        known = self.engine.rows(f"SELECT version FROM heads WHERE {_AGENT}", given)
+        if found := self.engine.rows(f"SELECT version FROM records WHERE {_OWN} {order}", given):
+            return int(found[0][0])
+        if known:
+            raise missing(agent_id, known[0][0])
         raise UnknownAgent(f"No record of agent {agent_id!r} is stored.", agent_id=agent_id)
+
+    def _ending_at(self, agent_id: str, version: int, read: Callable[[], list[Record]]) -> list[Record]:
+        """What `read` gives, if its last record is that version. Otherwise this raises why it is not."""
+        if (records := read()) and records[-1].version == version:
+            return records
+        absent = self._absent(agent_id, version)
+        # What looks like a gap may be a record that has arrived since the first look.
+        if isinstance(absent, BrokenChain) and (records := read()) and records[-1].version == version:
+            return records
+        raise absent
 
     def _absent(self, agent_id: str, version: int) -> Exception:
         first, last = self.span(agent_id)
