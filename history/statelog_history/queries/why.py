@@ -7,9 +7,8 @@ thousand messages takes a handful of queries, and not some for each message.
 """
 
 from bisect import bisect_left, bisect_right
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from statelog_history.queries import bulk
@@ -18,7 +17,6 @@ from statelog_history.queries.graphs import FROM_ANOTHER, SOURCES, graph_of, nod
 from statelog_history.reader import Reader
 from statelog_schemas.api.causality import WhyAnswer
 from statelog_schemas.cancellation import check_cancelled
-from statelog_schemas.errors import BrokenChain
 from statelog_schemas.record import Ref
 
 # The kinds of cause that come from outside the fleet.
@@ -28,14 +26,16 @@ CAUSES_SHOWN = 5
 # One query reads about so many links and inputs, and at least a few for each agent.
 ROWS_PER_QUERY = 20_000
 ROWS_PER_AGENT_MIN = 16
-# A walk that needs more queries than this is a long one. It then reads ahead, for every agent in the clock.
-QUERIES_BEFORE_READING_AHEAD = 3
+# A walk that needs more queries than this is a long one. It then looks once at who has heard from whom in
+# the whole log, and reads ahead for the agents that it may come to. Any others are still read on the way.
+QUERIES_BEFORE_READING_AHEAD = 4
+PAIRS_AHEAD_MAX = 50_000
+AGENTS_AHEAD_MAX = 5000
 
 
 def why(reader: Reader, point: Ref, limit: int) -> WhyAnswer:
     """`limit` bounds the links and causes. Each visited record and its input are shown beyond it."""
-    reader.record(*point)
-    outlines = _Outlines(reader, point)
+    outlines = _Outlines(reader, reader.record(*point).time_us)
     shown, pending, truncated = {point}, deque([point]), False
     # For each visited record, the version of its agent's last input, or 0 without one.
     starts: dict[Ref, int] = {}
@@ -96,10 +96,10 @@ class _Outline:
 
 
 class _Outlines:
-    """Reads agents' outlines as a walk needs them."""
+    """Reads agents' outlines as a walk needs them. `around_us` is the time of its first record."""
 
-    def __init__(self, reader: Reader, point: Ref) -> None:
-        self._reader, self._point = reader, point
+    def __init__(self, reader: Reader, around_us: int) -> None:
+        self._reader, self._around_us = reader, around_us
         self._outlines: dict[str, _Outline] = {}
         self._queries = 0
 
@@ -107,19 +107,32 @@ class _Outlines:
         """An outline that reaches from a record back to its input. Those needed `soon` are read with it."""
         while not self._has(place):
             self._queries += 1
-            ahead = self._past() if self._queries == QUERIES_BEFORE_READING_AHEAD + 1 else []
-            self._read(dict(sorted(each for each in (place, *soon, *ahead) if not self._has(each))))
+            wanted = dict(sorted(each for each in (place, *soon) if not self._has(each)))
+            if self._queries == QUERIES_BEFORE_READING_AHEAD + 1:
+                wanted = self._upstream(wanted) | wanted
+            self._read(wanted)
         return self._outlines[place.agent_id]
 
     def _has(self, place: Ref) -> bool:
         outline = self._outlines.get(place.agent_id)
         return outline is not None and outline.reaches_back_from(place.version)
 
-    def _past(self) -> list[Ref]:
-        """The latest version of each agent that the walk's first record has heard of."""
-        with suppress(BrokenChain):
-            return [Ref(*entry) for entry in self._reader.head(*self._point).clock.items()]
-        return []
+    def _upstream(self, agents: Iterable[str]) -> dict[str, int]:
+        """The unread agents that these have heard from, however indirectly, with the last version heard."""
+        heard = defaultdict[str, list[Ref]](list)
+        for listener, *source in self._reader.engine.rows(
+            f"""SELECT agent_id, source.1, max(source.2) FROM main_line ARRAY JOIN {SOURCES} AS source
+            GROUP BY agent_id, source.1 ORDER BY min(abs(toUnixTimestamp64Micro(time) - {self._around_us}))
+            LIMIT {PAIRS_AHEAD_MAX}"""
+        ):
+            heard[listener].append(Ref(*source))
+        found: dict[str, int] = {}
+        pending = deque(agents)
+        while pending and len(found) < AGENTS_AHEAD_MAX:
+            for agent_id, version in heard.pop(pending.popleft(), ()):
+                found[agent_id] = max(version, found.get(agent_id, 0))
+                pending.append(agent_id)
+        return {agent_id: version for agent_id, version in found.items() if agent_id not in self._outlines}
 
     def _read(self, wanted: dict[str, int]) -> None:
         """Take each of these agents' outlines further back. One that ends too early is begun again."""
