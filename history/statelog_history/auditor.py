@@ -84,11 +84,13 @@ class Auditor:
         store()
         self._seal_new_heads()
 
-    def refuse_false_drops(self, records: Sequence[Record]) -> None:
-        """Raise Unavailable if a false tombstone would drop one of these, so that its writer keeps it."""
-        tombstones = self._removals.tombstones
-        for agent_id, first_kept in (tombstones.dropping(records) if tombstones.refresh() else {}).items():
-            if not self._tombstone_check.is_sealed(agent_id, first_kept):
+    def refuse_false_tombstones(self, first_kept: Mapping[str, int]) -> None:
+        """Raise Unavailable unless the seals account for what Store.first_kept() says of these agents.
+
+        A writer then keeps its records and tries again, rather than have them dropped.
+        """
+        for agent_id, version in first_kept.items():
+            if not self._tombstone_check.is_sealed(agent_id, version):
                 raise Unavailable(
                     f"A tombstone that no seal accounts for would drop records of agent {agent_id!r}. "
                     "`statelog verify` says how to remove it."

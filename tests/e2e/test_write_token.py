@@ -1,5 +1,7 @@
 """What someone who may only write can do to sealed history, by HTTP or straight through Kafka."""
 
+import uuid
+
 import pytest
 from confluent_kafka import Producer
 
@@ -7,6 +9,8 @@ import statelog
 from statelog.http import Http
 from statelog_schemas.record import encode_record
 from statelog_schemas.record.framing import join_batch
+from statelog_sinks.clickhouse.store import Store
+from statelog_sinks.clickhouse.tombstones import ERASED, Tombstones, digest
 from tests.support.chains import Chain, stray
 from tests.support.programs import eventually
 from tests.support.server import Server
@@ -67,3 +71,20 @@ def test_a_forged_resolve_and_a_stray_change_nothing_and_are_reported(tmp_path, 
         assert checked.returncode == 1
         assert "displaced: From version 0 on, agent 'payment' no longer reads" in checked.stdout
         eventually(lambda: history.alerts(rule="Stray")[0].status == "resolved")
+
+
+def test_a_false_tombstone_loses_no_write(tmp_path, clickhouse_server):
+    with (
+        Store.open(clickhouse_server.url, database=(database := f"test_{uuid.uuid4().hex}")) as store,
+        Server(tmp_path, "--clickhouse", clickhouse_server.url, "--database", database) as server,
+        statelog.Log(server.url, journal=tmp_path / "journal") as log,
+    ):
+        agent = log.agent("a", initial={"n": 0})
+        assert log.flush()
+        Tombstones(store).add(bytes(32), {digest(bytes(32), "a").hex(): ERASED})
+        agent.record({"n": 1})
+        eventually(lambda: "no seal accounts for" in (log.status().error or ""))
+        history = statelog.History(server.url)
+        assert [each.kind for each in history.verify().problems] == ["tombstone"]
+        store.engine.command("TRUNCATE TABLE tombstones")
+        assert log.flush() and history.state("a") == {"n": 1}

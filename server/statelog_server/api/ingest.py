@@ -5,12 +5,12 @@ from contextlib import suppress
 from statelog_history.queries.holdings import shortfall
 from statelog_schemas.api.ingest import Accepted, CompareRecords, Comparison, PostRecords
 from statelog_schemas.errors import Unavailable, UnreadableRecord
-from statelog_schemas.record import decode_batch
+from statelog_schemas.record import Record, decode_batch
 from statelog_schemas.record.framing import split_batch
 from statelog_server.api.context import ReaderDep, ServicesDep
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import RESUME, WRITE
-from statelog_sinks.clickhouse.store import Store
+from statelog_server.runtime.services import Services
 from statelog_sinks.clickhouse.tombstones import ERASED
 
 routes = Routes("writing")
@@ -27,8 +27,7 @@ def post_records(request: PostRecords, services: ServicesDep) -> Accepted:
     for index, record in enumerate(records):
         if record.kind == "erase":
             raise UnreadableRecord(f"Record {index}: only the server writes erase records.", index=index)
-    agents = {record.agent_id for record in records}
-    erased = _known_erased(services.store, agents)
+    erased = _known_erased(services, records)
     kept = [
         each
         for each in zip(records, split_batch(request.body), strict=True)
@@ -37,7 +36,7 @@ def post_records(request: PostRecords, services: ServicesDep) -> Accepted:
     if kept:
         services.pipeline.ingest([record for record, _ in kept], [message for _, message in kept])
         # Storing may have read newer tombstones.
-        erased |= _known_erased(services.store, agents - erased)
+        erased |= _known_erased(services, [record for record, _ in kept])
     return {"accepted": len(records), "erased": sorted(erased), "epoch": services.epoch}
 
 
@@ -48,6 +47,7 @@ def compare_records(request: CompareRecords, services: ServicesDep, reader: Read
     With an empty request it only gives the epoch, and costs no query.
     """
     first_kept = reader.store.first_kept({*request.agents, *(name["agent_id"] for name in request.records)})
+    services.auditor.refuse_false_tombstones(first_kept)
     lacking = shortfall(reader.store, request.records, first_kept)
     return {
         "epoch": services.epoch,
@@ -58,12 +58,14 @@ def compare_records(request: CompareRecords, services: ServicesDep, reader: Read
     }
 
 
-def _known_erased(store: Store, agents: set[str]) -> set[str]:
-    """ClickHouse is asked only to confirm an erasure: with Kafka, records are taken while it is away."""
-    erased = _erased(store.first_kept(agents, refresh=False))
+def _known_erased(services: Services, records: list[Record]) -> set[str]:
+    """ClickHouse is asked only to confirm a tombstone: with Kafka, records are taken while it is away."""
+    known = services.store.first_kept({record.agent_id for record in records}, refresh=False)
+    dropping = {r.agent_id: known[r.agent_id] for r in records if r.version < known.get(r.agent_id, 0)}
     with suppress(Unavailable):
-        erased = _erased(store.first_kept(erased))
-    return erased
+        dropping = services.store.first_kept(dropping)
+    services.auditor.refuse_false_tombstones(dropping)
+    return _erased(dropping)
 
 
 def _erased(first_kept: dict[str, int]) -> set[str]:

@@ -45,10 +45,10 @@ class Tombstones:
     def filter_entries(self, entries: Sequence[Entry]) -> Sequence[Entry]:
         if not entries or not self.refresh():
             return entries
-        first = self.dropping([entry.record for entry in entries])
+        first = self._dropping([entry.record for entry in entries])
         return [e for e in entries if ERASED != first.get(e.record.agent_id, 0) <= e.record.version]
 
-    def dropping(self, records: Sequence[Record]) -> dict[str, int]:
+    def _dropping(self, records: Sequence[Record]) -> dict[str, int]:
         """The agents of which some of these records would be dropped, each with its first_kept()."""
         lowest: dict[str, int] = {}
         for record in records:

@@ -179,7 +179,7 @@ def test_a_tombstone_without_a_sealed_erasure_is_named_and_deletes_nothing(eithe
     a.add({"paid": 1})
     later = (a if victim == "a" else counting(victim, 0)).records[-1]
     with pytest.raises(Unavailable, match="no seal accounts for"):
-        log.auditor.refuse_false_drops([later])
+        log.auditor.refuse_false_tombstones(log.store.first_kept([victim]))
     put(log.store, [later])
 
     condition = log.verify().problems[0].message.partition("tombstones: ")[2].rstrip(".")
