@@ -63,7 +63,7 @@ class Reader:
 
     def version_at(self, agent_id: str, time_us: int) -> int:
         """The version that the agent had reached at a time."""
-        before, after = self._around(agent_id, time_us)
+        before, after = self.around_time(agent_id, time_us)
         if before is None:
             first = self.record(agent_id, self._edge(agent_id, "ASC"))
             if first.anchor is None:
@@ -204,7 +204,7 @@ class Reader:
             given.update(start_time=end[0], start_agent=end[1], start_version=end[2])
             rest = _after("start", by_time)
 
-    def _around(self, agent_id: str, time_us: int) -> tuple[int | None, int | None]:
+    def around_time(self, agent_id: str, time_us: int) -> tuple[int | None, int | None]:
         """The last version made by a time, and the first made after it.
 
         The search stops at the first record dated later, so a backdated record cannot change what an

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from statelog._write.causal import heard_from
 from statelog.agent import Agent
 from statelog.cause import Cause
 from statelog.log import Log
 from statelog.options import AgentOptions, check_choice, secret_marks
 from statelog_schemas import times
 from statelog_schemas.errors import InvalidInput
-from statelog_schemas.record import Ref, decode_record
+from statelog_schemas.record import decode_record
 from statelog_schemas.record.builder import RecordOptions
 from statelog_schemas.record.clocks import Stamp, is_clock
 from statelog_schemas.state import values
@@ -127,12 +128,7 @@ def recent_extensions(agent: Agent) -> Iterator[tuple[int, dict[str, str]]]:
 
 
 def _record_options(details: Details, agent_id: str, known: Mapping[str, int]) -> RecordOptions:
-    parents, clock = [], dict[str, int]()
-    for parent in details.parents:
-        stamp = _stamp_of(parent)
-        parents.append(Ref(stamp.agent_id, stamp.version))
-        clock |= stamp.news_for(agent_id, {**known, **clock})
-    options = RecordOptions(parents=parents, clock=clock, ext=details.ext)
+    options = heard_from(map(_stamp_of, details.parents), agent_id, known, details.ext)
     if details.time is not None:
         options["time_us"] = times.to_us(details.time)
     if details.trace_id or details.span_id:
@@ -143,7 +139,7 @@ def _record_options(details: Details, agent_id: str, known: Mapping[str, int]) -
 def _stamp_of(parent: Agent | tuple[str, int]) -> Stamp:
     match parent:
         case Agent():
-            return parent._writer.stamp
+            return parent._writer.stamp()
         case (str(agent_id), version) if is_clock({agent_id: version}):
             return Stamp(agent_id, version, {})
     raise InvalidInput(f"A parent is an Agent, or an agent's id and a version, not {parent!r}.")

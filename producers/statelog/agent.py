@@ -15,7 +15,6 @@ from statelog._write.writer import Writer
 from statelog.cause import Cause
 from statelog_schemas.errors import InvalidInput, UnknownVersion
 from statelog_schemas.record import Kind, Record, Ref, chain
-from statelog_schemas.record.clocks import Stamp
 from statelog_schemas.state import values
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.ops import apply_ops, invert
@@ -150,7 +149,7 @@ class Agent(Causal):
             writer.options, type=self.type, tags=self.tags, schema_version=writer.head.base.schema_version
         )
         first = {"kind": "fork", "intent": intent, "cause": cause, "resources": origin.base.resources}
-        first |= inherited(Stamp(self.id, origin.version, origin.clock), agent_id)
+        first |= inherited(writer.stamp(origin), agent_id)
         child = self._registry.open(agent_id, options, live, "new", None, **first)
         with writer.lock:
             writer.children.append(agent_id)

@@ -15,7 +15,7 @@ from statelog._delivery.tables import FILE_NAME
 from statelog._delivery.transports import HttpTransport, KafkaTransport, Transport
 from statelog._state import typed
 from statelog._write import process
-from statelog._write.causal import inherited
+from statelog._write.causal import heard_from, inherited
 from statelog._write.registry import Registry
 from statelog.agent import Agent
 from statelog.cause import Cause
@@ -183,9 +183,9 @@ class Log:
         live = initial if initial is MISSING else values.encode(initial)
         first: dict[str, Any] = {"intent": intent, "cause": cause}
         if isinstance(parent, Agent):
-            first |= inherited(parent._writer.stamp, agent_id)
+            first |= inherited(parent._writer.stamp(), agent_id)
         elif parent is not None:
-            first |= inherited(decode_token(parent)[0], agent_id) | {"ext": {RECEIVED: "true"}}
+            first |= heard_from([decode_token(parent)[0]], agent_id, {}, {RECEIVED: "true"})
         check_choice("resume", resume, Resume)
         return self._registry.open(agent_id, options, live, resume, on_resume, **first)
 

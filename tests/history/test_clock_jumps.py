@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from statelog_history.queries.group_snapshot import snapshot
 from statelog_history.reader import Reader
 from statelog_schemas.errors import UnknownVersion
 from statelog_schemas.times import now_us
@@ -24,7 +25,9 @@ def versions_by_minute(store, errors):
     with pytest.raises(UnknownVersion, match="before the first"):
         Reader(store).version_at("a", start - MINUTE)
     times = [start + (10 * version + 5) * MINUTE for version in range(len(errors))]
-    return [Reader(store).version_at("a", time_us) for time_us in (*times, now_us())]
+    found = [Reader(store).version_at("a", time_us) for time_us in (*times, now_us())]
+    assert [snapshot(Reader(store), ["a"], each)["agents"][0]["version"] for each in times] == found[:-1]
+    return found
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from statelog_history.queries.graphs import (
     nodes_at,
     nodes_where,
 )
+from statelog_history.queries.reach import first_to_see, seen_by
 from statelog_history.queries.why import why
 from statelog_history.reader import Reader
 from statelog_schemas.api.causality import (
@@ -21,29 +22,19 @@ from statelog_schemas.api.causality import (
     ReachedAgent,
 )
 from statelog_schemas.record import Ref
-from statelog_schemas.record.clocks import Stamp
 from statelog_schemas.state import jsontext
-
-
-def stamp_of(reader: Reader, point: Ref) -> Stamp:
-    return Stamp(*point, reader.head(*point).clock)
 
 
 def happened_before(reader: Reader, earlier: Ref, later: Ref) -> bool:
     reader.record(*earlier)
-    return stamp_of(reader, later).has_seen(*earlier) and earlier != later
+    return seen_by(reader, later, earlier).get(earlier.agent_id, -1) >= earlier.version and earlier != later
 
 
 def impact(reader: Reader, point: Ref, limit: int) -> ImpactAnswer:
     """For each agent that has seen the record, the first version that did, and how it came to."""
     reader.record(*point)
-    rows = reader.engine.rows(
-        f"""SELECT agent_id, min(version) FROM main_line
-        WHERE mapContains(clock, %(agent)s) AND clock[%(agent)s] >= {point.version}
-        GROUP BY agent_id ORDER BY min(time), agent_id LIMIT {limit + 1}""",
-        {"agent": point.agent_id},
-    )
-    reached = dict([point, *map(tuple, rows[:limit])])
+    _, *rows = first_to_see(reader, dict([point])).items()
+    reached = dict([point, *rows[:limit]])
     first = nodes_at(reader, map(Ref._make, rows[:limit]))
     carriers = [
         ref for each in first for ref in each.sources if ref.version >= reached.get(ref.agent_id, 2**63)

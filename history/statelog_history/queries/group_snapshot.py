@@ -7,11 +7,12 @@ from typing import Any
 
 from statelog_history.queries import bulk
 from statelog_history.queries.browse import time_sql
-from statelog_history.queries.causality import stamp_of
+from statelog_history.queries.reach import first_to_see, seen_by
 from statelog_history.reader import Reader
 from statelog_schemas.api.causality import MessageInFlight, SnapshotAnswer
 from statelog_schemas.errors import BrokenChain, InvalidInput, UnknownAgent
 from statelog_schemas.record import Ref, chain
+from statelog_schemas.record.chain import CLOCK_SKEW_US_MAX
 from statelog_schemas.record.clocks import RECEIVED, TASK
 from statelog_schemas.times import format_us
 from statelog_sinks.clickhouse.rows import ENTRY_SQL, entry_of
@@ -28,24 +29,17 @@ def snapshot(reader: Reader, agents: list[str], moment: int | Ref) -> SnapshotAn
 
     An agent whose clock is behind is moved back to before it heard of the others' future.
     """
-    stamp = stamp_of(reader, moment) if isinstance(moment, Ref) else None
     time_us = reader.record(*moment).time_us if isinstance(moment, Ref) else moment
-    agents = sorted({*agents, *([stamp.agent_id] if stamp else [])})
+    agents = sorted({*agents, *([moment.agent_id] if isinstance(moment, Ref) else [])})
     if not 0 < len(agents) <= AGENTS_MAX:
         raise InvalidInput(f"A snapshot is of 1 to {AGENTS_MAX:,} agents, and {len(agents):,} were chosen.")
     bounds = _at_time(reader, agents, time_us)
-    if stamp is not None:
-        bounds = {name: max(version, stamp.clock.get(name, -1)) for name, version in bounds.items()}
-        bounds[stamp.agent_id] = stamp.version
-    # Clocks are transitive, so whoever saw a version that is dropped here saw too much itself.
-    beyond = reader.engine.rows(
-        f"""SELECT agent_id, min(version) - 1 FROM main_line WHERE agent_id IN {bulk.AGENTS} AND arrayExists(
-            (name, seen) -> seen > {bulk.version_of("versions", "name", otherwise="seen")},
-            mapKeys(clock), mapValues(clock))
-        GROUP BY agent_id""",
-        _given(bounds),
-    )
-    cut = bounds | {name: min(version, bounds[name]) for name, version in beyond}
+    if isinstance(moment, Ref):
+        seen = seen_by(reader, moment)
+        bounds = {name: max(version, seen.get(name, -1)) for name, version in bounds.items()}
+        bounds[moment.agent_id] = moment.version
+    too_late = first_to_see(reader, {name: version + 1 for name, version in bounds.items()})
+    cut = {name: too_late[name] - 1 for name in bounds}
     heads = dict(_heads(reader, [Ref(name, version) for name, version in cut.items() if version >= 0]))
     return {
         "time": format_us(time_us),
@@ -88,13 +82,20 @@ def _given(cut: dict[str, int]) -> dict[str, Any]:
 
 def _at_time(reader: Reader, agents: list[str], time_us: int) -> dict[str, int]:
     rows = reader.engine.rows(
-        f"""SELECT agent_id, max(if(time <= {time_sql(time_us)}, version, -1)) FROM main_line
-        WHERE agent_id IN {bulk.AGENTS} GROUP BY agent_id""",
+        f"""WITH time <= {time_sql(time_us)} AS made
+        SELECT agent_id, max(if(made, version, -1)) AS before, countIf(NOT made) > 0 AND (
+            before > minIf(version, NOT made)
+            OR argMinIf(dateDiff('microsecond', _arrival, time), version, NOT made) > {CLOCK_SKEW_US_MAX})
+        FROM main_line WHERE agent_id IN {bulk.AGENTS} GROUP BY agent_id""",
         bulk.packed(agents=agents),
     )
     found = {row[0]: row[1] for row in rows}
     if unknown := [name for name in agents if name not in found]:
         raise UnknownAgent(f"No record of agent {unknown[0]!r} is stored.", agent_id=unknown[0])
+    # Only for an agent whose clock has jumped does it take more than the records' own times.
+    for name in (name for name, _, jumped in rows if jumped):
+        before, _ = reader.around_time(name, time_us)
+        found[name] = -1 if before is None else before
     return found
 
 

@@ -1,6 +1,6 @@
 """What an agent does with other agents."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from statelog._write.replica import Replica
@@ -9,12 +9,27 @@ from statelog.cause import Cause
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.merge.strategies import Strategies, Strategy
 from statelog_schemas.record import Ref
-from statelog_schemas.record.clocks import TASK, Stamp, decode_token, encode_token
+from statelog_schemas.record.builder import RecordOptions
+from statelog_schemas.record.clocks import NEAR_REPLICA, TASK, Clock, Stamp, decode_token, encode_token
+
+
+def heard_from(
+    senders: Iterable[Stamp], agent_id: str, known: Clock, ext: Mapping[str, str] | None = None
+) -> RecordOptions:
+    """The parents, clock and `ext` of a record that comes from others. `known` is the clock before it."""
+    parents, clock, ext = [], dict[str, int](), dict(ext or {})
+    for sender in senders:
+        parents.append(Ref(sender.agent_id, sender.version))
+        for name, version in sender.news_for(agent_id, known).items():
+            clock[name] = max(version, clock.get(name, -1))
+        if sender.near_replica:
+            ext[NEAR_REPLICA] = "true"
+    return {"parents": parents, "clock": clock, "ext": ext}
 
 
 def inherited(parent: Stamp, agent_id: str) -> dict[str, Any]:
     """The keywords of Writer.commit() for the first record of an agent that comes from another."""
-    return {"parents": [Ref(parent.agent_id, parent.version)], "clock": parent.news_for(agent_id, {})}
+    return {**heard_from([parent], agent_id, {})}
 
 
 class Causal:
@@ -29,21 +44,14 @@ class Causal:
             raise InvalidInput(f"A task is named by a string, not {type(task).__name__}.")
         with self._writer.writing() as writer:
             writer.commit(writer.live, "send", intent, cause, ext={TASK: task} if task else {})
-            return encode_token(writer.stamp, task)
+            return encode_token(writer.stamp(), task)
 
     def receive(self, token: str, intent: str = "", *, cause: Cause | None = None) -> int:
         """Log that a message came. All that its sender had seen happened before what this agent does next."""
         sender, task = decode_token(token)
         with self._writer.writing() as writer:
-            return writer.commit(
-                writer.live,
-                "receive",
-                intent,
-                cause,
-                parents=[Ref(sender.agent_id, sender.version)],
-                clock=sender.news_for(writer.agent_id, writer.head.clock),
-                ext={TASK: task} if task else {},
-            )
+            origin = heard_from([sender], writer.agent_id, writer.head.clock, {TASK: task} if task else None)
+            return writer.commit(writer.live, "receive", intent, cause, **origin)
 
     def share(self, resource: str, path: str, *, merge: Mapping[str, Strategy] | None = None) -> Replica:
         """Declare that the value at `path` is this agent's copy of a resource. The first call is logged.

@@ -55,7 +55,7 @@ class Replica:
         with self._writer.writing() as writer:
             deltas = jsontext.loads(jsontext.dumps(self._known().deltas(since)))
             writer.commit(writer.live, "send", intent, ext={RESOURCE: self.resource})
-            token = encode_token(writer.stamp)
+            token = encode_token(writer.stamp())
         return {"resource": self.resource, "token": token, "deltas": deltas}
 
     def merge(self, message: Mapping[str, Any], *, intent: str = "") -> int:

@@ -27,7 +27,7 @@ from statelog.options import AgentOptions, Metadata, resource_use
 from statelog_schemas.errors import BrokenChain, Conflict, InvalidInput, StatelogError, UnreadableRecord
 from statelog_schemas.record import Kind, Record, Ref, chain
 from statelog_schemas.record.builder import RecordBuilder, RecordOptions
-from statelog_schemas.record.clocks import Stamp
+from statelog_schemas.record.clocks import NEAR_REPLICA, Stamp
 from statelog_schemas.record.masking import Secrets
 from statelog_schemas.state import jsontext, values
 from statelog_schemas.state.diff import Edits, diff_ops
@@ -70,6 +70,7 @@ class Writer(RecordBuilder):
         self._view: Any = None
         self._anchor_time_us = 0
         self._anchor_owed = ""
+        self._near_replica = False
         # False while the journal may know more than `head`, or the agent may have another owner.
         self._attached = True
         self._database = delivery.journal.database
@@ -86,12 +87,14 @@ class Writer(RecordBuilder):
         if first.anchor and type(metadata := jsontext.loads(first.anchor.metadata or "{}")) is dict:
             self.parent = Ref(**metadata["parent"]) if _is_ref(metadata.get("parent")) else None
             self.children = metadata["children"] if type(metadata.get("children")) is list else []
+            self._near_replica |= NEAR_REPLICA in metadata
+        self._near_replica |= any(NEAR_REPLICA in record.ext for record in found.records)
 
-    @property
-    def stamp(self) -> Stamp:
-        """The latest record's place among all agents."""
-        head = self.head
-        return Stamp(self.agent_id, head.version, head.clock)
+    def stamp(self, at: chain.Head | None = None) -> Stamp:
+        """What another agent gets to know of the latest record's clock, or of an earlier one's."""
+        head = at or self.head
+        near_replica = self._near_replica or bool(head.base.resources)
+        return Stamp(self.agent_id, head.version, head.clock, near_replica).passed_on()
 
     @property
     def is_writable(self) -> bool:
@@ -246,6 +249,7 @@ class Writer(RecordBuilder):
             self._attached = self._attached and isinstance(error, StatelogError)
             raise
         self.thread = threading.get_ident()
+        self._near_replica |= NEAR_REPLICA in record.ext
         if record.anchor is not None:
             self._anchor_time_us, self._anchor_owed = record.time_us, ""
         for scope in tuple(self.transactions):
@@ -294,6 +298,8 @@ class Writer(RecordBuilder):
                 found |= values.encode(dict(source() if callable(source) else source), path=("metadata",))
             except Exception as error:  # A broken gauge must not stop the agent.
                 found["metadata_error"] = values.encode(f"{type(error).__name__}: {error}")
+        if self._near_replica:
+            found[NEAR_REPLICA] = True
         if self.parent is not None:
             found["parent"] = self.parent._asdict()
         if self.children:

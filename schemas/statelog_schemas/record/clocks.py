@@ -2,6 +2,10 @@
 
 A clock holds, for each other agent, the latest version of it that has been seen. An agent's own
 entry is its version, so one that talks to nobody has an empty clock.
+
+A large clock is passed on by reference: the receiver notes only the sender's version, and a reader looks up
+what the sender had seen by then. Otherwise a lead that hears from n helpers and talks to each would store
+n * n entries. Replicas compare clocks with no reader at hand, so a clock that may name one is always whole.
 """
 
 import base64
@@ -18,11 +22,16 @@ Clock = Mapping[str, int]
 
 TOKEN_PREFIX = "sl1."
 TOKEN_BYTES_MAX = 8 * MIB
+PASSED_ENTRIES_MAX = 100
 
 # Keys of a record's `ext`. A send may name its task. A first record that took a token says so, as its
 # kind cannot.
 TASK = "task"
 RECEIVED = "received"
+# A key of `ext`, and of an anchor's metadata: the agent has heard from a replica, however indirectly.
+NEAR_REPLICA = "statelog.near_replica"
+# The same in a token: white space after its JSON, which earlier releases pass over.
+_NEAR_REPLICA_MARK = b" "
 
 
 class Stamp(NamedTuple):
@@ -31,6 +40,12 @@ class Stamp(NamedTuple):
     agent_id: str
     version: int
     clock: Clock
+    # The agent is a replica of a shared resource, or has heard from one.
+    near_replica: bool = False
+
+    def passed_on(self) -> "Stamp":
+        """What another agent gets to know of it."""
+        return self if self.near_replica or len(self.clock) <= PASSED_ENTRIES_MAX else self._replace(clock={})
 
     def has_seen(self, agent_id: str, version: int) -> bool:
         return version <= (self.version if agent_id == self.agent_id else self.clock.get(agent_id, -1))
@@ -45,7 +60,8 @@ class Stamp(NamedTuple):
 
 def encode_token(stamp: Stamp, task: str = "") -> str:
     """ASCII that needs no escaping in JSON, a header or a URL. zlib's checksum shows any damage."""
-    packed = zlib.compress(jsontext.dumps([*stamp, task]).encode())
+    text = jsontext.dumps([*stamp[:3], task]).encode()
+    packed = zlib.compress(text + _NEAR_REPLICA_MARK * stamp.near_replica)
     return TOKEN_PREFIX + base64.urlsafe_b64encode(packed).decode().rstrip("=")
 
 
@@ -58,9 +74,10 @@ def decode_token(token: object) -> tuple[Stamp, str]:
     unpacker = zlib.decompressobj()
     try:
         packed = base64.urlsafe_b64decode(text.removeprefix(TOKEN_PREFIX) + "==")
-        agent_id, version, clock, task = jsontext.loads(unpacker.decompress(packed, TOKEN_BYTES_MAX))
+        unpacked = unpacker.decompress(packed, TOKEN_BYTES_MAX)
+        agent_id, version, clock, task = jsontext.loads(unpacked)
         if unpacker.eof and is_clock(clock) and is_clock({agent_id: version}) and type(task) is str:
-            return Stamp(agent_id, version, clock), task
+            return Stamp(agent_id, version, clock, unpacked.endswith(_NEAR_REPLICA_MARK)), task
     except (ValueError, TypeError, zlib.error):
         pass
     raise InvalidInput("The token was cut or changed on its way. Pass on what send() returned as it is.")

@@ -7,6 +7,7 @@ import pytest
 import statelog
 from statelog_processors.core.backtest import backtest
 from statelog_processors.rules.loader import load_rules
+from statelog_schemas.record.clocks import decode_token
 from tests.support.journals import records
 
 
@@ -110,3 +111,34 @@ def test_a_late_replica_joins_without_undoing_what_was_written(log):
     other.merge(one.deltas())
     assert late.state == {"copy": {"kept": 1, "own": 1, "order": {"x": 0, "y": 1}}}
     assert records(log, "b")[-1].parents == [("b", late.version - 1), ("a", first.version)]
+
+
+def lead_with_helpers(log, count, name="lead", **options):
+    lead = log.agent(name, initial={"stock": 0}, **options)
+    for number in range(count):
+        lead.receive(lead.spawn(f"{name}-{number}", initial={}).send())
+    return lead
+
+
+def test_a_lead_that_talks_with_many_helpers_stores_clock_entries_in_proportion(log):
+    def entries(name, count):
+        lead_with_helpers(log, count, name)
+        own = [
+            each for agent in (name, *(f"{name}-{n}" for n in range(count))) for each in records(log, agent)
+        ]
+        return sum(len(each.clock) + len(each.anchor.clock if each.anchor else ()) for each in own)
+
+    assert entries("large", 1500) < 2 * entries("small", 150)
+
+
+def test_a_clock_that_names_a_replica_is_passed_on_whole_also_after_a_resume(log):
+    lead, replica = lead_with_helpers(log, 120), log.agent("replica", initial={"stock": 0})
+    assert decode_token(lead.send())[0].clock == {}
+    replica.share("inventory", "/stock")
+    lead.receive(replica.send())
+    for _ in range(2):
+        lead.close()
+        lead = log.agent("lead")
+        child = lead.spawn(f"child-{lead.version}", initial={})
+        assert [len(decode_token(each.send())[0].clock) for each in (lead, child)] == [121, 122]
+        lead.checkpoint()

@@ -7,7 +7,7 @@ import statelog
 from statelog_processors.core.stage import NoTable
 from statelog_processors.core.stages import Stages
 from statelog_processors.rules.loader import load_rules
-from statelog_schemas.record import chain
+from statelog_schemas.record import chain, clocks
 from statelog_schemas.record.clocks import Stamp
 from statelog_schemas.state.jsontext import state_hash
 from statelog_schemas.times import from_us
@@ -71,3 +71,26 @@ def test_the_servers_answers_agree_with_the_plain_graph(module_server, tmp_path,
             assert (found.versions, {(each.sent, each.received) for each in found.in_flight}) == run.cut(
                 allowed
             )
+
+
+def test_clocks_that_are_passed_on_by_reference_give_the_same_answers(module_server, tmp_path, monkeypatch):
+    monkeypatch.setattr(clocks, "PASSED_ENTRIES_MAX", 1)
+    chance, names = random.Random(7), [f"by-reference-{number}" for number in range(6)]
+    with statelog.Log(module_server.url, journal=tmp_path) as log:
+        agents = [log.agent(name, initial={}) for name in names]
+        pasts = {(name, 0): {(name, 0)} for name in names}
+        for _ in range(25):
+            sender, receiver = chance.sample(agents, 2)
+            receiver.receive(sender.send())
+            sent, received = ((each.id, each.version) for each in (sender, receiver))
+            pasts[sent] = pasts[sender.id, sender.version - 1] | {sent}
+            pasts[received] = pasts[receiver.id, receiver.version - 1] | pasts[sent] | {received}
+    history, events = statelog.History(module_server.url), sorted(pasts)
+    for event in chance.sample(events, 6):
+        reached = {name: version for name, version in reversed(events) if event in pasts[name, version]}
+        assert dict(history.impact(*event).ends) == reached
+        for other in chance.sample(events, 4):
+            assert history.happened_before(other, event) == (other != event and other in pasts[event])
+        cut = history.snapshot(names, at=event).versions
+        assert all(version <= cut[name] for each in cut.items() for name, version in pasts[each])
+        assert cut[event[0]] == event[1]
