@@ -177,32 +177,35 @@ class Reader:
         if agents is not None and not agents:
             return
         chosen = "1" if agents is None else "agent_id IN %(agents)s"
+        # A record that is still dated in the future comes from a wrong clock, and counts from its arrival.
+        soon = f"fromUnixTimestamp64Micro(toInt64({now_us() + CLOCK_SKEW_US_MAX}), 'UTC')"
+        time = f"if(time > {soon}, _arrival, time)"
         conditions = {
             chosen: True,
             f"_wrong_hash = '' AND {NOT_OFF_LINE.format(agents=chosen)}": not branches,
-            "time >= fromUnixTimestamp64Micro(toInt64(%(since)s))": since_us is not None,
-            "time <= fromUnixTimestamp64Micro(toInt64(%(until)s))": until_us is not None,
+            f"{time} >= fromUnixTimestamp64Micro(toInt64(%(since)s))": since_us is not None,
+            f"{time} <= fromUnixTimestamp64Micro(toInt64(%(until)s))": until_us is not None,
             "agent_type = %(type)s": agent_type is not None,
         }
         where = " AND ".join(condition for condition, wanted in conditions.items() if wanted)
         given = {"agents": list(agents or ()), "since": since_us, "until": until_us, "type": agent_type}
-        key = "time, agent_id, version" if by_time else "agent_id, version"
-        rest = "1"
+        key = f"{time}, agent_id, version" if by_time else "agent_id, version"
+        rest, leading = "1", time if by_time else None
         while sizes := self.engine.rows(
-            f"""SELECT toUnixTimestamp64Micro(time), agent_id, version, {_BYTES} FROM records
+            f"""SELECT toUnixTimestamp64Micro({time}), agent_id, version, {_BYTES} FROM records
             WHERE {where} AND {rest} ORDER BY {key} LIMIT {PAGE_RECORDS * (5 if by_time else 1)}""",
             given,
         ):
             end = _page_end(sizes)
             given.update(end_time=end[0], end_agent=end[1], end_version=end[2])
             rows = self.engine.rows(
-                f"""SELECT {ENTRY_SQL} FROM records WHERE {where} AND {rest} AND NOT {_after("end", by_time)}
+                f"""SELECT {ENTRY_SQL} FROM records WHERE {where} AND {rest} AND NOT {_after("end", leading)}
                 ORDER BY {key}, _rank DESC LIMIT 1 BY agent_id, version, hash, _wrong_hash""",
                 given,
             )
             yield from map(entry_of, rows)
             given.update(start_time=end[0], start_agent=end[1], start_version=end[2])
-            rest = _after("start", by_time)
+            rest = _after("start", leading)
 
     def around_time(self, agent_id: str, time_us: int) -> tuple[int | None, int | None]:
         """The last version made by a time, and the first made after it.
@@ -306,11 +309,14 @@ def _folded(records: Iterator[Record]) -> Iterator[tuple[Record, Head]]:
         yield record, head
 
 
-def _after(name: str, by_time: bool) -> str:
-    """Spelled out, because the primary key is not used for a comparison of tuples."""
+def _after(name: str, leading: str | None) -> str:
+    """The rows after a place, in order of a `leading` time if there is one, then agent and version.
+
+    It is spelled out, because the primary key is not used for a comparison of tuples.
+    """
     agent, time = f"%({name}_agent)s", f"fromUnixTimestamp64Micro(toInt64(%({name}_time)s))"
     later = f"(agent_id > {agent} OR (agent_id = {agent} AND version > %({name}_version)s))"
-    return f"(time > {time} OR (time = {time} AND {later}))" if by_time else later
+    return f"({leading} > {time} OR ({leading} = {time} AND {later}))" if leading else later
 
 
 def _page_end(rows: list[list[Any]]) -> list[Any]:

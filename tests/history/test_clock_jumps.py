@@ -4,8 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from statelog_history.queries.backtest import records_by_time
 from statelog_history.queries.group_snapshot import snapshot
 from statelog_history.reader import Reader
+from statelog_processors.core.backtest import backtest
+from statelog_processors.rules.loader import parse_rules
 from statelog_schemas.errors import UnknownVersion
 from statelog_schemas.times import now_us
 from statelog_sinks.clickhouse.store import Entry
@@ -41,3 +44,12 @@ def test_a_clock_that_was_ahead_spoils_no_read_by_time(chdb_store, errors):
 
 def test_a_backdated_record_counts_from_the_one_before_it(chdb_store):
     assert versions_by_minute(chdb_store, [0, 0, 0, -YEAR, 0]) == [0, 1, 3, 3, 4, 4]
+
+
+def test_a_backtest_goes_on_through_a_record_from_a_year_ahead(chdb_store):
+    versions_by_minute(chdb_store, [0, 0, YEAR, 0, 0])
+    rules = parse_rules(b'rules: [{alert: Large, invariant: "state.n < 3"}]')
+    alerts = backtest(rules, records_by_time(Reader(chdb_store), until_us=now_us()), now_us())
+    assert [(each.version, each.started_us < now_us()) for each in alerts if each.rule == "Large"] == [
+        (3, True)
+    ]

@@ -31,7 +31,9 @@ def backtest(rules: RuleSet, records: Iterable[Record], until_us: int = 0) -> li
                 alerts[alert.id] = alert
 
     for position, record in enumerate(records):
-        now_us = max(now_us, record.time_us)
+        # A record dated beyond the end comes from a wrong clock, which must not become everyone's.
+        if not 0 < until_us < record.time_us:
+            now_us = max(now_us, record.time_us)
         if now_us - ticked_us >= _TICK_US:
             stages.run_until(now_us - 1)
             collect()
