@@ -23,8 +23,8 @@ from statelog_server.cli import (
     ship,
     tail,
 )
-from statelog_server.cli.common import safe
 from statelog_server.runtime.logs import logs_as_json
+from statelog_server.terminal import safe
 
 MODULES = (analytics, causality, demo, importing, integrity, operations, reading, rules, services, ship, tail)
 # The commands as --help shows them, by what a person wants to do.

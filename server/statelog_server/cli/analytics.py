@@ -16,17 +16,9 @@ from statelog_schemas.api.request import given
 from statelog_schemas.errors import InvalidInput, NotFound
 from statelog_schemas.state import jsontext
 from statelog_schemas.times import parse_duration
-from statelog_server.cli.common import (
-    DEFAULT_URL,
-    JsonOption,
-    TokenOption,
-    UrlOption,
-    connect,
-    print_json,
-    print_table,
-    safe,
-)
+from statelog_server.cli.common import DEFAULT_URL, JsonOption, TokenOption, UrlOption, connect
 from statelog_server.cli.reading import Full, shortened
+from statelog_server.terminal import print_json, print_table, safe
 
 app = typer.Typer()
 fleet = typer.Typer(help="Rates, hot spots and field values across all agents.", no_args_is_help=True)

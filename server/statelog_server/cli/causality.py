@@ -9,18 +9,9 @@ from statelog_schemas.api import causality as api
 from statelog_schemas.api.records import CauseJson, RefJson
 from statelog_schemas.api.request import given
 from statelog_server.cli.analytics import Tag, Type
-from statelog_server.cli.common import (
-    DEFAULT_URL,
-    JsonOption,
-    TokenOption,
-    UrlOption,
-    connect,
-    pairs,
-    print_json,
-    print_table,
-    safe,
-)
+from statelog_server.cli.common import DEFAULT_URL, JsonOption, TokenOption, UrlOption, connect, pairs
 from statelog_server.cli.reading import Agent, At, Full, cause_text, cell, short_time, shortened
+from statelog_server.terminal import print_json, print_table, safe
 
 app = typer.Typer()
 

@@ -11,6 +11,7 @@ from typer import Argument, Option
 from statelog.http import Http
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record.masking import DEFAULT_SECRETS, Secrets
+from statelog_server import terminal
 from statelog_server.cli import common
 from statelog_server.ingest.importing.formats import Format
 from statelog_server.ingest.importing.importer import Builder, Options, Uploader
@@ -53,11 +54,11 @@ def import_files(
     )
     problems: list[str] = []
     http = Http(url, token, ANSWER_SECONDS_MAX)
-    with common.progress() as bar:
+    with terminal.progress() as bar:
 
         def report(problem: str) -> None:
             problems.append(problem)
-            bar.console.print(common.safe(problem))
+            bar.console.print(terminal.safe(problem))
 
         uploader = Uploader(http, report)
         builder = Builder(options, uploader.take, report)
@@ -71,13 +72,13 @@ def import_files(
     http.request("POST", "/v1/sync", params={"timeout_seconds": 120})
     agents = list(uploader.agents)
     if as_json:
-        common.print_json(
+        terminal.print_json(
             {"added": uploader.added, "known": uploader.known, "agents": agents, "problems": problems}
         )
     else:
         more = f" and {len(agents) - AGENTS_SHOWN:,} more" if len(agents) > AGENTS_SHOWN else ""
         print(f"Added {uploader.added:,} records; {uploader.known:,} were there already.")
-        print(common.safe(f"Agents: {', '.join(agents[:AGENTS_SHOWN]) or 'none'}{more}"))
+        print(terminal.safe(f"Agents: {', '.join(agents[:AGENTS_SHOWN]) or 'none'}{more}"))
     if problems:
         raise InvalidInput(f"The import had {len(problems):,} problem{'s' * (len(problems) > 1)}.")
 

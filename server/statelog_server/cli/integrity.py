@@ -21,12 +21,10 @@ from statelog_server.cli.common import (
     UrlOption,
     connect,
     pairs,
-    print_json,
-    progress,
-    safe,
     server_extra,
 )
 from statelog_server.cli.services import DEFAULT_DATA
+from statelog_server.terminal import print_json, progress, safe
 
 app = typer.Typer()
 

@@ -11,6 +11,7 @@ from statelog_schemas.errors import InvalidInput, UnreadableRecord
 from statelog_schemas.messages.dead_letters import DeadLetter
 from statelog_schemas.record import decode_record
 from statelog_schemas.times import format_us
+from statelog_server import terminal
 from statelog_server.cli import common
 from statelog_server.cli.services import ClickHouseOption, DatabaseOption
 
@@ -43,9 +44,9 @@ def doctor(
         with common.server_extra():
             findings += checks.examine_clickhouse(clickhouse, database)
     if as_json:
-        common.print_json([each._asdict() for each in findings])
+        terminal.print_json([each._asdict() for each in findings])
     else:
-        common.print_table(
+        terminal.print_table(
             ["check", "", "detail"], ((name, "ok" if ok else "FAULT", text) for name, ok, text in findings)
         )
     raise typer.Exit(0 if all(each.ok for each in findings) else 1)
@@ -66,17 +67,17 @@ def list_dead_letters(
     letters, unreadable = dead_letters.dead_letters(settings), list[str]()
     if replay:
         sent = dead_letters.replay(settings, _readable(letters, unreadable))
-        common.print_json({"replayed": sent, "unreadable": unreadable}) if as_json else print(
+        terminal.print_json({"replayed": sent, "unreadable": unreadable}) if as_json else print(
             f"Replayed {sent:,}."
         )
         if unreadable:
             raise InvalidInput(f"{len(unreadable):,} still cannot be read, such as {unreadable[0]}")
     elif as_json:
-        common.print_json(
+        terminal.print_json(
             [each._asdict() | {"key": _text(each.key), "value": _text(each.value)} for each in letters]
         )
     else:
-        common.print_table(
+        terminal.print_table(
             ["arrived", "origin", "key", "bytes", "reason"],
             (
                 (

@@ -12,16 +12,8 @@ from statelog_schemas.api.reading import POINT_TEXT
 from statelog_schemas.api.records import AttributionJson, CauseJson, RecordJson
 from statelog_schemas.api.request import given
 from statelog_schemas.errors import BrokenChain, NotFound
-from statelog_server.cli.common import (
-    DEFAULT_URL,
-    JsonOption,
-    TokenOption,
-    UrlOption,
-    connect,
-    print_json,
-    print_table,
-    safe,
-)
+from statelog_server.cli.common import DEFAULT_URL, JsonOption, TokenOption, UrlOption, connect
+from statelog_server.terminal import print_json, print_table, safe
 
 app = typer.Typer()
 

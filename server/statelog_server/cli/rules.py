@@ -7,17 +7,8 @@ from typing import Annotated
 import typer
 
 from statelog_schemas.times import format_us, now_us, parse_time
-from statelog_server.cli.common import (
-    DEFAULT_URL,
-    JsonOption,
-    TokenOption,
-    UrlOption,
-    connect,
-    print_json,
-    print_table,
-    safe,
-    server_extra,
-)
+from statelog_server.cli.common import DEFAULT_URL, JsonOption, TokenOption, UrlOption, connect, server_extra
+from statelog_server.terminal import print_json, print_table, safe
 
 app = typer.Typer()
 rules = typer.Typer(help="Check, test and backtest alert rules.", no_args_is_help=True)

@@ -7,6 +7,7 @@ import typer
 
 from statelog.log import JOURNAL_FILE, Log
 from statelog_schemas.errors import InvalidInput, NotFound, Unavailable
+from statelog_server import terminal
 from statelog_server.cli import common
 
 app = typer.Typer()
@@ -51,21 +52,23 @@ def ship(
             close_timeout_seconds=0,
             crash_records=False,
         ) as log,
-        common.progress() as bar,
+        terminal.progress() as bar,
     ):
         task = bar.add_task("Shipping", total=log.status().pending)
         status = log.ship(timeout, lambda now: bar.update(task, completed=now.shipped_total))
     if as_json:
         rejected = [each._asdict() for each in status.rejected]
         counts = {"shipped": status.shipped_total, "pending": status.pending}
-        common.print_json({**counts, "rejected": rejected, "lost": [each._asdict() for each in status.lost]})
+        terminal.print_json(
+            {**counts, "rejected": rejected, "lost": [each._asdict() for each in status.lost]}
+        )
     else:
         print(f"Shipped {status.shipped_total:,} records.")
         if status.rejected:
-            common.print_table(["agent", "version", "reason"], status.rejected)
+            terminal.print_table(["agent", "version", "reason"], status.rejected)
         if status.lost:
             print("These records are lost:")
-            common.print_table(["kind", "agent", "first", "last", "reason"], status.lost)
+            terminal.print_table(["kind", "agent", "first", "last", "reason"], status.lost)
     if status.rejected:
         raise InvalidInput(f"{len(status.rejected):,} records were refused, and stay in the journal.")
     if status.pending:

@@ -9,16 +9,9 @@ from typer import Argument, Option
 
 from statelog_schemas.api.records import AlertJson
 from statelog_schemas.errors import Unavailable
-from statelog_server.cli.common import (
-    DEFAULT_URL,
-    JsonOption,
-    TokenOption,
-    UrlOption,
-    connect,
-    print_json,
-    safe,
-)
+from statelog_server.cli.common import DEFAULT_URL, JsonOption, TokenOption, UrlOption, connect
 from statelog_server.cli.reading import Full, print_record, short_time
+from statelog_server.terminal import print_json, safe
 
 app = typer.Typer()
 

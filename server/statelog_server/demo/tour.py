@@ -6,8 +6,8 @@ from typing import Any
 
 from statelog import History, Log
 from statelog_schemas.errors import Unavailable
-from statelog_server.cli.common import print_json, print_table
 from statelog_server.demo.fleet import WAREHOUSES, run_fleet
+from statelog_server.terminal import print_json, print_table
 
 WAIT_SECONDS_MAX = 120
 

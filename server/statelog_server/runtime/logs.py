@@ -4,7 +4,7 @@ import json
 import logging
 from datetime import UTC, datetime
 
-from statelog_server.cli.common import safe
+from statelog_server.terminal import safe
 
 # These report each step of an ordinary start, rebalance or request.
 _CHATTY = ("aiokafka", "clickhouse_connect", "faust", "mode", "urllib3", "uvicorn")

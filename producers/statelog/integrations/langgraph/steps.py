@@ -21,19 +21,19 @@ from statelog_schemas.state.pointer import MISSING
 CALL_DISTANCE_MAX = 200
 
 
-class Progress(NamedTuple):
+class NodeProgress(NamedTuple):
     """What a checkpoint says of the nodes: the triggers that each has seen, and those that are sent work."""
 
     seen: Mapping[str, Any]
     sent_to: list[str]
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "Progress":
+    def of(cls, checkpoint: Checkpoint) -> "NodeProgress":
         sends = checkpoint["channel_values"].get(SENDS) or ()
         return cls(checkpoint["versions_seen"], [send.node for send in sends if hasattr(send, "node")])
 
 
-def intent_of(source: str, before: Progress | None, after: Progress) -> str:
+def intent_of(source: str, before: NodeProgress | None, after: NodeProgress) -> str:
     if source != "loop":
         return "update_state" if source == "update" else source
     seen, sent_to = before or ({}, [])

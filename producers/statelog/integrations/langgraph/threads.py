@@ -13,7 +13,7 @@ from statelog import adapter
 from statelog.adapter import Details, Encoded
 from statelog.agent import Agent
 from statelog.integrations.langgraph.channels import Specs, has_next
-from statelog.integrations.langgraph.steps import Progress, intent_of, logged_state
+from statelog.integrations.langgraph.steps import NodeProgress, intent_of, logged_state
 from statelog.log import Log
 from statelog_schemas.errors import UnknownAgent
 from statelog_schemas.record import Ref
@@ -36,10 +36,10 @@ class Thread:
     # The checkpoint that the agent's state is of. Ids grow with time.
     last: str = ""
     # By id, for the checkpoints that were last saved and last loaded.
-    progress: dict[str, Progress] = field(default_factory=dict)
+    progress: dict[str, NodeProgress] = field(default_factory=dict)
 
-    def remember(self, checkpoint: Checkpoint) -> Progress:
-        progress = Progress.of(checkpoint)
+    def remember(self, checkpoint: Checkpoint) -> NodeProgress:
+        progress = NodeProgress.of(checkpoint)
         # LangGraph goes on changing the checkpoint that it has loaded.
         progress = progress._replace(seen={node: dict(seen) for node, seen in progress.seen.items()})
         self.progress = dict([*self.progress.items(), (checkpoint["id"], progress)][-4:])

@@ -23,7 +23,7 @@ from statelog_schemas.times import now_us
 from statelog_schemas.topics import KafkaSettings, Topic
 from statelog_server.runtime.background import Background
 from statelog_server.runtime.pipeline import Stats
-from statelog_server.runtime.pipeline.backlog import Backlog
+from statelog_server.runtime.pipeline.backlog import GroupBacklog
 from statelog_server.runtime.pipeline.supervisor import SupervisedWorker
 from statelog_server.runtime.settings import LOCAL_KAFKA, Settings
 from statelog_sinks.clickhouse.store import Store
@@ -49,7 +49,7 @@ class KafkaPipeline:
         self.worker: SupervisedWorker | None = None
         self.sink: KafkaSink | None = None
         self._dispatcher = dispatcher
-        self._backlogs = {part: Backlog() for part in GROUPS}
+        self._backlogs = {part: GroupBacklog() for part in GROUPS}
         self._outage: str | None = None
         # When the sink's lag was last counted, and the count.
         self._sink_lag: tuple[float, int | None] = (time.monotonic(), None)
