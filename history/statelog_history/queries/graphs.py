@@ -29,7 +29,7 @@ _NODE_SQL = f"""agent_id, version, agent_type, toUnixTimestamp64Micro(time), tim
 _EDGE_KINDS = {"init": "spawn", "fork": "fork", "merge": "merge"}
 
 
-class Node(NamedTuple):
+class ShownRecord(NamedTuple):
     place: Ref
     time_us: int
     # The records of other agents that it took in, and the kind of the edges from them.
@@ -38,7 +38,7 @@ class Node(NamedTuple):
     shown: GraphNode
 
 
-def nodes_at(reader: Reader, places: Iterable[Ref]) -> list[Node]:
+def nodes_at(reader: Reader, places: Iterable[Ref]) -> list[ShownRecord]:
     """Those that are stored. One that was erased, or has expired or not arrived, is left out."""
     if not (wanted := sorted({tuple(place) for place in places})):
         return []
@@ -48,14 +48,14 @@ def nodes_at(reader: Reader, places: Iterable[Ref]) -> list[Node]:
     )
 
 
-def nodes_where(reader: Reader, clauses: str, given: Mapping[str, Any]) -> list[Node]:
+def nodes_where(reader: Reader, clauses: str, given: Mapping[str, Any]) -> list[ShownRecord]:
     """`clauses` is the SQL that follows WHERE."""
     return [
         _node(row) for row in reader.engine.rows(f"SELECT {_NODE_SQL} FROM main_line WHERE {clauses}", given)
     ]
 
 
-def graph_of(nodes: Iterable[Node], truncated: bool) -> Graph:
+def graph_of(nodes: Iterable[ShownRecord], truncated: bool) -> Graph:
     found = {node.place: node for node in nodes}
     edges = [(one, other, "next") for one, other in pairwise(sorted(found)) if one.agent_id == other.agent_id]
     edges += [(source, place, node.edge_kind) for place, node in found.items() for source in node.sources]
@@ -66,12 +66,12 @@ def graph_of(nodes: Iterable[Node], truncated: bool) -> Graph:
     }
 
 
-def _node(row: list[Any]) -> Node:
+def _node(row: list[Any]) -> ShownRecord:
     names = ("agent_id", "version", "agent_type", "time_us", "time_unknown", "kind", "intent")
     fields = dict(zip((*names, "trace_id", "span_id", "writer"), row[:-5], strict=True))
     has_cause, cause, paths, sources, received = row[-5:]
     record = Record(**fields, cause=RecordCause(*cause) if has_cause else None)
-    return Node(
+    return ShownRecord(
         Ref(record.agent_id, record.version),
         record.time_us,
         [Ref(*source) for source in sources],
@@ -80,7 +80,7 @@ def _node(row: list[Any]) -> Node:
     )
 
 
-def _causally_sorted(found: dict[Ref, Node], edges: list[tuple[Ref, Ref, str]]) -> list[Ref]:
+def _causally_sorted(found: dict[Ref, ShownRecord], edges: list[tuple[Ref, Ref, str]]) -> list[Ref]:
     """By time, but never ahead of a record that led to it. Parents that claim a circle go by time alone."""
     times = {place: node.time_us for place, node in found.items()}
     following, unsettled = defaultdict[Ref, list[Ref]](list), Counter[Ref]()
