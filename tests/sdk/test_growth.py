@@ -1,6 +1,7 @@
 """Ten times the size takes about ten times the work. Work is counted in lines of Python that are run."""
 
 import sys
+from contextvars import copy_context
 from difflib import SequenceMatcher
 
 import pytest
@@ -82,6 +83,41 @@ def test_undoing_the_first_of_many_changes(log, kind):
         return lines
 
     assert work(600) < RATIO_MAX * work(60)
+
+
+def test_changing_every_value_under_keys_that_are_not_strings(log):
+    def work(size):
+        agent = log.agent(str(size), initial={number: (number, []) for number in range(size)})
+
+        def change():
+            with agent.mutate() as state:
+                for key in state:
+                    state[float(key)][1].append(1)
+
+        lines = lines_run(change)
+        assert agent.state == {number: (number, [1]) for number in range(size)}
+        return lines
+
+    assert work(2000) < RATIO_MAX * work(200)
+
+
+def test_a_failed_transaction_beside_many_other_changes(log):
+    def work(size):
+        agent, outside = log.agent(str(size), initial=[]), copy_context()
+
+        def append(item):
+            with agent.mutate() as state:
+                state.append({"id": item})
+
+        (transaction := agent.transaction()).__enter__()
+        append("failed")
+        for number in range(size):
+            outside.run(append, number)
+        lines = lines_run(lambda: transaction.__exit__(OSError, OSError(), None))
+        assert agent.state == [{"id": number} for number in range(size)]
+        return lines
+
+    assert work(500) < RATIO_MAX * work(50)
 
 
 def test_a_long_walk_asks_the_server_seldom(module_server, tmp_path, monkeypatch):

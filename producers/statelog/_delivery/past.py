@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -33,6 +33,8 @@ QUIET_SECONDS = 5.0
 PAGE_VERSIONS_MIN, PAGE_VERSIONS_MAX = 10, 10_000
 PAGE_BYTES_MAX = 16 * MIB
 
+# By version: records, or their bytes where nobody has had to decode them yet.
+Page = Mapping[int, Record | bytes]
 # Takes an agent's id and a timeout, ships what the server lacks of it, and says whether there was any.
 UpdateServer = Callable[[str, float], bool]
 
@@ -52,19 +54,20 @@ class Found(NamedTuple):
 class Walk:
     """Reads one agent's records a page at a time, in the direction of the version `end`."""
 
-    def __init__(
-        self, read_page: Callable[[str, int, int], dict[int, Record]], agent_id: str, end: int
-    ) -> None:
+    def __init__(self, read_page: Callable[[str, int, int], Page], agent_id: str, end: int) -> None:
         self._read_page, self._agent_id, self._end = read_page, agent_id, end
-        self._page: dict[int, Record] = {}
+        self._page: Page = {}
         self._reach = PAGE_VERSIONS_MIN
 
     def record(self, version: int) -> Record:
         if version not in self._page:
+            # After a jump, the walk may well jump again.
+            is_next = version - 1 in self._page or version + 1 in self._page
+            self._reach = min(10 * self._reach, PAGE_VERSIONS_MAX) if is_next else PAGE_VERSIONS_MIN
             towards = min(max(self._end, version - self._reach), version + self._reach)
             self._page = self._read_page(self._agent_id, version, towards)
-            self._reach = min(10 * self._reach, PAGE_VERSIONS_MAX)
-        return self._page[version]
+        found = self._page[version]
+        return decode_record(found) if isinstance(found, bytes) else found
 
 
 class Past:
@@ -185,10 +188,10 @@ class Past:
             yield from page
             params["first"] = page[-1].version + 1
 
-    def _page(self, agent_id: str, version: int, towards: int) -> dict[int, Record]:
+    def _page(self, agent_id: str, version: int, towards: int) -> Page:
         """The record of a version, and perhaps more of those up to `towards`."""
         if messages := self._journal.between(agent_id, version, towards, PAGE_BYTES_MAX):
-            return {number: decode_record(message) for number, message in messages.items()}
+            return messages
         first, last = sorted((version, towards))
         page: dict[int, Record] = {}
         while version not in page:

@@ -45,21 +45,21 @@ def _draft(view: Any, edits: Edits) -> Any:
 
 
 class DictDraft(values.Logged, dict[Any, Any]):
-    __slots__ = ("_base", "_edits", "_removed", "_written")
+    __slots__ = ("_base", "_edits", "_removed", "_stored_keys", "_written")
     _base: DictView
     _edits: Edits
     # The keys whose values may differ from the base's, in order, and those that left their place.
     _written: dict[Any, None]
-    _removed: tuple[()] | list[Any]
+    _removed: tuple[()] | dict[Any, None]
+    # Set only once it is needed.
+    _stored_keys: dict[Any, Any]
 
     def __getitem__(self, key: Any) -> Any:
         value = dict.__getitem__(self, key)
         if type(value) in VIEWS:
             value = self[key] = _draft(value, self._edits)
         elif (loose := self._base._loose) and key in loose and key not in self._written:
-            # The stored key may be another than the one asked for, as 1 is for True.
-            name = values.encode_key(key if type(key) is str else next(each for each in self if each == key))
-            value = self[key] = values.decode(self._base._logged[name])
+            value = self[key] = values.decode(self._base._logged[values.encode_key(self._stored_key(key))])
         return value
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -69,8 +69,8 @@ class DictDraft(values.Logged, dict[Any, Any]):
     def __delitem__(self, key: Any) -> None:
         dict.__delitem__(self, key)
         self._written.pop(key, None)
-        self._removed = self._removed or []
-        self._removed.append(key)
+        self._removed = self._removed or {}
+        self._removed[key] = None
 
     def __iter__(self) -> Iterator[Any]:
         # Defining this makes dict(draft), {**draft} and update() go through __getitem__.
@@ -128,6 +128,14 @@ class DictDraft(values.Logged, dict[Any, Any]):
     @classmethod
     def fromkeys(cls, keys: Iterable[Any], value: Any = None, /) -> dict[Any, Any]:
         return dict.fromkeys(keys, value)
+
+    def _stored_key(self, key: Any) -> Any:
+        """It may be another than the one asked for, as 1 is for True."""
+        if type(key) is str:
+            return key
+        if not hasattr(self, "_stored_keys"):
+            self._stored_keys = {each: each for each in self._base}
+        return self._stored_keys[key]
 
     def _draft_all(self) -> None:
         for key in self:

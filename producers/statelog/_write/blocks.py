@@ -12,7 +12,7 @@ from statelog._write.writer import Writer
 from statelog.cause import Cause
 from statelog.errors import NotDelivered
 from statelog_schemas.errors import Conflict
-from statelog_schemas.merge import three_way
+from statelog_schemas.merge import carried, three_way
 from statelog_schemas.record import Ref
 from statelog_schemas.state import values
 from statelog_schemas.state.diff import Edits
@@ -210,10 +210,9 @@ class Transaction:
                 self._writer.acknowledge()
 
     def _roll_back(self, error: BaseException) -> None:
-        writer, live = self._writer, self._start
+        writer = self._writer
         try:
-            for before, after in self._scope.others:
-                live = three_way.merge(before, live, after)
+            live = carried.with_changes(self._start, self._scope.others)
         except Conflict as overlap:
             raise Conflict(
                 f"The failed transaction of agent {writer.agent_id!r} was not rolled back: "

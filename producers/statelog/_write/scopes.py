@@ -3,6 +3,7 @@
 from contextvars import ContextVar
 
 from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.ops import Op
 
 # Tasks started in a block inherit these.
 inside: ContextVar[tuple[object, ...]] = ContextVar("statelog_blocks", default=())
@@ -20,6 +21,6 @@ class TransactionScope:
     """What a writer knows of an open transaction."""
 
     def __init__(self) -> None:
-        # The live states before and after each change that was made from outside the transaction.
-        self.others: list[tuple[Json, Json]] = []
+        # The live states before and after each change from outside the transaction, and its ops.
+        self.others: list[tuple[Json, Json, list[Op]]] = []
         self.has_failed = False

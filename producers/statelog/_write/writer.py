@@ -254,7 +254,8 @@ class Writer(RecordBuilder):
             self._anchor_time_us, self._anchor_owed = record.time_us, ""
         for scope in tuple(self.transactions):
             if scope not in scopes.inside.get():
-                scope.others.append((before, live))
+                has_no_secrets = before is head.state and live is after.state
+                scope.others.append((before, live, record.ops if has_no_secrets else diff_ops(before, live)))
         for follower in self.followers.values():
             follower(record, after)
         return after.version

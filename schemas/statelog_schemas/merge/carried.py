@@ -1,15 +1,16 @@
 """A difference between two states, carried along while one of them goes on changing.
 
-Undoing an old change needs this. The state without that change differs from the real one in a few
+Undoing an old change or a transaction needs this. The state without it differs from the real one in a few
 places, and most later records touch none of them. Such a record costs only a look at its ops' paths.
 For any other, the caller makes a three-way merge, which costs the size of the state.
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
+from statelog_schemas.merge import three_way
 from statelog_schemas.state import jsontext, pointer, type_tags
 from statelog_schemas.state.diff import changed_spans
 from statelog_schemas.state.jsontext import Json
@@ -38,6 +39,20 @@ class CarriedDifference:
     def applied_to(self, real: Json) -> Json:
         """The other state, given the real one after all the ops that were carried past."""
         return real if self._root is None else self._root.applied_to(real)
+
+
+def with_changes(state: Json, changes: Iterable[tuple[Json, Json, Sequence[Op]]]) -> Json:
+    """The state after a three-way merge with each change, given as (before, after, ops). Raises Conflict."""
+    real, difference = state, CarriedDifference(state, state)
+    for before, after, ops in changes:
+        if before is not real:
+            difference = CarriedDifference(before, difference.applied_to(real))
+        if not difference.carry_past(ops):
+            difference = CarriedDifference(
+                after, three_way.merge(before, difference.applied_to(before), after)
+            )
+        real = after
+    return difference.applied_to(real)
 
 
 @dataclass
