@@ -7,6 +7,7 @@ from statelog_history.queries.describe import described
 from statelog_history.reader import MAIN, Reader, hash_problem, link_problem
 from statelog_schemas.api.fleet import AgentOrder, AgentsAnswer, AlertsAnswer
 from statelog_schemas.api.reading import AgentDetails, ChainProblem, CheckedRecord, LogAnswer
+from statelog_schemas.cancellation import check_cancelled
 from statelog_schemas.errors import BrokenChain
 from statelog_schemas.limits import TIME_US_MAX, VERSION_MAX
 from statelog_schemas.record.chain import missing
@@ -108,6 +109,7 @@ def log(
     earlier = reader.page(agent_id, 0, start - 1, 1, from_end=True) if start > span.first else []
     entries: list[CheckedRecord] = []
     for before, record in zip([earlier[0] if earlier else None, *page], page, strict=False):
+        check_cancelled()
         problem = hash_problem(record) or (link_problem(before, record) if before else None)
         if not problem and before is None and record.anchor is None:
             problem = missing(agent_id, record.version - 1)

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 
-SLICE_SECONDS = 0.002
+SLICE_SECONDS = 0.001
 # CPU time beyond this between two checks was most likely embedded ClickHouse's, which holds up no thread.
 CHARGED_SECONDS_MAX = 0.01
 SHARE_WHILE_STORING = 0.25
@@ -31,8 +31,9 @@ class Pacer:
             if (now := time.monotonic()) < due:
                 return
             cpu = time.thread_time()
-            if cpu_before is not None and (pause := self._charge(cpu - cpu_before, now)) > 0:
-                time.sleep(pause)
+            if cpu_before is not None:
+                # Even a sleep of no time hands the interpreter to a thread that waits for it.
+                time.sleep(max(0, self._charge(cpu - cpu_before, now)))
             due, cpu_before = time.monotonic() + SLICE_SECONDS, cpu
 
         return pace
