@@ -12,6 +12,7 @@ from statelog_schemas import errors
 from statelog_schemas.api.lag import Lag
 from statelog_schemas.api.request import AnswerT, ApiRequest, answer_type
 from statelog_schemas.backoff import Backoff
+from statelog_schemas.state import jsontext
 
 DEFAULT_URL = "http://127.0.0.1:8470"
 CONNECT_TIMEOUT_SECONDS = 5.0
@@ -128,8 +129,8 @@ class Http:
 
     def _decoded(self, content: bytes) -> Any:
         try:
-            return orjson.loads(content)
-        except orjson.JSONDecodeError:
+            return jsontext.loads(content)
+        except errors.InvalidInput:
             raise errors.Unavailable(f"{self.url} did not answer as a statelog server does.") from None
 
 

@@ -132,3 +132,8 @@ def test_conflicts_are_those_of_comparing_every_pair(chdb_store):
     assert [
         tuple((side["agent_id"], side["version"]) for side in pair.values()) for pair in found
     ] == expected
+
+
+def test_a_result_with_a_long_list_of_digits_is_read(store):
+    """As the durations of many stretches of one second are. orjson alone refuses it."""
+    assert store.engine.rows("SELECT groupArray(1) FROM numbers(40000)") == [[[1] * 40_000]]

@@ -29,6 +29,14 @@ def loads(text: str | bytes) -> Json:
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError as error:
+        if "failed to allocate memory" not in error.msg:
+            raise InvalidInput(f"Not JSON: {error}") from None
+    # orjson 3.13 sizes its memory by the text's length, and takes too little for an indented text that
+    # holds a long, dense list such as [0,1,0]. Trailing spaces make it take more.
+    content = text.encode() if isinstance(text, str) else text
+    try:
+        return orjson.loads(content.ljust(2 * len(content)))
+    except orjson.JSONDecodeError as error:
         raise InvalidInput(f"Not JSON: {error}") from None
 
 

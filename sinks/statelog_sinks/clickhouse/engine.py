@@ -14,6 +14,7 @@ from clickhouse_connect.driver.httputil import get_pool_manager
 
 from statelog_schemas.cancellation import check_cancelled
 from statelog_schemas.errors import InvalidInput, SetupError, StatelogError, Unavailable
+from statelog_schemas.state import jsontext
 
 Settings = Mapping[str, str | int]
 Parameters = Mapping[str, Any]
@@ -113,8 +114,8 @@ class Engine(ABC):
 def parse_result(result: bytes) -> Any:
     """Read the format JSONCompact."""
     try:
-        document = orjson.loads(result)
-    except orjson.JSONDecodeError:
+        document = jsontext.loads(result)
+    except InvalidInput:
         raise Unavailable("ClickHouse broke off its answer.", reason="") from None
     if "exception" in document:
         raise failure(document["exception"])
