@@ -11,6 +11,7 @@ from typing import Literal
 
 from statelog_schemas.record import Record
 from statelog_schemas.record.chain import Head
+from statelog_schemas.record.main_line import is_stray
 
 # A mark is the start of a record's hash, and stands for the record.
 MARK_BYTES = 8
@@ -165,10 +166,6 @@ def parent_of(stretch: Stretch, stretches: Iterable[Stretch]) -> Stretch | None:
     version = stretch.first - 1
     earlier = (each for each in stretches if each.first <= version)
     return next((each for each in earlier if each.mark_at(version) == stretch.follows != b""), None)
-
-
-def is_stray(missing_versions: int, alone: bool, by_known_writer: bool, overtaken: bool) -> bool:
-    return missing_versions > 1_000_000 or (alone and not by_known_writer) or overtaken
 
 
 def _is_stray(line: list[Stretch], stretch: Stretch) -> bool:
