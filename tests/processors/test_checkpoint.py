@@ -110,8 +110,8 @@ class Owner:
 
     def read(self):
         for space, topic in enumerate(self.checkpoints.sources):
-            if self.topics.messages[topic]:
-                self.partition.feed(space, self.topics.messages[topic])
+            while self.topics.messages[topic] and not self.partition.feed(space, self.topics.messages[topic]):
+                pass
         for space, topic in enumerate(self.checkpoints.changelog_topics):
             if unread := self.topics.messages[topic][self.changelogs.read.get((0, space), 0) :]:
                 self.changelogs.watch(0, space, unread)

@@ -1,5 +1,6 @@
 """One partition that a worker owns: both stages, and how far each has read."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,8 @@ from statelog_schemas.messages.summaries import ERASURE, decode_summary
 from statelog_schemas.record import decode_record
 
 _KEY_BYTES_MAX = 64 * 1024
+# Slow rules can make one fetch take minutes, so the worker gets a turn after this long.
+FEED_SECONDS_MAX = 1.0
 
 
 class Partition:
@@ -34,19 +37,28 @@ class Partition:
         self.changelog_end = 0
         self.dead_letters: list[DeadLetter] = []
 
-    def feed(self, stage: int, messages: Sequence[Any]) -> None:
-        """Take messages with Kafka's fields. Faust seeks back at times, so some may have been seen."""
-        start = self.next_offsets[stage]
-        if messages[-1].offset < start:
-            return
+    def feed(self, stage: int, messages: Sequence[Any]) -> bool:
+        """Take messages with Kafka's fields, and pass over those seen before.
+
+        False if it stopped early: call it again with the same messages.
+        """
+        start, last = self.next_offsets[stage], messages[-1]
+        if last.offset < start:
+            return True
         if messages[0].offset < start:
             messages = [message for message in messages if message.offset >= start]
-        (self._fold if stage == SNAPSHOTS else self._summarize)(messages)
-        self.next_offsets[stage] = messages[-1].offset + 1
-        self.arrivals_us[stage] = messages[-1].timestamp * 1000
+        if stage == SNAPSHOTS:
+            reached = self._fold(messages)
+        else:
+            self._summarize(messages)
+            reached = last
+        self.next_offsets[stage] = reached.offset + 1
+        self.arrivals_us[stage] = reached.timestamp * 1000
+        return reached is last
 
-    def _fold(self, messages: Sequence[Any]) -> None:
-        process = self.agents.process
+    def _fold(self, messages: Sequence[Any]) -> Any:
+        """Returns the last message that it took."""
+        process, deadline = self.agents.process, time.monotonic() + FEED_SECONDS_MAX
         for message in messages:
             try:
                 record = decode_record(message.value or b"")
@@ -58,6 +70,9 @@ class Partition:
             elif record.agent_id not in self.agents.erased:
                 # Any agent can write to this topic. The server reads the letter, and repeats a real order.
                 self._reject(message, InvalidInput("Only the server can order an erasure."))
+            if time.monotonic() > deadline:
+                return message
+        return messages[-1]
 
     def _summarize(self, messages: Sequence[Any]) -> None:
         for message in messages:

@@ -23,7 +23,7 @@ from statelog_processors.kafka.checkpoint import Checkpointer
 from statelog_processors.kafka.cluster import NotOwner
 from statelog_processors.kafka.internals import Fetch, Internals
 from statelog_processors.kafka.output import Output
-from statelog_processors.kafka.partition import Partition
+from statelog_processors.kafka.partition import FEED_SECONDS_MAX, Partition
 from statelog_processors.kafka.status import WorkerStatus
 from statelog_processors.rules.loader import RulesFile
 from statelog_processors.table import TableFile
@@ -108,6 +108,8 @@ class Worker:
         # A new list for each assignment, and None between a revocation and the next.
         self._assigned: list[int] | None = None
         self._partitions: dict[int, Partition] = {}
+        # The topic partitions of the fetch at hand whose messages are not all processed yet.
+        self._unfed: set[TopicPartition] = set()
         self._checkpointing = asyncio.Lock()
         self._caught_up_us = NEVER
         self._stop = asyncio.Event()
@@ -256,7 +258,7 @@ class Worker:
         if assigned is not self._assigned or not self._status.running:
             return {}  # Recovery seeks every partition after a rebalance.
         try:
-            for_faust = self._take(fetched)
+            for_faust = await self._take(fetched)
             if fetched:
                 await self._output.publish(list(self._partitions.values()), summaries=False)
         except Exception as error:
@@ -264,16 +266,39 @@ class Worker:
             return {}
         return for_faust
 
-    def _take(self, fetched: Fetch) -> Fetch:
-        for_faust = {}
-        for place, messages in fetched.items():
-            if place.topic in self._changelog_topics:
-                self._changelogs.watch(place.partition, self._changelog_topics.index(place.topic), messages)
-            elif self._per_record:
-                for_faust[place] = messages
-            else:
-                self._partitions[place.partition].feed(self._sources.index(place.topic), messages)
+    async def _take(self, fetched: Fetch) -> Fetch:
+        assigned, for_faust = self._assigned, {}
+        self._unfed = set(fetched)
+        try:
+            for place, messages in fetched.items():
+                if place.topic in self._changelog_topics:
+                    self._changelogs.watch(
+                        place.partition, self._changelog_topics.index(place.topic), messages
+                    )
+                elif self._per_record:
+                    for_faust[place] = messages
+                else:
+                    partition, started = self._partitions[place.partition], time.monotonic()
+                    done = False
+                    while not done:
+                        done = partition.feed(self._sources.index(place.topic), messages)
+                        if time.monotonic() - started > FEED_SECONDS_MAX:
+                            await self._catch_breath()
+                            if assigned is not self._assigned or not self._status.running:
+                                return {}
+                self._unfed.discard(place)
+        finally:
+            self._unfed = set()
         return for_faust
+
+    async def _catch_breath(self) -> None:
+        """In a slow fetch: let alerts out and save, so that a restart does not begin the fetch again."""
+        await asyncio.sleep(0)
+        async with self._checkpointing:
+            if self._status.running:
+                with suppress(NotOwner):
+                    await self._checkpoints.take(list(self._partitions.values()), now_us())
+                    self._status.progress()
 
     def _on_event(self, message: Any) -> None:
         if self._status.running and message.generation_id == self._app.consumer_generation_id:
@@ -303,8 +328,9 @@ class Worker:
         lag, slowest = 0, now
         for partition in partitions:
             for space, topic in enumerate(self._sources):
-                position, end = self._kafka.progress(TopicPartition(topic, partition.number))
-                read = partition.next_offsets[space] if self._per_record else position or 0
+                position, end = self._kafka.progress(place := TopicPartition(topic, partition.number))
+                fed_all = not self._per_record and place not in self._unfed
+                read = (position or 0) if fed_all else partition.next_offsets[space]
                 clock = now if end is not None and read >= end else partition.arrivals_us[space]
                 slowest = min(slowest, clock)
                 if space == SNAPSHOTS:
