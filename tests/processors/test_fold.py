@@ -162,6 +162,14 @@ def test_one_record_from_a_wrong_clock_moves_no_deadline_and_dates_no_alert(tmp_
     assert all(START_US < each.started_us <= each.updated_us <= fold.now_us for each in fold.alerts)
 
 
+def test_an_alert_that_began_before_the_clock_was_first_set_waits_its_full_time(tmp_path):
+    chain = Chain("a", {"n": 1}, start_us=START_US - 365 * 86_400 * SECOND_US)
+    with closing(Folding(tmp_path, LASTING)) as fold:
+        assert fold.feed(chain.records[0]) + fold.wait(1) == [("High", "pending", 0)]
+        assert fold.feed(chain.add({"n": 2}, time_us=fold.now_us).records[-1]) + fold.wait(8) == []
+        assert fold.wait(1) == [("High", "firing", 0)]
+
+
 def test_an_erased_agent_leaves_no_id_and_no_plain_hash_of_it_and_stays_away(fold):
     records = counting("erased-agent", 2).records
     fold.feed(*records[:2])

@@ -152,7 +152,7 @@ def _read_format_2(agent: TrackedAgent, snapshot: AgentSnapshot, kept: Saved) ->
     agent.moved_us = int(moved_us)
     agent.gap_since_us = int(kept.get("gap_since_us", [NEVER])[0])
     agent.groups = [[rule, group] for rule, group in kept.get("groups", ())]
-    agent.cut_off = {key: int(until_us) for key, until_us in kept.get("cut_off", {}).items()}
+    agent.cut_off = {key: (int(us), float(limit)) for key, (us, limit) in kept.get("cut_off", {}).items()}
 
 
 def _read_format_1(agent: TrackedAgent, snapshot: AgentSnapshot, kept: Saved) -> None:

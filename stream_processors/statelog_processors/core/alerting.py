@@ -19,6 +19,8 @@ HOUR_US = 3600 * SECOND_US
 NEVER = 2**63 - 1
 # A record's time is not believed if it is this far after its arrival, or before the time of the last.
 CLOCK_JUMP_US = 60 * SECOND_US
+# A pause in a backlog looks like a jump forward. One longer than this is taken for a jump.
+PAUSE_US_MAX = 7 * 24 * HOUR_US
 # How long an alert on a single event stays open, so that receivers see it firing.
 LINGER_US = 300 * SECOND_US
 OPEN_ALERTS_MAX = 100

@@ -51,8 +51,12 @@ class RuleGuard:
     def charge(self, rule: Identity, started: float) -> None:
         """Count a call that began at `started` and ran out of time."""
         self.counts["rule_timeouts"] += 1
-        self._paid_at = max(self._paid_at, started) + (self.clock() - started) / TIMEOUT_SHARE
         self.slow.add(rule.key)
+        self.spend(started)
+
+    def spend(self, started: float) -> None:
+        """Count the time since `started` against the share."""
+        self._paid_at = max(self._paid_at, started) + (self.clock() - started) / TIMEOUT_SHARE
 
     def pause_seconds(self) -> float:
         """For how much longer the `slow` rules must not be called."""

@@ -220,6 +220,8 @@ class Rule(Remembering):
     # If set, the rule runs only on records that touch one of these patterns, and when it meets an agent.
     reads: Sequence[pointer.Tokens] | None = None
     group_rule: GroupRule | None = None
+    # The time limit on its user's code, if it runs any. Under a higher one, a cut-off agent is tried again.
+    cpu_seconds = 0.0
 
     def __init__(self, settings: RuleSettings) -> None:
         """Called when a rules file is loaded. A mistake raised here refuses the whole file."""

@@ -109,12 +109,14 @@ class RuleRuntime:
                 continue
             step.record, step.head, step.branch, step.on_timer = record, head, name, False
             step.before = rewound(head, record.ops, head.version - 1) if record.ops else None
-            step.alerts = watch.alerts
+            step.alerts, started = watch.alerts, self.guard.clock()
             for rule in watch.rules:
                 if rule.identity.key in owed:
                     watch.unchecked -= {rule.identity.key}
                     step.rule = rule.identity
                     self._judge_warily(agent, watch, rule)
+            if not self.timed_out:
+                self.guard.spend(started)  # Very many agents may be due at once.
             if watch.alerts and agent.ended:
                 self._wind_down(watch)
         step.head, step.branch, step.on_timer, step.alerts = agent.fold.head, "", True, agent.alerts
@@ -160,7 +162,7 @@ class RuleRuntime:
                 memories[key] = self.guard.restore(step, rule.identity, rule, saved.values.get(key), version)
         watch.memories, watch.chosen_from, watch.saved = memories, self.rules, None
         watch.unchecked |= memories.keys() - known
-        agent.cut_off = {key: until_us for key, until_us in agent.cut_off.items() if key in in_force}
+        agent.cut_off = {key: each for key, each in agent.cut_off.items() if key in in_force}
         step.alerts = watch.alerts
         for found in list(watch.alerts.values()):
             if found.rule_key == RULE_FAILED.key:
@@ -208,7 +210,8 @@ class RuleRuntime:
     def _judge_warily(self, agent: TrackedAgent, watch: Watch, rule: Rule) -> None:
         """Call on_record(), unless the rule is cut off for this agent, or paused for all."""
         step, key, guard = self.step, rule.identity.key, self.guard
-        if agent.cut_off.get(key, 0) > step.now_us:
+        until_us, cpu_seconds = agent.cut_off.get(key, (0, 0.0))
+        if until_us > step.now_us and rule.cpu_seconds <= cpu_seconds:
             watch.unchecked |= {key}
             return
         if key in guard.slow and guard.pause_seconds():
@@ -231,7 +234,7 @@ class RuleRuntime:
     ) -> None:
         self.guard.charge(rule.identity, started)
         self.timed_out = True
-        agent.cut_off[rule.identity.key] = self.step.now_us + CUT_OFF_US
+        agent.cut_off[rule.identity.key] = self.step.now_us + CUT_OFF_US, rule.cpu_seconds
         watch.unchecked |= {rule.identity.key}
         what = "ran out of time, and is cut off for this agent for an hour"
         self._report(agent, rule, CUT_OFF, what, f"{type(error).__name__}: {error}")

@@ -28,8 +28,8 @@ class TrackedAgent:
     gap_since_us: int = NEVER
     # [rule key, group] for each group that may hold this agent's id.
     groups: list[list[str]] = field(default_factory=list)
-    # By the key of each rule that ran out of time on this agent: when it may be tried again.
-    cut_off: dict[str, int] = field(default_factory=dict)
+    # By the key of each rule that ran out of time on this agent: when it may be tried again, and its limit.
+    cut_off: dict[str, tuple[int, float]] = field(default_factory=dict)
 
     @property
     def alerts(self) -> OpenAlerts:

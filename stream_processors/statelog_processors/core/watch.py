@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from statelog_processors.core.alerting import CLOCK_JUMP_US, OpenAlerts
+from statelog_processors.core.alerting import CLOCK_JUMP_US, NEVER, PAUSE_US_MAX, OpenAlerts
 from statelog_processors.core.rule import Rule, RuleSet
 from statelog_schemas.record import Record
 
@@ -42,6 +42,10 @@ class Watch:
     def time_of(self, record: Record, arrival_us: int) -> int:
         """The time of the line's next record, or an estimate from its arrival if its clock has jumped."""
         if self.believed_us - CLOCK_JUMP_US <= record.time_us <= arrival_us + CLOCK_JUMP_US:
+            if self.alerts and record.time_us - self.believed_us > PAUSE_US_MAX and not record.imported:
+                # The earlier time was the wrong one, and so are the deadlines that were set by it.
+                for found in self.alerts.values():
+                    found.fire_time_us = found.end_time_us = NEVER
             self.believed_us, self.believed_arrival_us = record.time_us, arrival_us
             return record.time_us
         if not self.believed_us:

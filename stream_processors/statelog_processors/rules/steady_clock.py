@@ -8,11 +8,8 @@ is placed a second after it. The fourth has come back, and stands at its own tim
 
 from dataclasses import dataclass
 
-from statelog_processors.core.alerting import CLOCK_JUMP_US, SECOND_US
+from statelog_processors.core.alerting import CLOCK_JUMP_US, PAUSE_US_MAX
 from statelog_processors.core.rule import AgentStep
-
-# A pause in a backlog looks like a jump forward. One longer than this is taken for a jump.
-PAUSE_US_MAX = 7 * 86_400 * SECOND_US
 
 
 @dataclass(slots=True)

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from statelog_processors.core.alerting import CLOCK_JUMP_US, NEVER, SECOND_US, origin
+from statelog_processors.core.alerting import CLOCK_JUMP_US, NEVER, PAUSE_US_MAX, SECOND_US, origin
 from statelog_processors.core.rule import AgentStep, GroupRule, GroupStep, Rule
 from statelog_processors.rules.kinds.timing import seconds
 from statelog_processors.rules.source import Source
 from statelog_processors.rules.spike_detector import SpikeDetector
-from statelog_processors.rules.steady_clock import PAUSE_US_MAX, SteadyClock
+from statelog_processors.rules.steady_clock import SteadyClock
 from statelog_schemas.messages.summaries import Fact
 
 # Until an agent has this many buckets behind it, it is compared with others.
