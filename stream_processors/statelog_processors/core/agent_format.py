@@ -14,7 +14,7 @@ from typing import Any
 from statelog_processors.core.alerting import CLOCK_JUMP_US, NEVER, restore_alerts
 from statelog_processors.core.fold import Fold
 from statelog_processors.core.rewinding import Handover, RecentOps
-from statelog_processors.core.stretch import MARK_BYTES, Stretch, mark
+from statelog_processors.core.segment import MARK_BYTES, Segment, mark
 from statelog_processors.core.tracked_agent import TrackedAgent
 from statelog_processors.core.watch import SavedMemories, Watch
 from statelog_schemas.errors import BrokenChain
@@ -24,7 +24,7 @@ from statelog_schemas.record.chain import Base, Head
 from statelog_schemas.state import jsontext
 
 FORMAT = 2
-_STRETCH_FLAGS = ("ended", "defeated", "reported", "settled")
+_SEGMENT_FLAGS = ("ended", "defeated", "reported", "settled")
 
 Saved = dict[str, Any]
 
@@ -40,13 +40,13 @@ def encode_agent(agent: TrackedAgent, memories: Callable[[Watch], SavedMemories]
     kept: Saved = {
         "format": FORMAT,
         **_head_fields(head),
-        "main": _stretch_fields(fold.main),
+        "main": _segment_fields(fold.main),
         "top": fold.top,
         "turn": fold.turn,
         "watch": watches[0],
         "latest": (agent.moved_us, agent.ended, agent.imported),
     } | _present(
-        others=[_stretch_fields(each) | {"state": _state_fields(each.head)} for each in fold.others],
+        others=[_segment_fields(each) | {"state": _state_fields(each.head)} for each in fold.others],
         handovers=[(*each[:2], each.hash.hex(), _state_fields(each.head)) for each in fold.handovers],
         recent_ops=fold.recent_ops.records,
         damaged=fold.damaged,
@@ -101,7 +101,7 @@ def _bare_agent(snapshot: AgentSnapshot) -> TrackedAgent:
     version, base = snapshot.version, Base(schema_version=snapshot.schema_version)
     state = jsontext.loads(snapshot.state)
     head = Head(version, snapshot.hash, snapshot.time_us, state, len(snapshot.state), base=base)
-    main = Stretch("", 0, version, marks=mark(head.hash), head=head, ended=snapshot.ended)
+    main = Segment("", 0, version, marks=mark(head.hash), head=head, ended=snapshot.ended)
     return TrackedAgent(
         key=snapshot.agent_id,
         fold=Fold(main, top=version),
@@ -119,22 +119,22 @@ def _bare_agent(snapshot: AgentSnapshot) -> TrackedAgent:
 def _read_format_2(agent: TrackedAgent, snapshot: AgentSnapshot, kept: Saved) -> None:
     held = list(map(decode_record, snapshot.held))
 
-    def stretch(fields: Saved, head: Head | None) -> Stretch:
+    def segment(fields: Saved, head: Head | None) -> Segment:
         name, first, last, follows, marks, writers, standing, turns, resolve, count = fields["is"]
         first_turn, last_turn, turn = map(int, turns)
         own, held[:count] = held[:count], []
-        return Stretch(
+        return Segment(
             name, int(first), int(last), bytes.fromhex(follows), base64.b64decode(marks),
             [(int(version), writer) for version, writer in writers], head, own,
             standing=standing, resolve=resolve and (int(resolve[0]), int(resolve[1])),
             first_turn=first_turn, last_turn=last_turn, turn=turn,
-            **{flag: flag in fields["flags"] for flag in _STRETCH_FLAGS},
+            **{flag: flag in fields["flags"] for flag in _SEGMENT_FLAGS},
         )  # fmt: skip
 
     recent = [(int(size), list(texts)) for size, texts in kept.get("recent_ops", ())]
     agent.fold = Fold(
-        main=stretch(kept["main"], _completed(agent.fold.head, kept)),
-        others=[stretch(each, _read_state(each["state"])) for each in kept.get("others", ())],
+        main=segment(kept["main"], _completed(agent.fold.head, kept)),
+        others=[segment(each, _read_state(each["state"])) for each in kept.get("others", ())],
         recent_ops=RecentOps(recent, sum(size for size, _ in recent)),
         handovers=[
             Handover(name, writer, bytes.fromhex(digest), _read_state(state))
@@ -169,9 +169,9 @@ def _read_format_1(agent: TrackedAgent, snapshot: AgentSnapshot, kept: Saved) ->
             main.writers[jumps[-1] + 1 :],
         )
         main.first, main.name = main.writers[0][0], "jump"
-        fold.others.append(Stretch("", 0, hole - 1, writers=earlier))
+        fold.others.append(Segment("", 0, hole - 1, writers=earlier))
     for each in kept.get("branches", ()):
-        branch = Stretch(
+        branch = Segment(
             each["tip"], int(each["first"]), int(each["last"]), marks=bytes.fromhex(each["tip"])[:MARK_BYTES]
         )
         branch.writers, branch.standing, branch.settled = (
@@ -237,14 +237,14 @@ def _read_state(fields: Saved | None) -> Head | None:
     return _completed(Head(int(version), bytes.fromhex(digest), time_us, fields["value"], base=base), fields)
 
 
-def _stretch_fields(stretch: Stretch) -> Saved:
+def _segment_fields(segment: Segment) -> Saved:
     return {
         "is": (
-            stretch.name, stretch.first, stretch.last, stretch.follows.hex(),
-            base64.b64encode(stretch.marks).decode(), stretch.writers, stretch.standing,
-            (stretch.first_turn, stretch.last_turn, stretch.turn), stretch.resolve, len(stretch.held),
+            segment.name, segment.first, segment.last, segment.follows.hex(),
+            base64.b64encode(segment.marks).decode(), segment.writers, segment.standing,
+            (segment.first_turn, segment.last_turn, segment.turn), segment.resolve, len(segment.held),
         ),
-        "flags": [flag for flag in _STRETCH_FLAGS if getattr(stretch, flag)],
+        "flags": [flag for flag in _SEGMENT_FLAGS if getattr(segment, flag)],
     }  # fmt: skip
 
 

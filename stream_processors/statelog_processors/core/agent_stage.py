@@ -154,19 +154,19 @@ class AgentStage(Stage[TrackedAgent]):
         return agent
 
     def _apply(self, agent: TrackedAgent, applied: Applied) -> None:
-        step, (record, _, stretch) = self.step, applied
-        if stretch is agent.fold.main:
+        step, (record, _, segment) = self.step, applied
+        if segment is agent.fold.main:
             watch, step.late = agent.watch, False
         else:
-            watch = agent.side_watches.get(stretch.name) or agent.side_watches.setdefault(
-                stretch.name, Watch()
+            watch = agent.side_watches.get(segment.name) or agent.side_watches.setdefault(
+                segment.name, Watch()
             )
-            step.branch, step.late = stretch.name, stretch.standing == "main"
+            step.branch, step.late = segment.name, segment.standing == "main"
         step.record, step.notify = record, not record.imported
         step.time_us, watch.moved_us = watch.time_of(record, step.now_us), step.now_us
         agent.agent_type, agent.tags = record.agent_type, record.tags
         if not step.late:
-            agent.moved_us, agent.imported, agent.ended = step.now_us, record.imported, stretch.ended
+            agent.moved_us, agent.imported, agent.ended = step.now_us, record.imported, segment.ended
         if watch is agent.watch:
             if watch.alerts:
                 chain_alerts.applied(step, record)

@@ -1,11 +1,11 @@
 """Works out one agent's states from records that come twice, late, damaged or from several writers.
 
-The fold sorts records into stretches (see stretch.py), and keeps a state for each that it can. A state moves
+The fold sorts records into segments (see segment.py), and keeps a state for each that it can. A state moves
 only by a record that links to it, or by an anchor. The *head* is the latest state on the main line, and is
 what the snapshot shows. A losing branch has a state of its own, since its writer is still acting.
 
 Say w1 has written versions 0 to 5, an operator writes 6, and w1 then writes its own 6 and 7. The operator's
-record extends the first stretch. Those of w1 make a second, which has lost, and goes on from version 5.
+record extends the first segment. Those of w1 make a second, which has lost, and goes on from version 5.
 """
 
 from collections.abc import Iterator
@@ -13,27 +13,27 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from statelog_processors.core.rewinding import HANDOVER_BYTES_MAX, HANDOVERS_MAX, Handover, RecentOps
-from statelog_processors.core.stretch import MARK_BYTES, Stretch, mark, parent_of, rank
+from statelog_processors.core.segment import MARK_BYTES, Segment, mark, parent_of, rank
 from statelog_schemas.errors import BrokenChain
 from statelog_schemas.limits import STATE_BYTES_MAX
 from statelog_schemas.record import Record, chain
 from statelog_schemas.record.chain import Head
 
 REMEMBERED_MAX = 32
-# Past these, waiting records are dropped, and their stretch gets a state again at its next anchor.
+# Past these, waiting records are dropped, and their segment gets a state again at its next anchor.
 HELD_RECORDS_MAX = 1000
 HELD_BYTES_MAX = 8 * 1024 * 1024
-# The states beside the head. Past these, that of the stretch which has been quiet longest is dropped.
+# The states beside the head. Past these, that of the segment which has been quiet longest is dropped.
 SIDE_STATES_MAX = 8
 SIDE_BYTES_MAX = STATE_BYTES_MAX
 
 
 class Applied(NamedTuple):
-    """A record moved the state of a stretch. `before` is None when the state jumped to an anchor."""
+    """A record moved the state of a segment. `before` is None when the state jumped to an anchor."""
 
     record: Record
     before: Head | None
-    stretch: Stretch
+    segment: Segment
 
 
 class Diverged(NamedTuple):
@@ -50,13 +50,13 @@ class Repeated(NamedTuple):
 
 
 class HandedOver(NamedTuple):
-    """The head's writer is about to be followed by another. If it writes on, its stretch gets this name."""
+    """The head's writer is about to be followed by another. If it writes on, its segment gets this name."""
 
     name: str
 
 
 class Switched(NamedTuple):
-    """The head now belongs to another stretch than the one with this name."""
+    """The head now belongs to another segment than the one with this name."""
 
     former: str
 
@@ -64,15 +64,15 @@ class Switched(NamedTuple):
 Outcome = Applied | Diverged | Damaged | Repeated | HandedOver | Switched
 
 
-def _unborn() -> Stretch:
-    return Stretch("", 0, -1, marks=bytes(MARK_BYTES), head=Head())
+def _unborn() -> Segment:
+    return Segment("", 0, -1, marks=bytes(MARK_BYTES), head=Head())
 
 
 @dataclass(slots=True)
 class Fold:
-    # The stretch that has the head, and all the others.
-    main: Stretch = field(default_factory=_unborn)
-    others: list[Stretch] = field(default_factory=list)
+    # The segment that has the head, and all the others.
+    main: Segment = field(default_factory=_unborn)
+    others: list[Segment] = field(default_factory=list)
     recent_ops: RecentOps = field(default_factory=RecentOps)
     handovers: list[Handover] = field(default_factory=list)
     # The versions that came damaged, which are reported as that and not as missing.
@@ -82,7 +82,7 @@ class Fold:
     # The first and last of each range of missing versions, and the last version of the main line.
     missing: list[tuple[int, int]] = field(default_factory=list)
     top: int = -1
-    # Counts the records that were added to a stretch.
+    # Counts the records that were added to a segment.
     turn: int = 0
 
     @property
@@ -101,7 +101,7 @@ class Fold:
         return {each.name for each in self.others if each.head} | {each.name for each in self.handovers}
 
     def accept(self, record: Record) -> Iterator[Outcome]:
-        """Take a record. While an Applied is being handled, its stretch's head is the one after it."""
+        """Take a record. While an Applied is being handled, its segment's head is the one after it."""
         main, head, version = self.main, self.head, record.version
         follows_head = record.prev_hash == head.hash and version == head.version + 1 == main.last + 1
         try:
@@ -136,55 +136,55 @@ class Fold:
         self.find_missing()
 
     def _awaited(self, version: int) -> bool:
-        """Whether the head's move to this version may change the standing of another stretch."""
+        """Whether the head's move to this version may change the standing of another segment."""
         return any(
             not each.reported if each.standing == "lost" else each.first >= version for each in self.others
         )
 
     def _place(self, record: Record) -> Iterator[Outcome]:
-        """Add a sound record that does not simply follow the head to its stretch, or begin one."""
+        """Add a sound record that does not simply follow the head to its segment, or begin one."""
         version, follows, known = record.version, mark(record.prev_hash), (self.main, *self.others)
         if any(each.has(record) for each in known):
             yield Repeated(version)
             return
-        stretch = next((each for each in known if each.leads_to(version, follows)), None)
+        segment = next((each for each in known if each.leads_to(version, follows)), None)
         self.turn += 1
-        if stretch is None:
-            stretch = Stretch(mark(record.hash).hex(), version, version, follows, first_turn=self.turn)
-            stretch.standing = "stray"  # Until it is ranked.
-            self.others.append(stretch)
-        stretch.add(record)
-        stretch.held.append(record)
-        stretch.last_turn = self.turn
-        ancestor: Stretch | None = stretch
+        if segment is None:
+            segment = Segment(mark(record.hash).hex(), version, version, follows, first_turn=self.turn)
+            segment.standing = "stray"  # Until it is ranked.
+            self.others.append(segment)
+        segment.add(record)
+        segment.held.append(record)
+        segment.last_turn = self.turn
+        ancestor: Segment | None = segment
         while ancestor is not None:
             ancestor.turn, ancestor = self.turn, parent_of(ancestor, known)
         if _is_resolve(record):
-            stretch.resolve = self.turn, version
-        elif stretch.settled:
-            stretch.settled = False
+            segment.resolve = self.turn, version
+        elif segment.settled:
+            segment.settled = False
             yield Diverged(version)
-        yield from self._settle(stretch, record)
+        yield from self._settle(segment, record)
 
-    def _settle(self, extended: Stretch, record: Record) -> Iterator[Outcome]:
-        """After a stretch has got a record: rank all stretches anew, and move the states that can move."""
+    def _settle(self, extended: Segment, record: Record) -> Iterator[Outcome]:
+        """After a segment has got a record: rank all segments anew, and move the states that can move."""
         while later := next((each for each in (self.main, *self.others) if _continues(extended, each)), None):
             yield from self._join(extended, later)
-        stretches = [self.main, *self.others]
-        line = rank(stretches)
-        for each in stretches:
+        segments = [self.main, *self.others]
+        line = rank(segments)
+        for each in segments:
             if each.standing == "lost" and not each.reported:
                 yield from self._report_loss(each, record)
         leader = next((each for each in reversed(line) if each.has_state), self.main)
         yield from self._lead_with(leader)
-        for each in stretches:
+        for each in segments:
             if each.standing != "stray":
                 yield from self._apply_held(each)
         self._shed(line)
         self.find_missing()
 
-    def _join(self, earlier: Stretch, later: Stretch) -> Iterator[Outcome]:
-        """A gap has filled, so `earlier` takes in the stretch after it."""
+    def _join(self, earlier: Segment, later: Segment) -> Iterator[Outcome]:
+        """A gap has filled, so `earlier` takes in the segment after it."""
         if earlier.head is not None:
             yield from self._apply_held(earlier)
         if later.head is not None and (earlier is self.main or later is self.main):
@@ -201,7 +201,7 @@ class Fold:
             self.main, later = earlier, earlier
         self.others.remove(later)
 
-    def _report_loss(self, loser: Stretch, record: Record) -> Iterator[Outcome]:
+    def _report_loss(self, loser: Segment, record: Record) -> Iterator[Outcome]:
         claimed = any(
             each.first <= loser.first <= each.last for each in (self.main, *self.others) if each is not loser
         )
@@ -221,7 +221,7 @@ class Fold:
         else:
             yield Damaged(loser.first, chain.unlinked(replace(record, version=loser.first)))
 
-    def _find_start(self, loser: Stretch, first: Record) -> None:
+    def _find_start(self, loser: Segment, first: Record) -> None:
         """Give a new branch the state that it left the main line from, if that can still be had."""
         if handover := next((each for each in self.handovers if each.hash == first.prev_hash), None):
             loser.head = handover.head
@@ -231,7 +231,7 @@ class Fold:
         if loser.head is None and self.main.mark_at(loser.first - 1) == loser.follows:
             loser.head = self.recent_ops.rewind(self.head, loser.first - 1, first.prev_hash)
 
-    def _lead_with(self, leader: Stretch) -> Iterator[Outcome]:
+    def _lead_with(self, leader: Segment) -> Iterator[Outcome]:
         if leader is self.main:
             return
         while leader.head is None:
@@ -250,11 +250,11 @@ class Fold:
         self.excused = min(self.excused, leader.last)
         yield Switched(former.name)
 
-    def _apply_held(self, stretch: Stretch) -> Iterator[Outcome]:
-        """Apply what follows the stretch's state. Where nothing does, jump to the next anchor."""
-        held = stretch.held
+    def _apply_held(self, segment: Segment) -> Iterator[Outcome]:
+        """Apply what follows the segment's state. Where nothing does, jump to the next anchor."""
+        held = segment.held
         while held:
-            head = stretch.head
+            head = segment.head
             if head is None or held[0].version != head.version + 1:
                 if (start := next((at for at, each in enumerate(held) if each.anchor), None)) is None:
                     return
@@ -268,15 +268,15 @@ class Fold:
             except BrokenChain as error:
                 yield Damaged(record.version, error)
                 continue
-            if stretch is self.main and head is None:
+            if segment is self.main and head is None:
                 self.recent_ops = RecentOps()
-            if stretch is self.main and _is_resolve(record):
+            if segment is self.main and _is_resolve(record):
                 for each in self.others:
                     each.settled = each.standing == "lost"
-            if stretch is self.main and head is not None:
+            if segment is self.main and head is not None:
                 yield from self._hand_over(record)
-            self._move(stretch, record, after)
-            yield Applied(record, head, stretch)
+            self._move(segment, record, after)
+            yield Applied(record, head, segment)
 
     def _hand_over(self, held: Record | None = None) -> Iterator[HandedOver]:
         """Called before the head moves: by another writer's record, or else by one that was held."""
@@ -288,13 +288,13 @@ class Fold:
             self.handovers = [*self.handovers[1 - HANDOVERS_MAX :], handover]
             yield HandedOver(handover.name)
 
-    def _move(self, stretch: Stretch, record: Record, head: Head) -> None:
-        stretch.head, stretch.ended = head, record.kind in ("end", "crash")
-        if stretch is self.main:
-            self.recent_ops.add(record.ops, 0 if stretch.ended else head.state_bytes)
+    def _move(self, segment: Segment, record: Record, head: Head) -> None:
+        segment.head, segment.ended = head, record.kind in ("end", "crash")
+        if segment is self.main:
+            self.recent_ops.add(record.ops, 0 if segment.ended else head.state_bytes)
 
-    def _shed(self, line: list[Stretch]) -> None:
-        """Keep within the bounds on stretches, states and held records."""
+    def _shed(self, line: list[Segment]) -> None:
+        """Keep within the bounds on segments, states and held records."""
         while len(self.others) > REMEMBERED_MAX:
             if len(line) > REMEMBERED_MAX // 2 and line[1] is not self.main is not line[2]:
                 line[2].take_prefix(line[1])  # The hole between the two is forgotten.
@@ -344,7 +344,7 @@ def _is_resolve(record: Record) -> bool:
     return record.kind == "resolve" and record.anchor is not None
 
 
-def _continues(earlier: Stretch, later: Stretch) -> bool:
+def _continues(earlier: Segment, later: Segment) -> bool:
     return earlier is not later and bool(later.follows) and earlier.leads_to(later.first, later.follows)
 
 

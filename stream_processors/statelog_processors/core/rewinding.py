@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from statelog_processors.core.stretch import MARKS_MAX
+from statelog_processors.core.segment import MARKS_MAX
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record import ZERO_HASH
 from statelog_schemas.record.chain import Head

@@ -32,9 +32,9 @@ class RuleRuntime:
         self._failed_timers: set[str] = set()
 
     def on_record(self, agent: TrackedAgent, watch: Watch, applied: Applied) -> None:
-        step, (record, before, stretch) = self.step, applied
-        assert stretch.head is not None
-        step.head, step.before = stretch.head, before if record.version else None
+        step, (record, before, segment) = self.step, applied
+        assert segment.head is not None
+        step.head, step.before = segment.head, before if record.version else None
         step.alerts, on_branch = watch.alerts, watch is not agent.watch
         if (
             watch.chosen_from is not self.rules
@@ -68,7 +68,7 @@ class RuleRuntime:
                 self._failed(agent, watch, rule, "on a record", error)
         if on_branch and self.rules.timed and not step.late:
             self._tell_timed_rules(agent)
-        if watch.alerts and stretch.ended:
+        if watch.alerts and segment.ended:
             self._wind_down(watch)
         step.alerts = agent.alerts
 

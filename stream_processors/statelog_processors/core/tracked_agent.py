@@ -11,7 +11,7 @@ from statelog_processors.core.watch import Watch
 class TrackedAgent:
     key: str
     fold: Fold = field(default_factory=Fold)
-    # What the rules hold on the main line, and by a stretch's name on each other line that may go on.
+    # What the rules hold on the main line, and by a segment's name on each other line that may go on.
     watch: Watch = field(default_factory=Watch)
     side_watches: dict[str, Watch] = field(default_factory=dict)
     # These five are of the latest record that moved a state, be it on the main line or on a branch.

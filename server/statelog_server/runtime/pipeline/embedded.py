@@ -44,14 +44,14 @@ WAIT_SECONDS_MAX = 120.0
 
 
 @dataclass
-class _Write:
+class _StoreRequest:
     records: Sequence[Record]
     size_bytes: int
     done: Future[None] = field(default_factory=Future)
 
 
 @dataclass
-class _Erasure:
+class _ForgetRequest:
     agent_ids: list[str]
     done: Future[None] = field(default_factory=Future)
 
@@ -61,7 +61,7 @@ class _StoreWriter:
 
     def __init__(self, store: Store, dispatcher: Dispatcher) -> None:
         self._store, self._dispatcher = store, dispatcher
-        self.writes: queue.SimpleQueue[_Write] = queue.SimpleQueue()
+        self.writes: queue.SimpleQueue[_StoreRequest] = queue.SimpleQueue()
         # The position of the last stored record, and the batches that the rules have not taken, with sizes.
         self.stored = -1
         self.fresh: deque[tuple[list[Entry], int]] = deque()
@@ -106,7 +106,7 @@ class _StoreWriter:
                 else:
                     write.done.set_result(None)
 
-    def _insert(self, writes: list[_Write]) -> None:
+    def _insert(self, writes: list[_StoreRequest]) -> None:
         records = [record for write in writes for record in write.records]
         arrival_us, first = now_us(), self._position + 1
         # A failed insert may still have landed, so its positions are never given out again.
@@ -145,7 +145,7 @@ class EmbeddedPipeline:
         self._dispatcher = dispatcher
         self._background = background
         self._writer = _StoreWriter(store, dispatcher)
-        self._erasures: queue.SimpleQueue[_Erasure] = queue.SimpleQueue()
+        self._erasures: queue.SimpleQueue[_ForgetRequest] = queue.SimpleQueue()
         # The rules have seen all records up to this position, and all that arrived before this time.
         self._folded = -1
         self._folded_until_us = now_us()
@@ -155,7 +155,7 @@ class EmbeddedPipeline:
         self._fold_stats: Mapping[str, float] = {}
 
     def ingest(self, records: Sequence[Record], messages: Sequence[bytes]) -> None:
-        self._writer.writes.put(write := _Write(records, sum(map(len, messages))))
+        self._writer.writes.put(write := _StoreRequest(records, sum(map(len, messages))))
         _wait(write.done, "The store is too slow. Try again.")
 
     def wait_stored(self, timeout_seconds: float) -> None:
@@ -166,7 +166,7 @@ class EmbeddedPipeline:
 
     def forget(self, tombstones: Mapping[str, str]) -> None:
         """This goes ahead of any records that wait for the rules, which then drop those of these agents."""
-        self._erasures.put(erasure := _Erasure(list(tombstones)))
+        self._erasures.put(erasure := _ForgetRequest(list(tombstones)))
         self._writer.news.set()
         _wait(erasure.done, "The rules are stuck, and have not forgotten the agents yet. Try again.")
 

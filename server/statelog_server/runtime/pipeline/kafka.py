@@ -23,7 +23,7 @@ from statelog_schemas.times import now_us
 from statelog_schemas.topics import KafkaSettings, Topic
 from statelog_server.runtime.background import Background
 from statelog_server.runtime.pipeline import Stats
-from statelog_server.runtime.pipeline.backlog import GroupBacklog
+from statelog_server.runtime.pipeline.consumer_lag import GroupConsumerLag
 from statelog_server.runtime.pipeline.supervisor import SupervisedWorker
 from statelog_server.runtime.settings import LOCAL_KAFKA, Settings
 from statelog_sinks.clickhouse.store import Store
@@ -49,7 +49,7 @@ class KafkaPipeline:
         self.worker: SupervisedWorker | None = None
         self.sink: KafkaSink | None = None
         self._dispatcher = dispatcher
-        self._backlogs = {part: GroupBacklog() for part in GROUPS}
+        self._lags = {part: GroupConsumerLag() for part in GROUPS}
         self._outage: str | None = None
         # When the sink's lag was last counted, and the count.
         self._sink_lag: tuple[float, int | None] = (time.monotonic(), None)
@@ -119,12 +119,12 @@ class KafkaPipeline:
         parts = {"worker": self.worker, "sink": self.sink}
         waiting = [f"The {name} is not ready." for name, part in parts.items() if part and not part.ready]
         behind = [
-            f"The {subject} {backlog.seconds:.0f} s and {backlog.records:,} records behind. {advice}"
-            for backlog, subject, advice in (
-                (self._backlogs["worker"], "rules are", "Check that enough workers run."),
-                (self._backlogs["sink"], "store is", "Check the sinks and ClickHouse."),
+            f"The {subject} {lag.seconds:.0f} s and {lag.records:,} records behind. {advice}"
+            for lag, subject, advice in (
+                (self._lags["worker"], "rules are", "Check that enough workers run."),
+                (self._lags["sink"], "store is", "Check the sinks and ClickHouse."),
             )
-            if backlog.seconds > BEHIND_SECONDS_MAX
+            if lag.seconds > BEHIND_SECONDS_MAX
         ]
         return waiting + behind + ([self._outage] if self._outage else [])
 
@@ -133,15 +133,15 @@ class KafkaPipeline:
             "worker": self.worker.stats if self.worker else {},
             "sink": self.sink.stats() if self.sink else {},
         }
-        return {part: {**own[part], **self._backlogs[part].stats()} for part in GROUPS}
+        return {part: {**own[part], **self._lags[part].stats()} for part in GROUPS}
 
     def measure_lag(self) -> None:
         began = time.monotonic()
         try:
             for part, group in GROUPS.items():
                 progress = group_progress(self.kafka, group, self.kafka.mutations)
-                self._backlogs[part].observe(progress, time.monotonic())
-            self._note_sink_lag(began, self._backlogs["sink"].records)
+                self._lags[part].observe(progress, time.monotonic())
+            self._note_sink_lag(began, self._lags["sink"].records)
             self._outage = None
         except Unavailable as outage:
             self._outage = str(outage)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 SAMPLES_MAX = 1000
 
 
-class GroupBacklog:
+class GroupConsumerLag:
     """One thread calls observe() every few seconds. Any may read the figures."""
 
     def __init__(self) -> None:

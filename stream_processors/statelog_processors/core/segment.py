@@ -1,8 +1,8 @@
-"""A stretch: records of one agent with consecutive versions, each linked to the one before.
+"""A segment: records of one agent with consecutive versions, each linked to the one before.
 
-Most agents have one stretch, from version 0 on. A gap or a second writer adds another. `rank()` says which
+Most agents have one segment, from version 0 on. A gap or a second writer adds another. `rank()` says which
 of them make up the main line, by the rules of `statelog_schemas.record.main_line`, which the store applies
-to single records. A worker cannot keep every record's hash, so it applies them to stretches.
+to single records. A worker cannot keep every record's hash, so it applies them to segments.
 """
 
 from collections.abc import Iterable
@@ -27,8 +27,8 @@ def mark(digest: bytes) -> bytes:
 
 
 @dataclass(slots=True, eq=False)
-class Stretch:
-    # What the rules keep their memory of this stretch under.
+class Segment:
+    # What the rules keep their memory of this segment under.
     name: str
     first: int
     last: int
@@ -75,7 +75,7 @@ class Stretch:
         return version == self.last + 1 and (not follows or self.marks[-MARK_BYTES:] in (follows, b""))
 
     def mark_at(self, version: int) -> bytes:
-        """Empty if the version is too old, or not in this stretch."""
+        """Empty if the version is too old, or not in this segment."""
         start = len(self.marks) - MARK_BYTES * (self.last - version + 1)
         return self.marks[start : start + MARK_BYTES] if start >= 0 else b""
 
@@ -88,8 +88,8 @@ class Stretch:
         writers = (writer for first, writer in reversed(self.writers) if first <= record.version)
         return next(writers, None) in (None, record.writer)
 
-    def take_prefix(self, earlier: "Stretch") -> None:
-        """Begin where `earlier` does, whose versions below `first` lead up to this stretch."""
+    def take_prefix(self, earlier: "Segment") -> None:
+        """Begin where `earlier` does, whose versions below `first` lead up to this segment."""
         writers = [each for each in earlier.writers if each[0] < self.first]
         if earlier.last + 1 < self.first:
             writers.append((earlier.last + 1, None))
@@ -101,18 +101,18 @@ class Stretch:
         self.first, self.follows, self.first_turn = earlier.first, earlier.follows, earlier.first_turn
 
 
-def rank(stretches: list[Stretch]) -> list[Stretch]:
-    """Set each stretch's standing, and return those of the main line in order."""
-    for each in stretches:
+def rank(segments: list[Segment]) -> list[Segment]:
+    """Set each segment's standing, and return those of the main line in order."""
+    for each in segments:
         # A resolve chooses its ancestors too.
-        while each.resolve and (parent := parent_of(each, stretches)) and parent.standing != "main":
+        while each.resolve and (parent := parent_of(each, segments)) and parent.standing != "main":
             each.take_prefix(parent)
-    line: list[Stretch] = []
-    lost = [each for each in stretches if each.defeated and not each.resolve]
+    line: list[Segment] = []
+    lost = [each for each in segments if each.defeated and not each.resolve]
     for each in lost:
         each.standing = "lost"
     for each in sorted(
-        (each for each in stretches if each not in lost),
+        (each for each in segments if each not in lost),
         key=lambda it: (
             it.first,
             it.defeated or (it.resolve is not None and it.standing != "main"),
@@ -120,7 +120,7 @@ def rank(stretches: list[Stretch]) -> list[Stretch]:
         ),
     ):
         if line and each.first <= line[-1].last + 1 and not line[-1].leads_to(each.first, each.follows):
-            if _overrules(each, line[-1], stretches):
+            if _overrules(each, line[-1], segments):
                 loser = line.pop()
                 each.take_prefix(loser)
                 loser.standing, loser.resolve = "lost", None
@@ -128,7 +128,7 @@ def rank(stretches: list[Stretch]) -> list[Stretch]:
                 lost.append(loser)
                 each.standing, each.defeated = "main", False
             else:
-                # Only a resolve can undo a loss against the line from version 0. A stretch whose own start
+                # Only a resolve can undo a loss against the line from version 0. A segment whose own start
                 # is missing may yet turn out to come after a gap.
                 rooted = [other for other in (line[-1], *lost) if other.first == 0 or other.defeated]
                 each.standing = "lost"
@@ -142,7 +142,7 @@ def rank(stretches: list[Stretch]) -> list[Stretch]:
     return line
 
 
-def _overrules(rival: Stretch, holder: Stretch, stretches: list[Stretch]) -> bool:
+def _overrules(rival: Segment, holder: Segment, segments: list[Segment]) -> bool:
     """Whether a resolve in `rival` takes the main line from `holder`."""
     if rival.resolve is None:
         return False
@@ -150,31 +150,29 @@ def _overrules(rival: Stretch, holder: Stretch, stretches: list[Stretch]) -> boo
         rival.resolve = None
         return False
     # It has no effect while its ancestors break off at a version that other records have.
-    return _attached(rival, stretches) and (
-        parent_of(rival, [holder]) is None or _attached(holder, stretches)
-    )
+    return _attached(rival, segments) and (parent_of(rival, [holder]) is None or _attached(holder, segments))
 
 
-def _attached(stretch: Stretch, stretches: list[Stretch]) -> bool:
-    version = stretch.first - 1
-    marks = [each.mark_at(version) for each in stretches if each.first <= version <= each.last]
-    return not marks or stretch.follows in marks or b"" in marks
+def _attached(segment: Segment, segments: list[Segment]) -> bool:
+    version = segment.first - 1
+    marks = [each.mark_at(version) for each in segments if each.first <= version <= each.last]
+    return not marks or segment.follows in marks or b"" in marks
 
 
-def parent_of(stretch: Stretch, stretches: Iterable[Stretch]) -> Stretch | None:
-    """The stretch that this one branches off, if it did so recently enough to tell."""
-    version = stretch.first - 1
-    earlier = (each for each in stretches if each.first <= version)
-    return next((each for each in earlier if each.mark_at(version) == stretch.follows != b""), None)
+def parent_of(segment: Segment, segments: Iterable[Segment]) -> Segment | None:
+    """The segment that this one branches off, if it did so recently enough to tell."""
+    version = segment.first - 1
+    earlier = (each for each in segments if each.first <= version)
+    return next((each for each in earlier if each.mark_at(version) == segment.follows != b""), None)
 
 
-def _is_stray(line: list[Stretch], stretch: Stretch) -> bool:
-    if not line or line[-1].last in (-1, stretch.first - 1):
+def _is_stray(line: list[Segment], segment: Segment) -> bool:
+    if not line or line[-1].last in (-1, segment.first - 1):
         return False
-    tip, writer = line[-1], stretch.writers[0][1] if stretch.writers else None
+    tip, writer = line[-1], segment.writers[0][1] if segment.writers else None
     return is_stray(
-        missing_versions=stretch.first - tip.last - 1,
-        alone=stretch.first == stretch.last,
+        missing_versions=segment.first - tip.last - 1,
+        alone=segment.first == segment.last,
         by_known_writer=any(writer == known for each in line for _, known in each.writers),
-        overtaken=tip.last_turn > stretch.turn and tip.writer != writer,
+        overtaken=tip.last_turn > segment.turn and tip.writer != writer,
     )
