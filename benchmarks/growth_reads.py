@@ -1,6 +1,6 @@
 """Each public call of History at one size and at ten times that size: python -m benchmarks.growth_reads
 
-Arguments: the smaller size (300), and the names of the shapes to run (all). A shape is one way in which
+Arguments: the smaller size (200), and the names of the shapes to run (all). A shape is one way in which
 a log can be large. Each size of each shape gets an embedded server of its own. A call's cost is the CPU
 time of the server and the client together, and the least of three runs unless it changes the log.
 A ratio near 10 is linear, and one near 100 quadratic. Fixed costs pull every ratio down.
@@ -25,6 +25,7 @@ from tests.support.server import Server
 SINCE = "2023-11-14"
 CALL = RecordCause("tool_call", "check", "call_1")
 CHANGES_THE_LOG = {"seal", "resolve", "expire", "erase"}
+BATCH_RECORDS = 5000
 # A ratio above this is marked.
 LINEAR_MAX = 15
 
@@ -70,14 +71,14 @@ def wide(size, history, folder):
 
 
 def many(size, history, folder):
-    """10 x size agents of three records. A tenth of them have diverged, and so have an alert."""
+    """10 x size agents of three records. One in a hundred has diverged, and so has an alert."""
     chains = [
         Chain(f"agent-{number}", {"status": "new"}, tags={"team": "a"})
         .add({"status": "busy"}, cause=CALL)
         .add({"status": "done"})
         for number in range(10 * size)
     ]
-    chains += [chain.branch(1).add({"status": "lost"}) for chain in chains[:size]]
+    chains += [chain.branch(1).add({"status": "lost"}) for chain in chains[: size // 10]]
     fleet, seals = history.fleet, []
     return chains, {
         "agents": history.agents,
@@ -182,7 +183,9 @@ def costs(shape, size):
         with Server(folder, "--rules", rules, "--seal-every", "0s", quiet=True) as server:
             history = History(server.url)
             chains, calls = shape(size, history, folder)
-            server.send(message for chain in chains for message in chain.messages)
+            messages = [message for chain in chains for message in chain.messages]
+            for start in range(0, len(messages), BATCH_RECORDS):
+                server.send(messages[start : start + BATCH_RECORDS])
             eventually(lambda: not history.status()["parts"]["worker"]["lag"], timeout=600)
             found = {}
             for name, call in calls.items():
@@ -195,7 +198,7 @@ def costs(shape, size):
             return found
 
 
-def main(size="300", *names):
+def main(size="200", *names):
     for name in names or SHAPES:
         small, large = (costs(SHAPES[name], each) for each in (int(size), 10 * int(size)))
         print(name)

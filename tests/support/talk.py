@@ -15,7 +15,9 @@ def step(chain, **fields):
 def tell(sender, receiver):
     """Log a send and its receive, and return the latter."""
     sent = step(sender, kind="send")
-    news = Stamp(*sent, sender.head.clock).news_for(receiver.common["agent_id"], receiver.head.clock)
+    news = (
+        Stamp(*sent, sender.head.clock).passed_on().news_for(receiver.common["agent_id"], receiver.head.clock)
+    )
     return step(receiver, kind="receive", parents=[sent], clock=news)
 
 
