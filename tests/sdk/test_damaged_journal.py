@@ -47,8 +47,8 @@ def write(agent, numbers, padding=0):
 
 
 def stored_versions(server, agent_id):
-    query = f"SELECT DISTINCT version FROM mutations WHERE agent_id = '{agent_id}'"
-    return {row["version"] for row in statelog.History(server.url).sql(query)}
+    query = f"SELECT groupArray(version) AS versions FROM mutations WHERE agent_id = '{agent_id}'"
+    return set(statelog.History(server.url).sql(query)[0]["versions"])
 
 
 def lost_versions(status):
@@ -181,6 +181,23 @@ def test_whichever_page_is_zeroed_each_record_ships_or_is_named(module_server, t
                 assert [loss.agent_id for loss in status.lost] == [None]
             else:
                 assert stored == set(range(61)) - lost_versions(status), page
+
+
+def test_a_file_overwritten_in_place_by_an_older_copy(module_server, tmp_path):
+    folder, file, copy = tmp_path / "journal", tmp_path / "journal/journal.db", tmp_path / "copy.db"
+    with statelog.Log(journal=folder) as log:
+        agent = log.agent("overwritten", initial={"n": 0})
+        for numbers, source, target in ((range(1, 600), file, copy), (range(600, 1500), copy, file)):
+            write(agent, numbers)
+            subprocess.run(["cp", source, target], check=True)
+        write(agent, range(1500, 2500))
+    with statelog.Log(module_server.url, journal=folder) as log:
+        status = log.ship()
+        stored = stored_versions(module_server, "overwritten")
+        unnamed = set(range(2500)) - stored - lost_versions(status)
+        assert status.lost and (not unnamed or None in [loss.agent_id for loss in status.lost])
+        assert stored >= {*range(100), *range(2000, 2500)}
+        assert log.agent("overwritten").state == {"n": 2499}
 
 
 def test_a_closed_agent_that_lost_records_is_not_resumed_to_a_wrong_state(module_server, tmp_path):

@@ -184,6 +184,8 @@ class Database:
             new, file_id = self._opened_or_started_anew()
             try:
                 files, saving = salvage.files_in(self.folder), salvage.Salvage(self.folder, new)
+                if files.main is None:
+                    raise FileNotFoundError("its file was deleted as it was opened")
                 if old is not None:
                     saving.from_connection(old, self._file_id, self._files)
                 saving.from_files_set_aside()
