@@ -37,7 +37,7 @@ class Retention:
 
     def after_delivery(self, rows: Sequence[JournalRow]) -> None:
         anchors = {row.agent_id: row.version for row in rows if row.anchored and row.version}
-        ended = {row.agent_id for row in rows if row.kind == "end"} if self._has_server else ()
+        ended = [row.agent_id for row in rows if row.kind == "end"] if self._has_server else []
         if not anchors and not ended:
             return
         with self._database.transaction() as connection:
