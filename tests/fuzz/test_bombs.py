@@ -16,8 +16,9 @@ import resource, sys
 from pathlib import Path
 from statelog import StatelogError, masking
 from statelog_processors.rules.loader import load_rules
-from statelog_schemas import ops, record
-from statelog_server.importing.importer import Builder, Options
+from statelog_schemas import record
+from statelog_schemas.state import ops
+from statelog_server.ingest.importing.importer import Builder, Options
 
 resource.setrlimit(resource.RLIMIT_DATA, ({MEMORY_BYTES_MAX}, {MEMORY_BYTES_MAX}))
 resource.setrlimit(resource.RLIMIT_CPU, ({CPU_SECONDS_MAX}, {CPU_SECONDS_MAX}))

@@ -34,9 +34,14 @@ def alerts(server):
 
 
 def lost(then, now, path=""):
-    """The places at which `now` lacks or changes something of `then`. An object may gain members."""
+    """The places at which `now` lacks or changes something of `then`.
+
+    An object may gain members, and a graph's edges have no order.
+    """
     if type(then) is type(now) is dict:
         return [each for key in then for each in lost(then[key], now.get(key, "absent"), f"{path}/{key}")]
+    if path.endswith("/edges"):
+        then, now = sorted(then, key=repr), sorted(now, key=repr)
     if type(then) is type(now) is list and len(then) == len(now):
         return [each for pair in zip(then, now, strict=True) for each in lost(*pair, f"{path}/*")]
     return (

@@ -55,6 +55,7 @@ def document(server):
 
 REQUESTS = [
     ingest.PostRecords(body=join_batch(Chain("sent", {}).messages)),
+    ingest.CompareRecords(records=[{"agent_id": "lead", "version": 99, "hash": "0" * 64}]),
     mutations.PostMutation(agent="posted", state={"n": 1}, cause={"name": "x"}),
     mutations.PostHeads(agents=["lead"]),
     reading.GetReplay(agent="lead"),
@@ -104,6 +105,7 @@ REQUESTS = [
     integrity.PostExpire(before="now", dry_run=True),
     health.GetLive(),
     health.GetReady(),
+    health.GetTakingRecords(),
     health.GetStatus(),
     health.GetMetrics(),
     health.PostSync(),

@@ -109,3 +109,7 @@ def _tool_cause(calls: list[Any], error: str) -> Cause:
     names, ids = (", ".join(str(call.get(key) or "") for call in calls) for key in ("name", "id"))
     arguments = [values.decode(_logged(call.get("args"), MISSING, ())) for call in calls]
     return Cause("tool_call", names, ids, arguments[0] if len(calls) == 1 else arguments, error or None)
+
+
+# Its name in release 0.1.
+Progress = NodeProgress
