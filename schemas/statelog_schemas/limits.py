@@ -11,6 +11,8 @@ LOGGED_DEPTH_MAX = 2 * STATE_DEPTH_MAX + 2
 RECORD_BYTES_MAX = 4 * STATE_BYTES_MAX
 # One record with the envelope of a Kafka message, a dead letter or an HTTP batch around it.
 MESSAGE_BYTES_MAX = RECORD_BYTES_MAX + MIB
+# The least `max.message.bytes` that a topic may have. What is too large for a topic goes in parts.
+TOPIC_LIMIT_BYTES_MIN = 1_000_000
 
 AGENT_ID_BYTES_MAX = 512
 VERSION_MAX = 2**63 - 1

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from statelog_schemas.limits import MESSAGE_BYTES_MAX
+from statelog_schemas.limits import MESSAGE_BYTES_MAX, TOPIC_LIMIT_BYTES_MIN
 
 DEFAULT_PREFIX = "statelog"
 DEFAULT_PARTITIONS = 8
@@ -20,7 +20,6 @@ class Topic:
     def config(self) -> dict[str, str]:
         return {
             "cleanup.policy": "compact" if self.compacted else "delete",
-            "max.message.bytes": str(MESSAGE_BYTES_MAX),
             # The broker's clock is the arrival time. An agent's clock may be far off.
             "message.timestamp.type": "LogAppendTime",
         }
@@ -76,8 +75,10 @@ class KafkaSettings:
             "enable.idempotence": True,
             # librdkafka's default partitioner disagrees with those of aiokafka and Java.
             "partitioner": "murmur2_random",
-            "compression.type": "lz4",
+            "compression.type": self.options.get("compression.codec", "lz4"),
             "linger.ms": 5,
+            # A topic's limit holds for a batch as a whole.
+            "batch.size": TOPIC_LIMIT_BYTES_MIN * 9 // 10,
             **self.client_config(),
         }
 

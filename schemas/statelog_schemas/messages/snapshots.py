@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from statelog_schemas.errors import UnreadableRecord
+from statelog_schemas.messages.parts import is_part
 from statelog_schemas.record.framing import AvroFormat
 
 SNAPSHOT = AvroFormat("snapshot")
@@ -31,4 +33,9 @@ def encode_snapshot(snapshot: AgentSnapshot) -> bytes:
 
 
 def decode_snapshot(message: bytes) -> AgentSnapshot:
+    if is_part(message):
+        raise UnreadableRecord(
+            "This is one part of a snapshot that is too large for its topic. "
+            "statelog_infra.reading.latest_snapshots() puts parts together."
+        )
     return AgentSnapshot(**SNAPSHOT.read(message))
