@@ -15,8 +15,8 @@ import psutil
 from confluent_kafka import KafkaException
 from filelock import FileLock, Timeout
 
+from statelog_infra.clients import admin_client
 from statelog_infra.java import find_java, kafka_jars
-from statelog_infra.topics import admin_client
 from statelog_schemas.errors import SetupError
 from statelog_schemas.limits import MESSAGE_BYTES_MAX, MIB
 from statelog_schemas.topics import KafkaSettings

@@ -1,43 +1,27 @@
-"""Creates statelog's topics, checks those that exist, and measures consumer lag."""
+"""Creates statelog's topics, and checks those that exist."""
 
-import logging
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from itertools import product
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType, TopicMetadata  # type: ignore[attr-defined]
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import TopicMetadata  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
-from statelog_schemas.cancellation import check_cancelled
+from statelog_infra.admin import SETTING_REFUSALS, KafkaAdmin, own_limit, topic_missing
+from statelog_infra.clients import admin_client
 from statelog_schemas.errors import InvalidInput, SetupError, Unavailable
-from statelog_schemas.limits import MESSAGE_BYTES_MAX
+from statelog_schemas.limits import MESSAGE_BYTES_MAX, MIB, TOPIC_LIMIT_BYTES_MIN
 from statelog_schemas.topics import DEFAULT_PARTITIONS, KafkaSettings, Topic
 
-REQUEST_TIMEOUT_SECONDS = 15
+__all__ = ["admin_client", "check_topics", "ensure_topics", "group_lag", "message_limits", "topic_risks"]
+
 READY_TIMEOUT_SECONDS = 60
 REPLICATION_DEFAULT = 3
-REFUSALS = {
-    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
-    KafkaError.GROUP_AUTHORIZATION_FAILED,
-    KafkaError.INVALID_CONFIG,
-    KafkaError.INVALID_PARTITIONS,
-    KafkaError.INVALID_REPLICATION_FACTOR,
-    KafkaError.POLICY_VIOLATION,
-    KafkaError.TOPIC_AUTHORIZATION_FAILED,
-    KafkaError.TOPIC_EXCEPTION,
-}
-
-log = logging.getLogger(__name__)
-
-
-def admin_client(settings: KafkaSettings) -> AdminClient:
-    """An admin client that keeps connection errors off stderr; its calls report them."""
-    config = {"reconnect.backoff.max.ms": 500, "log_level": 0, **settings.client_config()}
-    try:
-        return AdminClient({**config}, logger=log)
-    except KafkaException as error:
-        raise InvalidInput(f"A Kafka option is wrong: {error.args[0].str()}") from None
+# What to ask for as `max.message.bytes`, in turn. None leaves it to the cluster.
+LIMITS_ASKED = MESSAGE_BYTES_MAX, 8 * MIB, None
+RETENTION_MS_MIN = 24 * 3600 * 1000
+_CLUSTER_DEFAULT = -1
 
 
 def ensure_topics(
@@ -52,26 +36,47 @@ def ensure_topics(
     for name, count in (("partitions", partitions), ("replication", replication)):
         if count is not None and count < 1:
             raise InvalidInput(f"Kafka topics need {name} of at least 1, not {count}.")
-    with _connected(settings) as admin:
-        cluster = admin.list_topics(timeout=REQUEST_TIMEOUT_SECONDS)
-        replication = replication or min(REPLICATION_DEFAULT, len(cluster.brokers))
-        missing = [topic for topic in settings.topics if topic.name not in cluster.topics]
-        # The mutations topic goes first, so that racing processes all follow the one that made it.
-        if settings.mutations in missing:
-            missing.remove(settings.mutations)
-            _create(admin, [settings.mutations], partitions or DEFAULT_PARTITIONS, replication)
-        mutations = _await_leaders(admin, [settings.mutations])[settings.mutations.name]
-        if missing:
-            _create(admin, missing, len(mutations.partitions), replication)
-        problems = _problems(admin, settings, _await_leaders(admin, settings.topics))
-    if problems:
+    admin = KafkaAdmin(settings)
+    own_limit(settings)
+    existing = admin.topics()
+    missing = [topic for topic in settings.topics if topic.name not in existing]
+    # The mutations topic goes first, so that racing processes all follow the one that made it.
+    if settings.mutations in missing:
+        missing.remove(settings.mutations)
+        _create(admin, [settings.mutations], partitions or DEFAULT_PARTITIONS, replication)
+    mutations = _await_leaders(admin, [settings.mutations])[settings.mutations.name]
+    if missing:
+        _create(admin, missing, len(mutations.partitions), replication)
+    if problems := _problems(admin, _await_leaders(admin, settings.topics)):
         raise SetupError("\n".join(problems), problems=problems)
 
 
 def check_topics(settings: KafkaSettings) -> list[str]:
     """Return a sentence for each thing that is wrong with the topics, changing nothing."""
-    with _connected(settings) as admin:
-        return _problems(admin, settings, admin.list_topics(timeout=REQUEST_TIMEOUT_SECONDS).topics)
+    admin = KafkaAdmin(settings)
+    return _problems(admin, admin.topics())
+
+
+def topic_risks(settings: KafkaSettings) -> list[str]:
+    """Return a sentence for each way in which the topics can lose what Kafka has acknowledged."""
+    admin = KafkaAdmin(settings)
+    existing = admin.topics()
+    names: dict[str, list[str]] = {}
+    for topic in (topic for topic in settings.topics if topic.name in existing):
+        replicas = min(len(each.replicas) for each in existing[topic.name].partitions.values())
+        for risk in _risks(topic, admin.config(topic), replicas):
+            names.setdefault(risk, []).append(topic.name)
+    risks = [f"{', '.join(topics)}: {risk}" for risk, topics in names.items()]
+    acks = settings.options.get("acks", settings.options.get("request.required.acks"))
+    if acks in ("0", "1"):
+        risks.append(f"The option acks={acks} does not wait for the replicas: leave it out.")
+    return risks
+
+
+def message_limits(settings: KafkaSettings) -> dict[str, int]:
+    """The largest message that each topic is known to take, by its name."""
+    admin = KafkaAdmin(settings)
+    return {topic.name: admin.message_limit(topic) for topic in settings.topics}
 
 
 def group_lag(settings: KafkaSettings, group: str, topic: Topic | str) -> int:
@@ -79,85 +84,53 @@ def group_lag(settings: KafkaSettings, group: str, topic: Topic | str) -> int:
 
     `group` is the name given to `KafkaSettings.consumer_config`, or the whole group id with its prefix.
     """
-    return sum(end - done for done, end in group_progress(settings, group, topic).values())
+    topic = Topic(topic) if isinstance(topic, str) else topic
+    return KafkaAdmin(settings).lag(group.removeprefix(f"{settings.prefix}."), topic)
 
 
-def group_progress(settings: KafkaSettings, group: str, topic: Topic | str) -> dict[int, tuple[int, int]]:
-    """For each partition: the offset up to which a group is done, and the partition's end."""
-    with _connected(settings) as admin:
-        return next(_progress(admin, settings, group, topic))
-
-
-def wait_for_group(settings: KafkaSettings, group: str, topic: Topic, timeout_seconds: float) -> None:
-    """Return once the group has committed all that the topic held at the call, or raise Unavailable."""
-    deadline = time.monotonic() + timeout_seconds
-    with _connected(settings) as admin:
-        progress = _progress(admin, settings, group, topic)
-        while lag := sum(end - done for done, end in next(progress).values()):
-            check_cancelled()
-            if time.monotonic() > deadline:
-                raise Unavailable(f"The {group} group is {lag:,} messages behind on {topic.name}. Try again.")
-            time.sleep(0.05)
-
-
-def _progress(
-    admin: AdminClient, settings: KafkaSettings, group: str, topic: Topic | str
-) -> Iterator[dict[int, tuple[int, int]]]:
-    """The group's progress towards where the topic ends now, measured anew for each item."""
-    name = topic if isinstance(topic, str) else topic.name
-    group_id = group if group.startswith(f"{settings.prefix}.") else f"{settings.prefix}.{group}"
-    found = admin.list_topics(timeout=REQUEST_TIMEOUT_SECONDS).topics.get(name)
-    if found is None:
-        raise SetupError(_missing(name))
-    partitions = [TopicPartition(name, number) for number in found.partitions]
-    first = _offsets(admin, partitions, OffsetSpec.earliest())
-    end = _offsets(admin, partitions, OffsetSpec.latest())
-    while True:
-        request = ConsumerGroupTopicPartitions(group_id, partitions)
-        answers = admin.list_consumer_group_offsets([request], request_timeout=REQUEST_TIMEOUT_SECONDS)
-        committed = answers[group_id].result().topic_partitions
-        # A partition without a commit has a negative offset, and retention may have passed an old commit.
-        done = {each.partition: max(each.offset, first[each.partition]) for each in committed}
-        yield {number: (min(offset, end[number]), end[number]) for number, offset in done.items()}
-
-
-@contextmanager
-def _connected(settings: KafkaSettings) -> Iterator[AdminClient]:
-    try:
-        yield admin_client(settings)
-    except KafkaException as failure:
-        error = failure.args[0]
-        reason = error.str().rstrip(".")
-        if error.code() in REFUSALS:
-            raise SetupError(f"Kafka at {settings.bootstrap} refused the request: {reason}.") from None
-        raise Unavailable(
-            f"Kafka at {settings.bootstrap} does not answer ({reason}): "
-            "check that it runs, and the address and security options."
-        ) from None
-
-
-def _create(admin: AdminClient, topics: list[Topic], partitions: int, replication: int) -> None:
+def _create(admin: KafkaAdmin, topics: list[Topic], partitions: int, replication: int | None) -> None:
+    """Hosted services cap some settings and forbid others, so ask for less until the cluster agrees."""
+    replicas = replication or min(REPLICATION_DEFAULT, admin.broker_count)
     # With three replicas a write waits for two, so that it outlives any one broker.
-    durability = {"min.insync.replicas": "2"} if replication >= REPLICATION_DEFAULT else {}
-    wanted = [
-        NewTopic(
-            topic.name, partitions if topic.partitioned else 1, replication, config=topic.config | durability
-        )
-        for topic in topics
-    ]
-    for created in admin.create_topics(wanted, request_timeout=READY_TIMEOUT_SECONDS).values():
+    in_sync_asked = (2, None) if replicas >= REPLICATION_DEFAULT else (None,)
+    replicas_asked = (replicas,) if replication else (replicas, _CLUSTER_DEFAULT)
+    with admin.explained():
+        for in_sync, count, limit in product(in_sync_asked, replicas_asked, LIMITS_ASKED):
+            extra = {"min.insync.replicas": in_sync, "max.message.bytes": limit}
+            config = {name: str(value) for name, value in extra.items() if value}
+            wanted = [
+                NewTopic(each.name, partitions if each.partitioned else 1, count, config=each.config | config)
+                for each in topics
+            ]
+            if not (refused := _refusals(admin, wanted)):
+                return
+            topics = [topic for topic in topics if topic.name in refused]
+        raise KafkaException(refused[topics[0].name])
+
+
+def _refusals(admin: KafkaAdmin, wanted: list[NewTopic]) -> dict[str, KafkaError]:
+    """Create topics, and return those whose settings were refused."""
+    refused = {}
+    for name, created in admin.client.create_topics(wanted, request_timeout=READY_TIMEOUT_SECONDS).items():
         try:
             created.result()
         except KafkaException as failure:
-            if failure.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+            if (code := failure.args[0].code()) in SETTING_REFUSALS:
+                refused[name] = failure.args[0]
+            elif code == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                raise SetupError(
+                    f"Kafka's ACLs let this principal neither see the topic {name} nor create it: "
+                    "create it, and allow Describe and DescribeConfigs."
+                ) from None
+            elif code != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise
+    return refused
 
 
-def _await_leaders(admin: AdminClient, topics: list[Topic]) -> Mapping[str, TopicMetadata]:
+def _await_leaders(admin: KafkaAdmin, topics: list[Topic]) -> Mapping[str, TopicMetadata]:
     deadline = time.monotonic() + READY_TIMEOUT_SECONDS
     while True:
-        # Asking for one topic by name would create it, with the wrong settings, on some clusters.
-        existing = admin.list_topics(timeout=REQUEST_TIMEOUT_SECONDS).topics
+        existing = admin.topics()
         waiting = [topic.name for topic in topics if not _is_led(existing.get(topic.name))]
         if not waiting:
             return existing
@@ -172,14 +145,12 @@ def _is_led(topic: TopicMetadata | None) -> bool:
     return bool(topic and topic.partitions and all(each.leader >= 0 for each in topic.partitions.values()))
 
 
-def _problems(
-    admin: AdminClient, settings: KafkaSettings, existing: Mapping[str, TopicMetadata]
-) -> list[str]:
-    problems = []
+def _problems(admin: KafkaAdmin, existing: Mapping[str, TopicMetadata]) -> list[str]:
+    problems, settings = [], admin.settings
     mutations = existing.get(settings.mutations.name)
     for topic in settings.topics:
         if topic.name not in existing:
-            problems.append(_missing(topic.name))
+            problems.append(topic_missing(topic))
             continue
         count = len(existing[topic.name].partitions)
         if mutations and topic.partitioned and count != len(mutations.partitions):
@@ -187,48 +158,41 @@ def _problems(
                 f"Topic {topic.name} has {count} partitions and {settings.mutations.name} has "
                 f"{len(mutations.partitions)}: recreate it with as many, or use another topic prefix."
             )
-        problems += _config_problems(topic, _config(admin, topic))
+        problems += _config_problems(topic, admin.config(topic))
     return problems
 
 
-def _config(admin: AdminClient, topic: Topic) -> dict[str, str]:
-    resource = ConfigResource(ResourceType.TOPIC, topic.name)
-    deadline = time.monotonic() + REQUEST_TIMEOUT_SECONDS
-    while True:
-        try:
-            entries = admin.describe_configs([resource], request_timeout=REQUEST_TIMEOUT_SECONDS)[
-                resource
-            ].result()
-            return {name: entry.value for name, entry in entries.items()}
-        except KafkaException as failure:
-            # The broker that answers may not have heard of a new topic yet.
-            if failure.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART or time.monotonic() > deadline:
-                raise
-        time.sleep(0.05)
+def _config_problems(topic: Topic, shown: Mapping[str, str]) -> Iterator[str]:
+    wanted = topic.config | {"max.message.bytes": str(TOPIC_LIMIT_BYTES_MIN)}
+    config = wanted | dict(shown)
 
-
-def _config_problems(topic: Topic, config: Mapping[str, str]) -> Iterator[str]:
     def wrong(setting: str, harm: str) -> str:
         return (
             f"Topic {topic.name} has {setting}={config[setting]}, so {harm}: "
-            f"set {setting}={topic.config[setting]} on it."
+            f"set {setting}={wanted[setting]} on it."
         )
 
-    if config["cleanup.policy"] != topic.config["cleanup.policy"]:
+    if config["cleanup.policy"] != wanted["cleanup.policy"]:
         lost = (
             "the states of quiet agents would expire" if topic.compacted else "compaction would drop messages"
         )
         yield wrong("cleanup.policy", lost)
-    if int(config["max.message.bytes"]) < MESSAGE_BYTES_MAX:
-        yield wrong("max.message.bytes", "large records would be refused")
-    if not topic.compacted and config["message.timestamp.type"] != topic.config["message.timestamp.type"]:
+    if int(config["max.message.bytes"]) < TOPIC_LIMIT_BYTES_MIN:
+        yield wrong("max.message.bytes", "even the parts of large records would be refused")
+    if not topic.compacted and config["message.timestamp.type"] != wanted["message.timestamp.type"]:
         yield wrong("message.timestamp.type", "a sender's clock would pass for the arrival time")
 
 
-def _missing(name: str) -> str:
-    return f"Topic {name} does not exist: `statelog serve --kafka` creates it."
-
-
-def _offsets(admin: AdminClient, partitions: list[TopicPartition], which: OffsetSpec) -> dict[int, int]:
-    answers = admin.list_offsets(dict.fromkeys(partitions, which), request_timeout=REQUEST_TIMEOUT_SECONDS)
-    return {each.partition: answer.result().offset for each, answer in answers.items()}
+def _risks(topic: Topic, config: Mapping[str, str], replicas: int) -> Iterator[str]:
+    if replicas < 2:
+        yield "one replica, so a broker's lost disk loses messages. Use three."
+    elif int(config.get("min.insync.replicas", 2)) < 2:
+        yield "min.insync.replicas=1, so one broker may acknowledge alone. Set it to 2, with three replicas."
+    if replicas > 1 and config.get("unclean.leader.election.enable") == "true":
+        yield "unclean.leader.election.enable=true, so a replica that is behind may lead. Set it to false."
+    if topic.compacted:
+        return
+    if 0 <= (kept_ms := int(config.get("retention.ms", -1))) < RETENTION_MS_MIN:
+        yield f"retention.ms={kept_ms}, so an outage of less than a day loses unread messages. Raise it."
+    if (kept_bytes := int(config.get("retention.bytes", -1))) >= 0:
+        yield f"retention.bytes={kept_bytes}, so a backlog of that size loses unread messages. Set it to -1."

@@ -6,7 +6,6 @@ import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import NewTopic
 
-from statelog_infra import topics
 from statelog_infra.topics import admin_client, check_topics, ensure_topics, group_lag
 from statelog_schemas.errors import InvalidInput, SetupError, Unavailable
 from statelog_schemas.limits import RECORD_BYTES_MAX
@@ -50,7 +49,7 @@ def test_missing_topics_follow_an_existing_mutations_topic(kafka_without_topics)
 def test_each_wrong_setting_gets_a_sentence(kafka_without_topics):
     settings = kafka_without_topics
     create(settings, settings.mutations, 2, cleanup_policy="compact", message_timestamp_type="CreateTime")
-    create(settings, settings.snapshots, 3, cleanup_policy="compact,delete", max_message_bytes="1000000")
+    create(settings, settings.snapshots, 3, cleanup_policy="compact,delete", max_message_bytes="999999")
     with pytest.raises(SetupError) as refusal:
         ensure_topics(settings)
     advice = [
@@ -76,7 +75,7 @@ def test_impossible_requests_are_refused(kafka_without_topics):
 
 
 def test_an_absent_cluster_is_named_without_noise(monkeypatch, capfd):
-    monkeypatch.setattr(topics, "REQUEST_TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setattr("statelog_infra.admin.REQUEST_TIMEOUT_SECONDS", 0.5)
     bootstrap = f"127.0.0.1:{free_port()}"
     with pytest.raises(Unavailable, match=f"Kafka at {bootstrap} does not answer"):
         ensure_topics(KafkaSettings(bootstrap))

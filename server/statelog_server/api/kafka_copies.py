@@ -1,33 +1,25 @@
 """What an erasure receipt says of Kafka, from which single records cannot be deleted."""
 
-from confluent_kafka import KafkaException
-from confluent_kafka.admin import ConfigResource, ResourceType  # type: ignore[attr-defined]
+from typing import TYPE_CHECKING
 
-from statelog_infra.topics import admin_client
-from statelog_schemas.errors import Unavailable
 from statelog_schemas.limits import TIME_US_MAX
 from statelog_schemas.times import format_us, now_us
-from statelog_schemas.topics import KafkaSettings, Topic
+from statelog_schemas.topics import Topic
 from statelog_server.runtime.pipeline import Pipeline
 
-ANSWER_SECONDS_MAX = 30.0
+if TYPE_CHECKING:
+    from statelog_infra.admin import KafkaAdmin
 
 
 def kafka_copies(pipeline: Pipeline) -> list[str]:
     """A sentence for each group of topics that keep their messages equally long. None in embedded mode."""
-    kafka: KafkaSettings | None = getattr(pipeline, "kafka", None)
-    if kafka is None:
+    admin: KafkaAdmin | None = getattr(pipeline, "admin", None)
+    if admin is None:
         return []
-    admin, now = admin_client(kafka), now_us()
+    now = now_us()
     names: dict[str, list[str]] = {}
-    try:
-        for topic in kafka.topics:
-            resource = ConfigResource(ResourceType.TOPIC, topic.name)
-            config = admin.describe_configs([resource], request_timeout=ANSWER_SECONDS_MAX)[resource].result()
-            until = _until(topic, {name: entry.value for name, entry in config.items()}, now)
-            names.setdefault(until, []).append(topic.name)
-    except KafkaException as error:
-        raise Unavailable(f"Kafka did not say how long it keeps its messages ({error}).") from None
+    for topic in admin.settings.topics:
+        names.setdefault(_until(topic, admin.config(topic), now), []).append(topic.name)
     return [f"Kafka may hold copies in {', '.join(topics)} {until}." for until, topics in names.items()]
 
 

@@ -4,15 +4,15 @@ import logging
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
-
+from statelog_infra.admin import KafkaAdmin
+from statelog_infra.group_reader import GroupReader, WholeMessage
 from statelog_infra.local_kafka import LocalKafka
-from statelog_infra.topics import ensure_topics, group_progress, wait_for_group
+from statelog_infra.sender import Sender
+from statelog_infra.topics import ensure_topics
 from statelog_schemas.api.lag import Lag
 from statelog_schemas.errors import Unavailable, UnreadableRecord
 from statelog_schemas.messages.alerts import Alert, decode_alert
@@ -32,7 +32,6 @@ from statelog_sinks.notify import Dispatcher
 
 logger = logging.getLogger(__name__)
 
-DELIVERY_SECONDS_MAX = 30.0
 FORGET_SECONDS_MAX = 120.0
 POLL_SECONDS = 0.05
 LAG_SECONDS = 2.0
@@ -53,33 +52,15 @@ class KafkaPipeline:
         self._outage: str | None = None
         # When the sink's lag was last counted, and the count.
         self._sink_lag: tuple[float, int | None] = (time.monotonic(), None)
-        config = {**kafka.producer_config(), "message.timeout.ms": int(DELIVERY_SECONDS_MAX * 1000)}
-        self._producer = Producer(config, logger=logger)
+        self.admin, self._sender = KafkaAdmin(kafka), Sender(kafka)
 
     def ingest(self, records: Sequence[Record], messages: Sequence[bytes]) -> None:
-        self._send(self.kafka.mutations, [record.agent_id for record in records], messages)
-
-    def _send(self, topic: Topic, agent_ids: Sequence[str], messages: Sequence[bytes]) -> None:
-        waiting = len(messages)
-        done: Future[KafkaError | None] = Future()
-
-        def delivered(error: KafkaError | None, _: Message) -> None:
-            nonlocal waiting
-            waiting -= 1
-            if (error or not waiting) and not done.done():
-                done.set_result(error)
-
-        try:
-            for agent_id, message in zip(agent_ids, messages, strict=True):
-                self._producer.produce(topic.name, message, agent_id.encode(), on_delivery=delivered)
-            if error := done.result(2 * DELIVERY_SECONDS_MAX):
-                raise KafkaException(error)
-        except (BufferError, KafkaException, TimeoutError) as failure:
-            raise Unavailable(f"Kafka did not take the records ({failure}). Try again.") from None
+        keys = (record.agent_id.encode() for record in records)
+        self._sender.send(self.kafka.mutations, zip(keys, messages, strict=True))
 
     def wait_stored(self, timeout_seconds: float) -> None:
         began = time.monotonic()
-        wait_for_group(self.kafka, "sink", self.kafka.mutations, timeout_seconds)
+        self.admin.wait_for("sink", self.kafka.mutations, timeout_seconds)
         self._note_sink_lag(began, 0)
 
     def store_lag(self) -> Lag:
@@ -93,24 +74,23 @@ class KafkaPipeline:
 
     def forget(self, tombstones: Mapping[str, str]) -> None:
         self._order_erasure(list(tombstones))
-        wait_for_group(self.kafka, "workers", self.kafka.summaries, FORGET_SECONDS_MAX)
+        self.admin.wait_for("workers", self.kafka.summaries, FORGET_SECONDS_MAX)
         # These outlast the agents' records in their topic, and remind us if workers rebuild from nothing.
         reminders = [
             Record(agent_id=agent_id, kind="erase", time_us=now_us(), ext={"tombstone": keyed_hash})
             for agent_id, keyed_hash in tombstones.items()
         ]
         self.ingest(reminders, [encode_record(record) for record in reminders])
-        wait_for_group(self.kafka, "workers", self.kafka.mutations, FORGET_SECONDS_MAX)
+        self.admin.wait_for("workers", self.kafka.mutations, FORGET_SECONDS_MAX)
         # By now the workers have told the groups that held these agents.
-        wait_for_group(self.kafka, "workers", self.kafka.summaries, FORGET_SECONDS_MAX)
-        wait_for_group(self.kafka, "notifiers", self.kafka.alerts, FORGET_SECONDS_MAX)
+        self.admin.wait_for("workers", self.kafka.summaries, FORGET_SECONDS_MAX)
+        self.admin.wait_for("notifiers", self.kafka.alerts, FORGET_SECONDS_MAX)
         self._dispatcher.forget(list(tombstones))
 
     def _order_erasure(self, agent_ids: Sequence[str]) -> None:
         """Through the summary topic, which agents need no right to write."""
-        self._send(
-            self.kafka.summaries, agent_ids, [encode_summary(erasure_order(each)) for each in agent_ids]
-        )
+        orders = [(each.encode(), encode_summary(erasure_order(each))) for each in agent_ids]
+        self._sender.send(self.kafka.summaries, orders)
 
     def takes_records(self) -> bool:
         return self._outage is None
@@ -139,17 +119,12 @@ class KafkaPipeline:
         began = time.monotonic()
         try:
             for part, group in GROUPS.items():
-                progress = group_progress(self.kafka, group, self.kafka.mutations)
+                progress = self.admin.progress(group, self.kafka.mutations)
                 self._lags[part].observe(progress, time.monotonic())
             self._note_sink_lag(began, self._lags["sink"].records)
             self._outage = None
         except Unavailable as outage:
             self._outage = str(outage)
-
-    def report_deliveries(self, stopping: threading.Event) -> None:
-        """Delivery callbacks run only inside poll(), and so all on this thread."""
-        while not stopping.is_set():
-            self._producer.poll(POLL_SECONDS)
 
     def notify(self, background: Background, store: Store) -> None:
         """Move alerts from their topic to the notifiers' outbox, and only then commit.
@@ -157,17 +132,15 @@ class KafkaPipeline:
         Dead letters are read too. Workers obey no erase record on the mutation topic, so where the store
         shows that one is real, as after an upgrade or a rebuild, the order is sent again.
         """
-        alerts, letters = self.kafka.alerts.name, self.kafka.dead_letters.name
-        with closing(Consumer(self.kafka.consumer_config("notifiers"), logger=logger)) as consumer:
-            consumer.subscribe([alerts, letters])
+        topics = alerts, letters = self.kafka.alerts, self.kafka.dead_letters
+        with closing(GroupReader(self.kafka, "notifiers", topics, background.stopping)) as reader:
             while not background.stopping.is_set():
-                if messages := [each for each in consumer.consume(500, POLL_SECONDS) if not each.error()]:
-                    self._dispatcher.submit(
-                        list(_alerts(each for each in messages if each.topic() == alerts))
-                    )
-                    if claimed := set(_claimed_erased(each for each in messages if each.topic() == letters)):
+                if messages := reader.read(500, POLL_SECONDS):
+                    self._dispatcher.submit(list(_alerts(messages, alerts)))
+                    if claimed := set(_claimed_erased(messages, letters)):
                         background.persist(partial(self._confirm_erasures, claimed, store))
-                    consumer.commit(asynchronous=True)
+                with suppress(Unavailable):  # The next round commits these too.
+                    reader.commit()
 
     def _confirm_erasures(self, claimed: set[str], store: Store) -> None:
         if erased := [agent_id for agent_id in sorted(claimed) if store.is_erased(agent_id)]:
@@ -175,20 +148,21 @@ class KafkaPipeline:
             self._dispatcher.forget(erased)
 
 
-def _claimed_erased(letters: Iterable[Message]) -> Iterator[str]:
-    for letter in letters:
+def _claimed_erased(messages: Iterable[WholeMessage], letters: Topic) -> Iterator[str]:
+    for value in (value for topic, *_, value in messages if topic == letters.name):
         with suppress(UnreadableRecord):
-            record = decode_record(decode_dead_letter(letter.value() or b"").value)
+            record = decode_record(decode_dead_letter(value).value)
             if record.kind == "erase":
                 yield record.agent_id
 
 
-def _alerts(messages: Iterable[Message]) -> Iterator[Alert]:
-    for message in messages:
+def _alerts(messages: Iterable[WholeMessage], alerts: Topic) -> Iterator[Alert]:
+    for topic, _, offset, _, value in messages:
         try:
-            yield decode_alert(message.value() or b"")
+            if topic == alerts.name:
+                yield decode_alert(value)
         except UnreadableRecord as error:
-            logger.warning("Offset %s of %s is not an alert: %s", message.offset(), message.topic(), error)
+            logger.warning("Offset %s of %s is not an alert: %s", offset, topic, error)
 
 
 def _watch_broker(broker: LocalKafka, stopping: threading.Event) -> None:
@@ -212,7 +186,6 @@ def kafka_pipeline(
         pipeline = KafkaPipeline(kafka, dispatcher)
         background = stack.enter_context(Background(failed))
         stopping = background.stopping
-        background.start("Kafka producer", partial(pipeline.report_deliveries, stopping))
         pipeline.measure_lag()
         background.start("notifier", partial(pipeline.notify, background, store))
         background.every(LAG_SECONDS, "lag check", pipeline.measure_lag)
