@@ -1,5 +1,6 @@
 """Options that commands share. Nothing here needs the `server` extra."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from statelog_schemas.errors import InvalidInput, SetupError
 from statelog_schemas.topics import DEFAULT_PREFIX, KafkaSettings
 
 __all__ = ["DEFAULT_PREFIX", "DEFAULT_URL"]
+
+KAFKA_OPTION_VARIABLES = "STATELOG_KAFKA_OPTION_"
 
 UrlOption = Annotated[str, typer.Option("--url", help="The statelog server.")]
 TokenOption = Annotated[str | None, typer.Option("--token", help="A token, if the server asks for one.")]
@@ -63,7 +66,13 @@ def kafka_settings(bootstrap: str | None, prefix: str, options: Iterable[str] | 
         raise InvalidInput("Say where Kafka is, with --kafka HOST:PORT.")
     if not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", prefix):
         raise InvalidInput("A Kafka prefix may hold only letters, digits, dots, dashes and underscores.")
-    return KafkaSettings(bootstrap, prefix, pairs(options, "--kafka-option"))
+    # One variable for each option suits PEM text and secrets, which have no place on a command line.
+    variables = {
+        name.removeprefix(KAFKA_OPTION_VARIABLES).lower().replace("_", "."): value
+        for name, value in os.environ.items()
+        if name.startswith(KAFKA_OPTION_VARIABLES)
+    }
+    return KafkaSettings(bootstrap, prefix, variables | pairs(options, "--kafka-option"))
 
 
 @contextmanager

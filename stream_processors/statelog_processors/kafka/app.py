@@ -21,6 +21,7 @@ def build_app(
 ) -> Any:
     config = settings.consumer_config("workers")
     session_seconds = int(config["session.timeout.ms"]) / 1000
+    compression = str(settings.producer_config()["compression.type"]).lower()
     app = faust.App(
         str(config["group.id"]),
         broker=[
@@ -39,7 +40,7 @@ def build_app(
         key_serializer="raw",
         value_serializer="raw",
         producer_acks=-1,
-        producer_compression_type="lz4",
+        producer_compression_type=None if compression == "none" else compression,
         producer_max_batch_size=256 * 1024,
         producer_max_request_size=MESSAGE_BYTES_MAX,
         producer_request_timeout=60.0,
