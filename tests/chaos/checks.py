@@ -6,6 +6,7 @@ import random
 from collections import Counter
 
 from statelog import History
+from statelog_infra.reading import latest_snapshots
 from statelog_schemas.messages.alerts import decode_alert
 from statelog_schemas.messages.dead_letters import decode_dead_letter
 from statelog_schemas.record import chain, decode_batch
@@ -13,7 +14,7 @@ from statelog_schemas.state import values
 from statelog_schemas.state.jsontext import state_hash
 from tests.chaos import script
 from tests.support.programs import eventually
-from tests.support.workers import read_snapshots, read_topic
+from tests.support.workers import read_topic
 
 SETTLE_SECONDS = 90
 
@@ -73,7 +74,7 @@ def _states_equal(stack, history, held):
 def _snapshots(stack, held):
     found = {
         name: (each.version, each.state_hash, state_hash(json.loads(each.state)))
-        for name, each in read_snapshots(stack.kafka).items()
+        for name, each in latest_snapshots(stack.kafka).items()
     }
     wanted = {name: (len(states) - 1, *2 * [state_hash(states[-1])]) for name, states in held.items()}
     return same(found, wanted, "snapshots")

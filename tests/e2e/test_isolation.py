@@ -6,6 +6,7 @@ import urllib.request
 import pytest
 
 import statelog
+from statelog_infra.reading import latest_snapshots
 from statelog_infra.topics import admin_client, ensure_topics, group_lag
 from statelog_schemas.messages.dead_letters import decode_dead_letter
 from statelog_schemas.record import Record, encode_record
@@ -14,7 +15,7 @@ from tests.support.audited import counting
 from tests.support.chains import Chain
 from tests.support.programs import eventually
 from tests.support.server import Server
-from tests.support.workers import produce, read_snapshots, read_topic, workers
+from tests.support.workers import produce, read_topic, workers
 
 HANGING = r"""
 time_limit: 0.5s
@@ -77,7 +78,7 @@ def test_a_record_that_hangs_a_rule_costs_its_limit_once_even_across_a_kill(tmp_
         eventually(lambda: fired(history) == expected)
         eventually(lambda: status(server)["parts"]["worker"].get("rule_timeouts") == 1)
         if server.kafka:
-            eventually(lambda: "hanging" in read_snapshots(server.kafka))
+            eventually(lambda: "hanging" in latest_snapshots(server.kafka))
         server.kill(children=True)
 
         server.start()
@@ -146,7 +147,7 @@ def test_a_server_says_that_its_separate_workers_are_gone_and_a_slow_one_saves_a
         server.send(slow.messages)
         worker = start(rules=gated_rules(tmp_path))
         # All its records come in one fetch, which takes 30 s.
-        assert eventually(lambda: read_snapshots(kafka).get("slow")).version < 100
+        assert eventually(lambda: latest_snapshots(kafka).get("slow")).version < 100
         eventually(lambda: worker.status["records"] > 50 and not worker.status["ready"])
         worker.kill()
         eventually(lambda: code(server, "/healthz") == 503)
@@ -154,7 +155,7 @@ def test_a_server_says_that_its_separate_workers_are_gone_and_a_slow_one_saves_a
         assert "Check that enough workers run" in status(server)["problems"][0]
         start("b")
         eventually(server.ready)
-        assert read_snapshots(kafka)["slow"].version == 149
+        assert latest_snapshots(kafka)["slow"].version == 149
 
 
 @pytest.mark.kafka
@@ -163,7 +164,7 @@ def test_real_erasures_outlast_an_upgrade_and_a_rebuild_and_a_forged_one_does_no
     release, tmp_path, kafka
 ):
     def settled_agents():
-        return group_lag(kafka, "workers", kafka.mutations) == 0 and set(read_snapshots(kafka))
+        return group_lag(kafka, "workers", kafka.mutations) == 0 and set(latest_snapshots(kafka))
 
     def markers():
         latest = {each.key().decode(): each.value() for each in read_topic(kafka, kafka.groups)}
@@ -196,4 +197,4 @@ def test_real_erasures_outlast_an_upgrade_and_a_rebuild_and_a_forged_one_does_no
         ensure_topics(kafka)
         server.start()
         eventually(lambda: settled_agents() == {"kept"} and markers() == 2 * ["erased-keyed"])
-        assert read_snapshots(kafka)["kept"].version == 2
+        assert latest_snapshots(kafka)["kept"].version == 2

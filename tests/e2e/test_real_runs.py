@@ -8,6 +8,7 @@ import os
 import random
 
 import statelog
+from statelog_infra.reading import latest_snapshots
 from statelog_processors.core import chain_alerts
 from statelog_schemas.state.jsontext import state_hash
 from tests.support import shared
@@ -15,11 +16,10 @@ from tests.support.programs import eventually
 from tests.support.runs import cause_of
 from tests.support.server import Server
 from tests.support.strategies import exact
-from tests.support.workers import read_snapshots
 
 
 def snapshot_heads(kafka):
-    return {name: (found.version, found.state_hash) for name, found in read_snapshots(kafka).items()}
+    return {name: (found.version, found.state_hash) for name, found in latest_snapshots(kafka).items()}
 
 
 def kill_worker(server):

@@ -11,6 +11,7 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from statelog_infra.local_kafka import LocalKafka
+from statelog_infra.reading import latest_snapshots
 from statelog_infra.topics import admin_client, ensure_topics, group_lag
 from statelog_schemas.messages.alerts import decode_alert
 from statelog_schemas.state.jsontext import state_hash
@@ -20,7 +21,7 @@ from tests.support.chains import Chain
 from tests.support.kafka import NO_FSYNC, PARTITIONS, require_kafka
 from tests.support.programs import free_port
 from tests.support.server import Server, cli
-from tests.support.workers import produce, read_snapshots, read_topic, until, workers
+from tests.support.workers import produce, read_topic, until, workers
 
 pytestmark = pytest.mark.kafka
 
@@ -33,7 +34,7 @@ def send(kafka, first, last):
 
 def await_version(kafka, version):
     def settled():
-        found = [(each.version, each.state_hash) for each in read_snapshots(kafka).values()]
+        found = [(each.version, each.state_hash) for each in latest_snapshots(kafka).values()]
         return found == len(FLEET) * [(version, state_hash({"n": version}))]
 
     until(lambda: settled() and group_lag(kafka, "workers", kafka.mutations) == 0)
@@ -178,4 +179,4 @@ def test_a_worker_on_a_full_disk_stops_with_advice_and_loses_nothing(kafka, tmp_
         assert "free some space" in worker.log
         start()
         until(lambda: group_lag(kafka, "workers", kafka.mutations) == 0)
-    assert read_snapshots(kafka)["large"].state_hash == state_hash(large.states[0])
+    assert latest_snapshots(kafka)["large"].state_hash == state_hash(large.states[0])

@@ -3,11 +3,12 @@ import json
 import pytest
 from confluent_kafka import Producer
 
+from statelog_infra.reading import latest_snapshots
 from statelog_schemas.messages.dead_letters import DeadLetter, encode_dead_letter
 from tests.support.audited import counting
 from tests.support.programs import free_port
 from tests.support.server import cli
-from tests.support.workers import produce, read_snapshots, read_topic, until, workers
+from tests.support.workers import produce, read_topic, until, workers
 
 
 def faults(*arguments):
@@ -57,4 +58,4 @@ def test_dead_letters_are_listed_and_those_that_can_be_read_are_replayed(kafka, 
         )
         replayed = cli("dead-letters", *route, "--replay")
         assert (replayed.stdout, replayed.returncode) == ("Replayed 1.\n", 1)
-        until(lambda: [each.version for each in read_snapshots(kafka).values()] == [1])
+        until(lambda: [each.version for each in latest_snapshots(kafka).values()] == [1])

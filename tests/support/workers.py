@@ -18,7 +18,6 @@ from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
-from statelog_schemas.messages.snapshots import decode_snapshot
 from statelog_schemas.topics import KafkaSettings
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -117,12 +116,6 @@ def read_topic(settings, topic):
                 else:
                     messages.append(message)
         return messages
-
-
-def read_snapshots(settings):
-    """The last snapshot of each agent, as compaction would leave them."""
-    latest = {message.key().decode(): message.value() for message in read_topic(settings, settings.snapshots)}
-    return {agent: decode_snapshot(value) for agent, value in latest.items() if value}
 
 
 @cache

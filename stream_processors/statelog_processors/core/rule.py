@@ -21,6 +21,9 @@ from statelog_schemas.record.chain import Head
 from statelog_schemas.state import jsontext, pointer
 from statelog_schemas.state.jsontext import Json
 
+# A group's name is a Kafka key, which cannot be split. A longer one is replaced by its start and its hash.
+GROUP_NAME_LENGTH_MAX = 16_384
+
 
 class RuleTimedOut(Exception):
     """Raised from on_record() when a user's expression, schema or function was ended at its time limit.
@@ -104,6 +107,8 @@ class AgentStep(Alerter):
         """
         if self.late:
             return  # The group has newer facts of this agent.
+        if len(group) > GROUP_NAME_LENGTH_MAX:
+            group = f"{group[:200]}... ({hashlib.sha256(group.encode(errors='replace')).hexdigest()})"
         key = self.rule.key, group
         if (facts := self.facts.get(key)) is None:
             facts = self.facts[key] = []

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 
+from statelog_infra.assembler import Bookmark
 from statelog_processors.core.stage import GROUPS, MEMORY_BYTES_MAX, SNAPSHOTS, TableRow
 from statelog_processors.kafka.changelog import Changelogs
 from statelog_processors.kafka.cluster import Cluster, Place
@@ -58,7 +59,7 @@ class Checkpointer:
                     self._file.scrub()
                 stage.evict(now_us, MEMORY_BYTES_MAX // len(partitions))
 
-    async def _save(self, partition: Partition, now_us: int, everything: bool) -> list[int]:
+    async def _save(self, partition: Partition, now_us: int, everything: bool) -> list[Bookmark]:
         """Write the unsaved entries, and return the offsets from which a restart could go on."""
         await self._write(partition, self._changelogs.take_repairs(partition.number))
         # An erasure comes among the summaries. One that is read during these steps must be read again.
@@ -75,7 +76,7 @@ class Checkpointer:
         offsets[GROUPS] = min(offsets[GROUPS], summaries_read)
         if offsets[SNAPSHOTS] and not partition.changelog_end:
             await self._write(partition, [_PLACEHOLDER])
-        return offsets
+        return [partition.bookmark(stage, offset) for stage, offset in enumerate(offsets)]
 
     def _slices(self, rows: Iterator[TableRow]) -> Iterator[list[TableRow]]:
         while True:
@@ -95,25 +96,29 @@ class Checkpointer:
         if not rows:
             return
         number = partition.number
+        limits = [self._cluster.limits[topic] for topic in self.changelog_topics]
+        writes = [self._changelogs.plan(number, row, limits[row.space]) for row in rows]
+        # A row's last message replaces its earlier ones, so its other parts must be in the log by then.
+        await self._send(partition, [(each.row, *side) for each in writes for side in each.sides])
+        await self._send(partition, [(each.row, each.row.key.encode(), each.last) for each in writes])
+        self._file.write(number, rows)
+        await self._send(partition, [(each.row, key, None) for each in writes for key in each.obsolete])
+
+    async def _send(self, partition: Partition, messages: list[tuple[TableRow, bytes, bytes | None]]) -> None:
+        """Send messages of rows to their changelogs, and wait until the broker holds them."""
+        number, headers = partition.number, self._changelogs.headers
         deliveries = [
-            await self._cluster.send(
-                self.changelog_topics[row.space],
-                row.key.encode(),
-                row.value,
-                number,
-                self._changelogs.headers(row),
-            )
-            for row in rows
+            await self._cluster.send(self.changelog_topics[row.space], key, value, number, headers(row))
+            for row, key, value in messages
         ]
-        for row, delivery in zip(rows, deliveries, strict=True):
+        for (row, _, _), delivery in zip(messages, deliveries, strict=True):
             offset = (await delivery).offset
             if row.space == SNAPSHOTS:
                 if offset < partition.changelog_end:
                     # The changelog is no longer empty, so the next start could not tell that it was lost.
-                    await self._commit({number: [0, partition.committed[GROUPS]]})
+                    await self._commit({number: [Bookmark(0, 0), partition.committed[GROUPS]]})
                     raise self._made_anew()
                 partition.changelog_end = offset + 1
-        self._file.write(number, rows)
 
     def _made_anew(self) -> SetupError:
         return SetupError(
@@ -121,7 +126,7 @@ class Checkpointer:
             "start the worker again, and it will rebuild the snapshots from the log."
         )
 
-    async def starting_points(self, numbers: list[int]) -> dict[int, tuple[list[int], int]]:
+    async def starting_points(self, numbers: list[int]) -> dict[int, tuple[list[Bookmark], int]]:
         """For each partition: the offsets to go on from, checked and committed, and its changelog's end."""
         sources = [(topic, number) for topic in self.sources for number in numbers]
         changelog = self.changelog_topics[SNAPSHOTS]
@@ -132,13 +137,13 @@ class Checkpointer:
         for number in numbers:
             start, end = bounds[changelog, number]
             is_empty, places = end <= start, [(topic, number) for topic in self.sources]
-            if is_empty and committed[places[SNAPSHOTS]]:
+            if is_empty and (mark := committed[places[SNAPSHOTS]]) and mark.offset:
                 self._check_rebuildable(places[SNAPSHOTS], bounds[places[SNAPSHOTS]][0])
                 if self._file.partition(number).keys(SNAPSHOTS):
                     raise self._made_anew()
                 committed[places[SNAPSHOTS]] = None
             offsets = [_within(each, committed[each], *bounds[each]) for each in places]
-            if is_empty and offsets[SNAPSHOTS]:
+            if is_empty and offsets[SNAPSHOTS].offset:
                 headers = self._changelogs.headers(_PLACEHOLDER)
                 await (await self._cluster.send(changelog, b"", None, number, headers))
             points[number] = offsets, 0 if is_empty else end
@@ -157,7 +162,7 @@ class Checkpointer:
             )
         log.warning("%s. Rebuilding them from the start of %s.", lost, topic)
 
-    async def _commit(self, offsets: dict[int, list[int]]) -> None:
+    async def _commit(self, offsets: dict[int, list[Bookmark]]) -> None:
         wanted = {
             (topic, number): offset
             for number, each in offsets.items()
@@ -167,13 +172,15 @@ class Checkpointer:
             await self._cluster.commit(wanted)
 
 
-def _within(source: Place, offset: int | None, start: int, end: int) -> int:
+def _within(source: Place, mark: Bookmark | None, start: int, end: int) -> Bookmark:
     """From an offset beyond the log's end, Faust would process nothing and say nothing."""
-    if offset is None or start <= offset <= end:
-        return start if offset is None else offset
-    why = "were deleted before they were read" if offset < start else "are gone, as in a topic made anew"
+    if mark is None:
+        return Bookmark(start, start)
+    if start <= mark.offset <= end:
+        return Bookmark(mark.offset, max(start, mark.parts_from))
+    why = "were deleted before they were read" if mark.offset < start else "are gone, as in a topic made anew"
     log.warning(
         "Records of %s, partition %d, %s. Going on from offset %d; agents heal at their next anchors.",
         *source, why, start,
     )  # fmt: skip
-    return start
+    return Bookmark(start, start)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from aiokafka import TopicPartition
 from aiokafka.errors import BrokerResponseError, CommitFailedError, IllegalStateError
 
+from statelog_infra.assembler import Bookmark
 from statelog_processors.kafka.cluster import Delivered, Headers, NotOwner, Place
 from statelog_schemas.errors import SetupError
 
@@ -19,8 +20,8 @@ FETCH_WAIT_MS = 100
 class Internals:
     """Also the worker's Cluster."""
 
-    def __init__(self, app: Any) -> None:
-        self._app = app
+    def __init__(self, app: Any, limits: Mapping[str, int]) -> None:
+        self._app, self.limits = app, limits
         # Held from the start of a fetch until its records are dealt with. Take it to seek.
         self.fetching = asyncio.Lock()
         # The partitions that Faust has asked for since this was last cleared.
@@ -48,9 +49,10 @@ class Internals:
         )
         return sent
 
-    async def commit(self, offsets: Mapping[Place, int]) -> None:
+    async def commit(self, offsets: Mapping[Place, Bookmark]) -> None:
+        wanted = {TopicPartition(*place): (mark.offset, mark.metadata) for place, mark in offsets.items()}
         try:
-            await self.call(self.consumer.commit({TopicPartition(*at): to for at, to in offsets.items()}))
+            await self.call(self.consumer.commit(wanted))
         except (CommitFailedError, IllegalStateError) as error:
             raise NotOwner from error
         except BrokerResponseError as error:
@@ -58,9 +60,11 @@ class Internals:
                 f"Kafka refused the offsets of the group {self._app.conf.id}: {error}"
             ) from error
 
-    async def committed(self, places: Sequence[Place]) -> dict[Place, int | None]:
-        asked = (self.call(self.consumer.committed(TopicPartition(*place))) for place in places)
-        return dict(zip(places, await asyncio.gather(*asked), strict=True))
+    async def committed(self, places: Sequence[Place]) -> dict[Place, Bookmark | None]:
+        # The public call leaves out the metadata.
+        wanted = [TopicPartition(*place) for place in places]
+        found = await self.call(self.consumer._coordinator.fetch_committed_offsets(wanted))
+        return {place: Bookmark.committed(*found[place]) if place in found else None for place in places}
 
     async def bounds(self, places: Sequence[Place]) -> dict[Place, tuple[int, int]]:
         wanted = [TopicPartition(*place) for place in places]

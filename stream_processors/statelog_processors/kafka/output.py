@@ -7,6 +7,7 @@ from statelog_processors.kafka.cluster import Cluster, Delivered
 from statelog_processors.kafka.partition import Partition
 from statelog_schemas.messages.alerts import encode_alert
 from statelog_schemas.messages.dead_letters import encode_dead_letter
+from statelog_schemas.messages.parts import encode_part, room, split
 from statelog_schemas.messages.summaries import encode_summary
 from statelog_schemas.topics import KafkaSettings
 
@@ -27,14 +28,23 @@ class Output:
                 alerts = partition.agents.take_alerts() + partition.groups.take_alerts()
                 partition.agents.counts["alerts"] += len(alerts)
                 messages += [(settings.alerts.name, each.id.encode(), encode_alert(each)) for each in alerts]
-                letters, partition.dead_letters = partition.dead_letters, []
+                letters = partition.take_dead_letters()
                 messages += [(settings.dead_letters.name, None, encode_dead_letter(each)) for each in letters]
                 for summary in partition.agents.take_summaries() if summaries else ():
                     messages.append(
                         (settings.summaries.name, summary.group.encode(), encode_summary(summary))
                     )
-            for message in messages:
-                self._unconfirmed.append(await self._cluster.send(*message))
+            for topic, key, value in messages:
+                await self._send(topic, key, value)
+
+    async def _send(self, topic: str, key: bytes | None, value: bytes) -> None:
+        if len(value) <= room(self._cluster.limits[topic], key):
+            self._unconfirmed.append(await self._cluster.send(topic, key, value))
+            return
+        for part in split(value, key):
+            # Without a key, the parts could go to different partitions.
+            shared_key = part.digest if key is None else key
+            self._unconfirmed.append(await self._cluster.send(topic, shared_key, encode_part(part)))
 
     async def flush(self, partitions: Iterable[Partition]) -> None:
         """Return once the broker holds all that these partitions have put out."""

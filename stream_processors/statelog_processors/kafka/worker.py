@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,6 +14,7 @@ from typing import Any
 
 from aiokafka import TopicPartition
 
+from statelog_infra.topics import message_limits
 from statelog_processors.core.alerting import NEVER, SECOND_US
 from statelog_processors.core.guard import RuleGuard
 from statelog_processors.core.stage import SNAPSHOTS
@@ -53,13 +54,16 @@ def run_worker(
     status: WorkerStatus,
     *,
     per_record: bool = False,
+    limits: Mapping[str, int] | None = None,
 ) -> int:
     """Run in the main thread until SIGTERM or SIGINT, and return an exit status. The topics must exist,
     and the caller must hold the folder.
 
     `per_record` takes records one by one from a Faust stream, which is slower, for comparison.
+    `limits` is what message_limits() returns, for a caller that has asked already.
     """
     rules = RulesFile(rules_path)
+    limits = limits or message_limits(settings)
     folder.mkdir(parents=True, exist_ok=True)
     for name in ("faust", "mode", "aiokafka"):
         logging.getLogger(name).setLevel(logging.DEBUG if log.isEnabledFor(logging.DEBUG) else logging.ERROR)
@@ -68,10 +72,11 @@ def run_worker(
         leftover.unlink()
 
     async def main() -> int:
-        return await Worker(settings, rules, file, folder, status, per_record).run()
+        return await Worker(settings, limits, rules, file, folder, status, per_record).run()
 
     with closing(TableFile(folder / "table.sqlite")) as file:
         finished = threading.Event()
+        status.progress()
         threading.Thread(target=_watch, args=(status, finished), name="watchdog", daemon=True).start()
         collect_seldom()
         loop = asyncio.new_event_loop()
@@ -94,13 +99,13 @@ def _watch(status: WorkerStatus, finished: threading.Event) -> None:
 
 class Worker:
     def __init__(
-        self, settings: KafkaSettings, rules: RulesFile, file: TableFile, folder: Path, status: WorkerStatus,
-        per_record: bool,
+        self, settings: KafkaSettings, limits: Mapping[str, int], rules: RulesFile, file: TableFile,
+        folder: Path, status: WorkerStatus, per_record: bool,
     ) -> None:  # fmt: skip
         self._rules, self._file, self._status, self._per_record = rules, file, status, per_record
         self._changelogs = Changelogs(file)
         self._app = build_app(settings, folder, self._changelogs, self._on_event)
-        self._kafka = Internals(self._app)
+        self._kafka = Internals(self._app, limits)
         self._output = Output(self._kafka, settings)
         self._guard = RuleGuard(status.counts)
         self._checkpoints = Checkpointer(settings, self._kafka, self._output, file, self._changelogs)
@@ -213,9 +218,9 @@ class Worker:
         self._check_owner(assigned)
         points = await self._checkpoints.starting_points(assigned) if assigned else {}
         places = {
-            TopicPartition(topic, number): offset
+            TopicPartition(topic, number): bookmark.parts_from
             for number, (offsets, _) in points.items()
-            for topic, offset in zip(self._sources, offsets, strict=True)
+            for topic, bookmark in zip(self._sources, offsets, strict=True)
         }
         await self._kafka.call(self._seek(places))
         self._check_owner(assigned)
@@ -250,6 +255,8 @@ class Worker:
             if partitions and self._failure is None:
                 with suppress(NotOwner):
                     await self._checkpoints.take(partitions, now_us(), everything=True)
+            for partition in partitions:
+                partition.close()
             self._changelogs.forget_contested()
 
     async def _on_fetch(self, fetch: Awaitable[Fetch]) -> Fetch:
@@ -331,7 +338,10 @@ class Worker:
                 position, end = self._kafka.progress(place := TopicPartition(topic, partition.number))
                 fed_all = not self._per_record and place not in self._unfed
                 read = (position or 0) if fed_all else partition.next_offsets[space]
-                clock = now if end is not None and read >= end else partition.arrivals_us[space]
+                has_read_all = end is not None and read >= end
+                clock = now if has_read_all else partition.arrivals_us[space]
+                if has_read_all and in_touch:
+                    partition.note_quiet(space)
                 slowest = min(slowest, clock)
                 if space == SNAPSHOTS:
                     lag += max(0, (end or 0) - read)
