@@ -5,7 +5,6 @@ from contextlib import closing
 from typing import NamedTuple
 
 from statelog import History
-from statelog_infra.topics import check_topics, group_lag
 from statelog_schemas.api.fleet import GetAgents
 from statelog_schemas.errors import SetupError, StatelogError
 from statelog_schemas.topics import KafkaSettings
@@ -17,6 +16,8 @@ class Finding(NamedTuple):
     check: str
     ok: bool
     detail: str
+    # It works, but at a risk.
+    warning: bool = False
 
 
 def _finding(name: str, check: Callable[[], str]) -> Finding:
@@ -50,8 +51,10 @@ def examine_server(url: str, token: str | None, lag_max: int, with_lag: bool) ->
 
 
 def examine_kafka(kafka: KafkaSettings, lag_max: int) -> Iterator[Finding]:
+    from statelog_infra.topics import check_topics, group_lag, topic_risks
+
     try:
-        problems = check_topics(kafka)
+        problems, risks = check_topics(kafka), topic_risks(kafka)
     except StatelogError as error:
         yield Finding("kafka", False, str(error))
         return
@@ -59,6 +62,7 @@ def examine_kafka(kafka: KafkaSettings, lag_max: int) -> Iterator[Finding]:
     yield from [Finding("topics", False, each) for each in problems] or [
         Finding("topics", True, "as they should be")
     ]
+    yield from (Finding("durability", True, risk, warning=True) for risk in risks)
     for part, group in (("worker", "workers"), ("sink", "sink")) if not problems else ():
         yield _finding(f"{part} lag", lambda: _lag(part, group_lag(kafka, group, kafka.mutations), lag_max))  # noqa: B023
 

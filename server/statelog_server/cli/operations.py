@@ -46,9 +46,11 @@ def doctor(
     if as_json:
         terminal.print_json([each._asdict() for each in findings])
     else:
-        terminal.print_table(
-            ["check", "", "detail"], ((name, "ok" if ok else "FAULT", text) for name, ok, text in findings)
+        rows = (
+            (name, "WARNING" if warning else "ok" if ok else "FAULT", text)
+            for name, ok, text, warning in findings
         )
+        terminal.print_table(["check", "", "detail"], rows)
     raise typer.Exit(0 if all(each.ok for each in findings) else 1)
 
 
