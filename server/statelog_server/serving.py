@@ -1,19 +1,24 @@
 """Runs the HTTP server over the services, until a signal or a failure stops it."""
 
 import logging
-import signal
 import socket
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 
 import uvicorn
 
-from statelog_schemas.errors import SetupError
 from statelog_schemas.garbage import collect_seldom
+from statelog_schemas.limits import MIB
 from statelog_server.api.app import create_app
-from statelog_server.runtime.services import running_services
+from statelog_server.runtime.services import Services, running_services
 from statelog_server.runtime.settings import Settings
+from statelog_server.runtime.starting import (
+    answering,
+    bind,
+    once_available,
+    reply_while_starting,
+    until_interrupted,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -23,56 +28,38 @@ REQUESTS_FINISH_SECONDS = 10
 def serve(settings: Settings) -> int:
     """Return the exit status: 0 after SIGTERM or Ctrl-C, 1 if a part failed."""
     failed = threading.Event()
-    try:
-        with (
-            _interrupt_on_sigterm(),
-            _bind(settings) as listener,
-            running_services(settings, failed) as services,
-        ):
-            config = uvicorn.Config(
-                create_app(services),
-                log_config=None,
-                access_log=False,
-                lifespan="off",
-                ws="none",
-                timeout_graceful_shutdown=REQUESTS_FINISH_SECONDS,
-            )
-            server = uvicorn.Server(config)
+    # uvicorn passes a signal on once it has stopped. The port is taken before anything slow starts.
+    with until_interrupted(), bind(settings.host, settings.port, "--port") as listener, ExitStack() as stack:
+        config = uvicorn.Config(
+            create_app(_start_services(stack, settings, listener, failed)),
+            log_config=None,
+            access_log=False,
+            lifespan="off",
+            ws="none",
+            # Beyond this the connection is cut. Below it, a parameter that is too long gets an error.
+            h11_max_incomplete_event_size=MIB,
+            timeout_graceful_shutdown=REQUESTS_FINISH_SECONDS,
+        )
+        server = uvicorn.Server(config)
 
-            def stop_on_failure() -> None:
-                failed.wait()
-                server.should_exit = True
+        def stop_on_failure() -> None:
+            failed.wait()
+            server.should_exit = True
 
-            threading.Thread(target=stop_on_failure, daemon=True).start()
-            logger.info("The console and the API are at %s", settings.console_url)
-            collect_seldom()
-            server.run([listener])
-    except KeyboardInterrupt:
-        logger.info("Stopped.")
+        threading.Thread(target=stop_on_failure, daemon=True).start()
+        logger.info("The console and the API are at %s", settings.console_url)
+        collect_seldom()
+        server.run([listener])
     return int(failed.is_set())
 
 
-@contextmanager
-def _interrupt_on_sigterm() -> Iterator[None]:
-    """Unwind as for Ctrl-C, during start-up too. uvicorn passes a signal on once it has stopped."""
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+def _start_services(
+    stack: ExitStack, settings: Settings, listener: socket.socket, failed: threading.Event
+) -> Services:
+    def start() -> Services:
+        return stack.enter_context(running_services(settings, failed))
 
-
-def _bind(settings: Settings) -> socket.socket:
-    """Take the port before anything slow starts. Connections are refused until the server listens."""
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-    listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    try:
-        listener.bind((settings.host, settings.port))
-    except OSError as error:
-        listener.close()
-        raise SetupError(
-            f"Cannot listen on port {settings.port} of {settings.host} ({error.strerror}): "
-            "stop what uses it, or choose another with --port."
-        ) from None
-    return listener
+    if not settings.needs_others:
+        return start()
+    with answering(listener, reply_while_starting):
+        return once_available(start)

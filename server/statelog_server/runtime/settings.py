@@ -72,6 +72,11 @@ class Settings:
             )
 
     @property
+    def needs_others(self) -> bool:
+        """Whether it uses a Kafka or a ClickHouse that it does not run itself."""
+        return bool(self.store.url or (self.kafka and self.kafka.bootstrap != LOCAL_KAFKA))
+
+    @property
     def console_url(self) -> str:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
         return self.public_url or f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
