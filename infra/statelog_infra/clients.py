@@ -1,6 +1,7 @@
 """Makes every confluent-kafka client, so that each takes the same options and says the same of mistakes."""
 
 import logging
+import re
 from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -14,6 +15,12 @@ from statelog_schemas.topics import KafkaSettings
 
 T = TypeVar("T")
 Config = Mapping[str, Any]
+
+# What a broker, TLS and an OIDC endpoint say when they refuse. The codes also cover passing troubles.
+_REFUSAL = re.compile(
+    "SASL authentication error|certificate verify failed|alert [a-z ]*(certificate|unknown ca)"
+    "|invalid_client|invalid_scope|unauthorized_client|access_denied"
+)
 
 log = logging.getLogger("statelog.kafka")
 
@@ -43,11 +50,8 @@ class ConnectionErrors:
     def refusal(self) -> str | None:
         """Why credentials or a certificate were turned down, which no waiting will mend."""
         for error in list(self._errors):
-            code, text = error.code(), error.str()
-            if code == KafkaError._AUTHENTICATION and ("authentication error" in text or "HTTP 40" in text):
-                return text
-            if code == KafkaError._SSL and "certificate" in text:
-                return text
+            if _REFUSAL.search(error.str()):
+                return error.str()
         return None
 
 

@@ -6,7 +6,7 @@ import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import NewTopic
 
-from statelog_infra.topics import admin_client, check_topics, ensure_topics, group_lag
+from statelog_infra.topics import admin_client, check_topics, ensure_topics, group_lag, topic_risks
 from statelog_schemas.errors import InvalidInput, SetupError, Unavailable
 from statelog_schemas.limits import RECORD_BYTES_MAX
 from statelog_schemas.topics import KafkaSettings
@@ -105,3 +105,13 @@ def test_the_largest_record_passes(kafka):
     consumer.assign([TopicPartition(kafka.mutations.name, 0, 0)])
     assert hash(consumer.poll(120).value()) == hash(record)
     consumer.close()
+
+
+def test_topics_that_can_lose_acknowledged_records_are_named(kafka_without_topics):
+    settings = replace(kafka_without_topics, options={"acks": "1"})
+    create(settings, settings.mutations, 1, retention_ms="3600000", retention_bytes="1000000")
+    ensure_topics(settings)
+    replicas, hours, size, acks = topic_risks(settings)
+    assert all(topic.name in replicas for topic in settings.topics) and "one replica" in replicas
+    assert hours.startswith(f"{settings.mutations.name}: retention.ms=3600000")
+    assert ("retention.bytes" in size, "acks=1" in acks) == (True, True)

@@ -2,12 +2,19 @@
 
 import json
 import urllib.request
+from contextlib import ExitStack
 
 import pytest
+import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from statelog import History
+from statelog_infra.local_kafka import LocalKafka
+from statelog_schemas.errors import Unavailable
+from statelog_schemas.topics import KafkaSettings
 from tests.support.chains import Chain
+from tests.support.clickhouse import ClickHouseServer
+from tests.support.kafka import NO_FSYNC, require_kafka
 from tests.support.programs import eventually, free_port
 from tests.support.server import Server, Service, cli
 
@@ -87,3 +94,40 @@ def test_a_worker_a_sink_and_a_server_as_separate_processes(tmp_path, kafka, cli
         eventually(lambda: metrics(server).get(("statelog_lag_records", "worker")) == 0)
         assert not any("runaway" in label for labels in metrics(worker) for label in labels)
         assert (worker.stop(), sink.stop(), server.stop()) == (0, 0, 0)
+
+
+def answer(service, path):
+    return urllib3.request("GET", service.url + path, retries=False, timeout=10).status
+
+
+@pytest.mark.kafka
+def test_services_that_start_before_kafka_and_clickhouse_wait_for_them(tmp_path):
+    require_kafka()
+    broker = LocalKafka(tmp_path / "kafka", free_port(), properties=NO_FSYNC)
+    clickhouse = ClickHouseServer(tmp_path / "clickhouse")
+
+    def service(command, *options):
+        port = free_port()
+        common = ["--kafka", broker.bootstrap, "--data", tmp_path / str(port), "--metrics-port", port]
+        return Service(tmp_path, port, [command, *common, *options])
+
+    store = ["--clickhouse", clickhouse.url]
+    embedded = Server(tmp_path / "embedded", *store, "--database", "embedded")
+    server = Server(tmp_path / "server", "--no-worker", kafka=KafkaSettings(broker.bootstrap))
+    parts, stopped = [embedded, server, service("process"), service("sink", *store)], service("sink", *store)
+    with ExitStack() as stack:
+        for part in (*parts, stopped):
+            stack.push(part.start(wait=False))
+        for part in (*parts, stopped):
+            eventually(lambda part=part: "Waiting to start" in part.output.read_text())
+            assert (answer(part, "/livez"), answer(part, "/healthz")) == (200, 503)
+        with pytest.raises(Unavailable, match="waits for Kafka or ClickHouse"):
+            History(embedded.url).agents()
+        assert stopped.stop() == 0
+        stack.enter_context(clickhouse)
+        broker.start()
+        stack.callback(broker.kill)
+        eventually(lambda: all(part.ready() for part in parts))
+        for part in (embedded, server):
+            part.send(runaway().messages)
+            assert History(part.url).state("runaway") == {"n": 9}

@@ -9,11 +9,14 @@ from concurrent.futures import wait
 from types import SimpleNamespace
 
 import pytest
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
+from statelog_infra.admin import KafkaAdmin
 from statelog_infra.local_kafka import LocalKafka
 from statelog_infra.topics import admin_client, ensure_topics
+from statelog_schemas.limits import TOPIC_LIMIT_BYTES_MIN
 from statelog_schemas.topics import KafkaSettings
-from tests.support.programs import free_port, require
+from tests.support.programs import eventually, free_port, require
 
 PARTITIONS = 4
 NO_FSYNC = {"log.flush.interval.messages": 2**63 - 1}
@@ -33,6 +36,16 @@ def delete_topics(settings):
     names = [name for name in admin.list_topics(timeout=60).topics if name.startswith(settings.prefix)]
     if names:
         wait(admin.delete_topics(names).values())
+
+
+def cap_topics(settings, limit_bytes=TOPIC_LIMIT_BYTES_MIN):
+    """Give the topics the least size limit that statelog works with."""
+    admin = KafkaAdmin(settings)
+    entry = ConfigEntry("max.message.bytes", str(limit_bytes), incremental_operation=AlterConfigOpType.SET)
+    changes = [ConfigResource("topic", each.name, incremental_configs=[entry]) for each in settings.topics]
+    for done in admin.client.incremental_alter_configs(changes).values():
+        done.result()
+    eventually(lambda: all(admin.message_limit(each) == limit_bytes for each in settings.topics))
 
 
 @pytest.fixture(scope="session")

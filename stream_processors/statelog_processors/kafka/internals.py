@@ -100,6 +100,11 @@ class Internals:
                 await asyncio.shield(recover())
             await resume(generation)
 
+        async def stay() -> None:
+            """Faust would now seek to the committed offsets, and so past the parts that `recover` wants."""
+            self._app.consumer._read_offset.clear()
+
+        self._app.consumer.perform_seek = stay
         recovery.need_recovery = lambda: False
         recovery.on_recovery_completed = completed
 
