@@ -3,7 +3,8 @@ name: statelog
 
 x-statelog: &statelog
   image: statelog:0.1.0
-  build: {context: ., dockerfile: infra/Dockerfile}
+  # The server's service builds it. Several builds of one tag at once can fail.
+  pull_policy: never
   restart: unless-stopped
   init: true
   stop_grace_period: 45s
@@ -74,6 +75,8 @@ services:
 
   server:
     <<: *statelog
+    build: {context: ., dockerfile: infra/Dockerfile}
+    pull_policy: build
     command: [serve, --host, 0.0.0.0, --port, "8470", --no-worker, --no-sink]
     ports: ["127.0.0.1:8470:8470"]
     # It holds the key that signs the seals. Back it up.

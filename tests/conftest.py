@@ -5,4 +5,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-pytest_plugins = [f"tests.support.{name}" for name in ("clickhouse", "kafka", "server", "release", "stores")]
+pytest_plugins = [
+    f"tests.support.{name}"
+    for name in ("clickhouse", "older_clickhouse", "kafka", "server", "release", "stores")
+]

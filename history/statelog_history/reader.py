@@ -14,6 +14,7 @@ from statelog_schemas.limits import MIB, VERSION_MAX
 from statelog_schemas.record import Record, chain
 from statelog_schemas.record.chain import CLOCK_SKEW_US_MAX, Head, missing
 from statelog_schemas.times import format_us, now_us
+from statelog_sinks.clickhouse.derived import DELTA_BYTES_SQL
 from statelog_sinks.clickhouse.rows import ENTRY_SQL, Entry, entry_of
 from statelog_sinks.clickhouse.store import Store
 
@@ -28,7 +29,7 @@ _AGENT = "agent_id = %(agent)s"
 _OWN = f"{_AGENT} AND {NOT_OFF_LINE.format(agents=_AGENT)}"
 MAIN = f"{_OWN} AND _wrong_hash = ''"
 _BEST_FIRST = "_wrong_hash, _rank DESC"
-_BYTES = "length(anchor_state) + length(cause_input) + arraySum(length, ops.old) + arraySum(length, ops.new)"
+_BYTES = f"length(anchor_state) + length(cause_input) + {DELTA_BYTES_SQL}"
 
 
 class Span(NamedTuple):

@@ -113,11 +113,10 @@ class KafkaAdmin:
     @contextmanager
     def explained(self) -> Iterator[None]:
         """Put this around your own calls of `client`."""
-        # What went wrong before this call may be over by now.
-        self.client.poll(0)
-        self._errors.clear()
         try:
             yield
+            self.client.poll(0)
+            self._errors.clear()
         except KafkaException as failure:
             self.client.poll(0)
             error, where = failure.args[0], f"Kafka at {self.settings.bootstrap}"

@@ -29,22 +29,22 @@ class ConnectionErrors:
     """Give it to a client as its `error_cb`. A request that times out does not say why, and this does."""
 
     def __init__(self) -> None:
+        self.all_down = False
         self._errors: deque[KafkaError] = deque(maxlen=32)
 
     def __call__(self, error: KafkaError) -> None:
-        self._errors.append(error)
+        if error.code() == KafkaError._ALL_BROKERS_DOWN:
+            self.all_down = True
+        else:
+            self._errors.append(error)
 
     def clear(self) -> None:
+        """Call after a success, and no sooner: a client reports an error once, however long it lasts."""
         self._errors.clear()
 
     @property
-    def all_down(self) -> bool:
-        return any(error.code() == KafkaError._ALL_BROKERS_DOWN for error in list(self._errors))
-
-    @property
     def reason(self) -> str | None:
-        told = (error for error in list(self._errors) if error.code() != KafkaError._ALL_BROKERS_DOWN)
-        return self.refusal or next((error.str() for error in told), None)
+        return self.refusal or next((error.str() for error in reversed(list(self._errors))), None)
 
     @property
     def refusal(self) -> str | None:

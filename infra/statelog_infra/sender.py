@@ -101,7 +101,7 @@ class Sender:
         try:
             # What went wrong while nothing was being sent may be over by now.
             self._poll(0, done)
-            self._errors.clear()
+            self._errors.all_down = False
             for key, value in messages:
                 self._producer.produce(topic.name, value, key, on_delivery=delivered)
             self._await(done, stop)
@@ -111,11 +111,13 @@ class Sender:
             raise Unavailable("The Kafka producer's queue is full.") from None
         if failures:
             raise self._explained(topic, failures[0])
+        self._errors.clear()
         return times_ms
 
     def _await(self, done: threading.Event, stop: threading.Event | None) -> None:
         while not done.is_set():
-            if (stop and stop.is_set()) or (self._errors.all_down and not self._patient):
+            gives_up = not self._patient and (self._errors.all_down or self._errors.refusal)
+            if gives_up or (stop and stop.is_set()):
                 raise Unavailable(self._errors.reason or "Kafka does not answer.")
             if not self._poll(_POLL_SECONDS, done):
                 done.wait(_TURN_SECONDS)

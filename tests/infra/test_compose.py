@@ -54,6 +54,15 @@ def test_images_are_pinned_probed_and_on_loopback(compose):
     assert re.search(r"(?m)^USER [1-9]", (INFRA / "Dockerfile").read_text())
 
 
+def test_our_image_is_built_once_and_never_pulled(compose):
+    ours = [compose["services"][name] for name in OURS]
+    assert len({each["image"] for each in ours}) == 1
+    assert [("build" in each, each["pull_policy"]) for each in ours] == [
+        (True, "build"),
+        *2 * [(False, "never")],
+    ]
+
+
 def test_promtool_and_amtool_accept_their_files():
     promtool, amtool = (
         require("promtool", install="prometheus"),

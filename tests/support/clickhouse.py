@@ -94,8 +94,8 @@ class ClickHouseServer:
     def __exit__(self, *_):
         self.stop()
 
-    def start(self):
-        self.folder.mkdir(parents=True, exist_ok=True)
+    def program(self):
+        """The module to run, and its arguments."""
         (self.folder / "users.xml").write_text(self.users_xml)
         (self.folder / "config.xml").write_text(
             "<clickhouse><users_config>users.xml</users_config></clickhouse>"
@@ -107,9 +107,13 @@ class ClickHouseServer:
             f"--http_port={self.port}",
             f"--query={LISTEN}",
         ]
+        return ["tests.support.clickhouse", library(), *arguments]
+
+    def start(self):
+        self.folder.mkdir(parents=True, exist_ok=True)
         with (self.folder / "server.log").open("ab") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "tests.support.clickhouse", library(), *arguments],
+                [sys.executable, "-m", *self.program()],
                 cwd=Path(__file__).parents[2],
                 env={**os.environ, "TMPDIR": str(self.folder)},
                 stdin=subprocess.PIPE,

@@ -17,7 +17,8 @@ STATELOG = [sys.executable, "-m", "statelog_server"]
 
 
 def environment(**extra):
-    return {name: value for name, value in os.environ.items() if not name.startswith("STATELOG_")} | extra
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("STATELOG_")}
+    return inherited | {"PYTHONFAULTHANDLER": "1"} | extra
 
 
 def cli(*arguments, input=None, **variables):
@@ -63,7 +64,9 @@ class Service:
 
     def ready(self):
         if self.process.poll() is not None:
-            raise RuntimeError(f"{self.arguments[0]} ended:\n{self.output.read_text()}")
+            raise RuntimeError(
+                f"{self.arguments[0]} ended with {self.process.poll()}:\n{self.output.read_text()}"
+            )
         with contextlib.suppress(OSError), urllib.request.urlopen(f"{self.url}/healthz", timeout=5):
             return True
         return False

@@ -1,4 +1,4 @@
-"""A `store` fixture that runs each test on chDB and on a real ClickHouse HTTP endpoint.
+"""A `store` fixture that runs each test on chDB, on a ClickHouse HTTP endpoint, and on the long-term release.
 
 Import `store`, `chdb_store`, `chdb_folder` and `clickhouse_server` where they are not plugins already.
 """
@@ -35,10 +35,10 @@ def reopened(store):
     return Store.open(store.location, database=store.database)
 
 
-def _temporary(location, **options):
+def _temporary(location, drop="SYNC", **options):
     with Store.open(location, database=f"test_{uuid.uuid4().hex[:12]}", **options) as store:
         yield store
-        store.engine.command(f"DROP DATABASE {store.database} SYNC")
+        store.engine.command(f"DROP DATABASE {store.database} {drop}")
 
 
 @pytest.fixture(scope="session")
@@ -58,10 +58,13 @@ def chdb_store(chdb_folder):
     yield from _temporary(chdb_folder)
 
 
-@pytest.fixture(params=["chdb", "http"])
+@pytest.fixture(params=["chdb", "http", "26.3"])
 def store(request):
     if request.param == "chdb":
         yield from _temporary(request.getfixturevalue("chdb_folder"))
-    else:
+    elif request.param == "http":
         server = request.getfixturevalue("clickhouse_server")
         yield from _temporary(server.url, reader_url=server.reader_url)
+    else:
+        # chDB 26.3 never finishes a DROP that waits.
+        yield from _temporary(request.getfixturevalue("long_term_clickhouse").url, drop="")

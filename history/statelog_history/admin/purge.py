@@ -32,9 +32,13 @@ def _conditions(database: str, key: bytes) -> dict[str, str]:
     """For each table, the rows to remove. `records` is first, so nothing is derived from it again."""
     tombstones = f"`{database}`.tombstones"
     erased = f"(SELECT digest FROM {tombstones} WHERE first_kept = {ERASED})"
-    cuts = f"(SELECT (groupArray(hex(digest)), groupArray(first_kept)) FROM {tombstones} FINAL)"
+    # ClickHouse 26.3 takes only a whole subquery for a constant here, and not a member of its result.
+    in_order = f"(SELECT digest, first_kept FROM {tombstones} FINAL ORDER BY digest)"
+    digests, versions = (
+        f"(SELECT groupArray({each}) FROM {in_order})" for each in ("hex(digest)", "first_kept")
+    )
     is_erased = f"{digest_sql(key)} IN {erased}"
-    is_cut = f"version < transform(hex({digest_sql(key)}), {cuts}.1, {cuts}.2, toInt64({-ERASED}))"
+    is_cut = f"version < transform(hex({digest_sql(key)}), {digests}, {versions}, toInt64({-ERASED}))"
     return dict.fromkeys(_TABLES, f"{is_erased} OR {is_cut}") | {
         "divergences": is_erased,
         "sealed_heads": is_erased,

@@ -7,6 +7,7 @@ lets verification recompute it. Inserting its rows again changes nothing.
 from dataclasses import dataclass
 
 HASH_PREFIX_SQL = "reinterpretAsUInt64(hash)"
+DELTA_BYTES_SQL = "arraySum((old, new) -> length(old) + length(new), ops.old, ops.new)"
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ TIMELINE = DerivedTable(
         **_copied("time", "agent_id", "version", "agent_type", "kind", "time_unknown"),
         "hash_prefix": HASH_PREFIX_SQL,
         "paths": "ops.path",
-        "delta_bytes": "toUInt32(arraySum(length, ops.old) + arraySum(length, ops.new))",
+        "delta_bytes": f"toUInt32({DELTA_BYTES_SQL})",
     },
 )
 

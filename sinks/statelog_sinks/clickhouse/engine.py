@@ -1,9 +1,10 @@
 """One way to talk to ClickHouse, whether it is a server or embedded in this process."""
 
 import re
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import clickhouse_connect
@@ -12,10 +13,12 @@ from clickhouse_connect.driver.binding import finalize_query
 from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
 from clickhouse_connect.driver.httputil import get_pool_manager
 
+from statelog_schemas.backoff import Backoff
 from statelog_schemas.cancellation import check_cancelled
 from statelog_schemas.errors import InvalidInput, SetupError, StatelogError, Unavailable
 from statelog_schemas.state import jsontext
 
+T = TypeVar("T")
 Settings = Mapping[str, str | int]
 Parameters = Mapping[str, Any]
 
@@ -28,7 +31,7 @@ SETTINGS: Settings = {
     "output_format_json_escape_forward_slashes": 0,
     # An insert returns once it is on disk, and is never taken for a repeat of an earlier one.
     "async_insert": 0,
-    "insert_deduplicate": 0,
+    "deduplicate_insert": "disable",
     # The parallel parser refuses a row as large as our largest record.
     "input_format_parallel_parsing": 0,
     # A query may name every agent of a batch.
@@ -37,11 +40,26 @@ SETTINGS: Settings = {
     "max_expanded_ast_elements": 5_000_000,
 }
 
-_TRANSIENT = {
+VERSION_MIN = 26, 3
+# These do nothing on tables that are not replicated. On those that are, an insert returns once most replicas
+# have it, and a read from any replica sees every such insert or fails. The second needs inserts one by one.
+REPLICA_SETTINGS: Settings = {
+    "insert_quorum": "auto",
+    "insert_quorum_parallel": 0,
+    "insert_quorum_timeout": 30_000,
+    "select_sequential_consistency": 1,
+}
+REPLICA_WAIT_SECONDS = 10.0
+# Settings for what the oldest supported release cannot do anyway.
+_LATER_SETTINGS = {"max_bytes_ratio_before_external_join"}
+
+# Another insert is waiting for its quorum, or this replica lacks the last one. Both pass in a moment.
+_REPLICA_BEHIND = {"REPLICA_IS_NOT_IN_QUORUM", "UNSATISFIED_QUORUM_FOR_PREVIOUS_WRITE"}
+_TRANSIENT = _REPLICA_BEHIND | {
     "ABORTED", "CANNOT_SCHEDULE_TASK", "CANNOT_WRITE_TO_FILE_DESCRIPTOR", "KEEPER_EXCEPTION",
     "MEMORY_LIMIT_EXCEEDED", "NETWORK_ERROR", "NOT_ENOUGH_SPACE", "NO_ZOOKEEPER", "QUERY_WAS_CANCELLED",
     "SOCKET_TIMEOUT", "TABLE_IS_READ_ONLY", "TIMEOUT_EXCEEDED", "TOO_MANY_PARTS",
-    "TOO_MANY_SIMULTANEOUS_QUERIES", "UNKNOWN_STATUS_OF_INSERT",
+    "TOO_FEW_LIVE_REPLICAS", "TOO_MANY_SIMULTANEOUS_QUERIES", "UNKNOWN_STATUS_OF_INSERT",
 }  # fmt: skip
 _DENIED = {"ACCESS_DENIED", "AUTHENTICATION_FAILED", "REQUIRED_PASSWORD"}
 _ERROR_NAME = re.compile(r"\(([A-Z][A-Z0-9_]{4,})\)")
@@ -139,32 +157,56 @@ class ServerEngine(Engine):
             self._client = clickhouse_connect.get_client(
                 dsn=url,
                 interface=address.scheme,
-                # Buffering makes an error in mid-query an HTTP error rather than a cut result.
-                settings={**settings, "wait_end_of_query": 1, "http_write_exception_in_output_format": 0},
                 autogenerate_session_id=False,
                 pool_mgr=self._pool,
                 connect_timeout=5,
                 query_retries=1,
             )
+            self._check_version()
+            # Buffering makes an error in mid-query an HTTP error rather than a cut result.
+            buffered = {"wait_end_of_query": 1, "http_write_exception_in_output_format": 0}
+            for name, value in {**settings, **REPLICA_SETTINGS, **buffered}.items():
+                if name not in _LATER_SETTINGS or name in self._client.server_settings:
+                    self._client.set_client_setting(name, value)
         except ClickHouseError as error:
             raise self._failure(error) from None
         self._client.database = database
 
     def raw(self, sql: str, output_format: str | None = None) -> bytes:
-        try:
-            return self._client.raw_query(f"{sql}\nFORMAT {output_format}" if output_format else sql)
-        except ClickHouseError as error:
-            raise self._failure(error) from None
+        statement = f"{sql}\nFORMAT {output_format}" if output_format else sql
+        return self._once_in_step(lambda: self._client.raw_query(statement))
 
     def _insert(self, target: str, lines: bytes) -> None:
-        try:
-            self._client.raw_insert(target, insert_block=lines, fmt="JSONCompactEachRow")
-        except ClickHouseError as error:
-            raise self._failure(error) from None
+        self._once_in_step(
+            lambda: self._client.raw_insert(target, insert_block=lines, fmt="JSONCompactEachRow")
+        )
 
     def close(self) -> None:
         self._client.close()
         self._pool.clear()
+
+    def _check_version(self) -> None:
+        version = str(self._client.server_version)
+        if tuple(map(int, re.findall("[0-9]+", version)[:2])) < VERSION_MIN:
+            self.close()
+            raise SetupError(
+                f"ClickHouse at {self._name} is version {version}, "
+                f"and statelog needs {'.'.join(map(str, VERSION_MIN))} or later.",
+                reason="",
+            )
+
+    def _once_in_step(self, request: Callable[[], T]) -> T:
+        """Send a request, and again for as long as the replica that gets it is a moment behind."""
+        backoff, deadline = Backoff(0.02, 0.5), time.monotonic() + REPLICA_WAIT_SECONDS
+        while True:
+            try:
+                return request()
+            except ClickHouseError as error:
+                explained = self._failure(error)
+                if explained.reason not in _REPLICA_BEHIND or time.monotonic() > deadline:
+                    raise explained from None
+            check_cancelled()
+            time.sleep(backoff.after_failure())
 
     def _failure(self, error: ClickHouseError) -> StatelogError:
         if "DB::Exception" in str(error):

@@ -14,7 +14,7 @@ from statelog_infra.local_kafka import LocalKafka
 from statelog_infra.sender import Sender
 from statelog_infra.topics import ensure_topics
 from statelog_schemas.api.lag import Lag
-from statelog_schemas.errors import Unavailable, UnreadableRecord
+from statelog_schemas.errors import SetupError, Unavailable, UnreadableRecord
 from statelog_schemas.messages.alerts import Alert, decode_alert
 from statelog_schemas.messages.dead_letters import decode_dead_letter
 from statelog_schemas.messages.summaries import encode_summary, erasure_order
@@ -125,6 +125,9 @@ class KafkaPipeline:
             self._outage = None
         except Unavailable as outage:
             self._outage = str(outage)
+        except SetupError as refusal:
+            self._outage = str(refusal)
+            raise
 
     def notify(self, background: Background, store: Store) -> None:
         """Move alerts from their topic to the notifiers' outbox, and only then commit.

@@ -1,0 +1,104 @@
+"""Older releases of ClickHouse behind HTTP.
+
+They come as chDB's Python package, which cannot listen. So this file, run as a program with that package on
+its path, passes ClickHouse's HTTP requests on to the real engine. It knows no users and no grants.
+"""
+
+import os
+import subprocess
+import sys
+import threading
+from collections import defaultdict
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
+
+import pytest
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from tests.support.clickhouse import ClickHouseServer
+
+LONG_TERM, TOO_OLD = "26.3.0", "26.1.0"
+HTTP_PARAMETERS = {"client_protocol_version", "database", "query", "query_id", "wait_end_of_query"}
+
+
+def package(version):
+    """The folder of a release of chdb-core, which the first call fetches into the user's cache folder."""
+    cache = user_cache_path("statelog", ensure_exists=True)
+    folder = cache / f"chdb-{version}-{sys.implementation.cache_tag}"
+    with FileLock(cache / "chdb.lock"):
+        if not (folder / "complete").exists():
+            install = [sys.executable, "-m", "uv", "--system-certs", "--quiet", "pip", "install", "--no-deps"]
+            options = ["--python", sys.executable, "--target", folder, f"chdb-core=={version}"]
+            subprocess.run([*install, *options], check=True)
+            (folder / "complete").touch()
+    return folder
+
+
+class OlderClickHouse(ClickHouseServer):
+    def __init__(self, folder, version):
+        super().__init__(folder)
+        self.version = version
+
+    def program(self):
+        return ["tests.support.older_clickhouse", package(self.version), self.folder / "data", str(self.port)]
+
+
+@pytest.fixture(scope="session")
+def long_term_clickhouse(tmp_path_factory):
+    with OlderClickHouse(tmp_path_factory.mktemp("long-term"), LONG_TERM) as server:
+        yield server
+
+
+def serve(packages, folder, port):
+    sys.path.insert(0, packages)
+    import chdb
+
+    Path(folder).mkdir(exist_ok=True)
+    # By the statements that set them up. One connection stays open, or the engine would stop.
+    idle, _first = defaultdict(list), chdb.connect(folder)
+
+    def run(setup, statement):
+        try:
+            connection = idle[setup].pop()
+        except IndexError:
+            connection = chdb.connect(folder)
+            for each in setup:
+                connection.query(each)
+        try:
+            return bytes(connection.query(statement, "TabSeparated").bytes())
+        finally:
+            idle[setup].append(connection)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.answer(200, b"Ok.\n")
+
+        def do_POST(self):
+            given = dict(parse_qsl(urlsplit(self.path).query))
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+            settings = ", ".join(
+                f"{name} = '{given[name]}'" for name in sorted(given.keys() - HTTP_PARAMETERS)
+            )
+            setup = (f"USE `{given.get('database', 'default')}`", *([f"SET {settings}"] if settings else ()))
+            try:
+                self.answer(200, run(setup, f"{given.get('query', '')}\n{body}".strip()))
+            except RuntimeError as error:
+                self.answer(500, str(error).encode())
+
+        def answer(self, status, body):
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    threading.Thread(target=lambda: (sys.stdin.read(), os._exit(0)), daemon=True).start()
+    ThreadingHTTPServer(("127.0.0.1", int(port)), Handler).serve_forever()
+
+
+if __name__ == "__main__":
+    serve(*sys.argv[1:])
