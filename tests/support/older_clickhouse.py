@@ -66,10 +66,11 @@ def serve(packages, folder, port):
             connection = chdb.connect(folder)
             for each in setup:
                 connection.query(each)
-        try:
-            return bytes(connection.query(statement, "TabSeparated").bytes())
-        finally:
-            idle[setup].append(connection)
+        # These packages never finish a DROP that waits, and mix a failed query's output into the next one's.
+        statement = statement.removesuffix(" SYNC") if statement.startswith("DROP") else statement
+        answer = bytes(connection.query(statement, "TabSeparated").bytes())
+        idle[setup].append(connection)
+        return answer
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):

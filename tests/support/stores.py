@@ -35,10 +35,10 @@ def reopened(store):
     return Store.open(store.location, database=store.database)
 
 
-def _temporary(location, drop="SYNC", **options):
+def _temporary(location, **options):
     with Store.open(location, database=f"test_{uuid.uuid4().hex[:12]}", **options) as store:
         yield store
-        store.engine.command(f"DROP DATABASE {store.database} {drop}")
+        store.engine.command(f"DROP DATABASE {store.database} SYNC")
 
 
 @pytest.fixture(scope="session")
@@ -66,5 +66,4 @@ def store(request):
         server = request.getfixturevalue("clickhouse_server")
         yield from _temporary(server.url, reader_url=server.reader_url)
     else:
-        # chDB 26.3 never finishes a DROP that waits.
-        yield from _temporary(request.getfixturevalue("long_term_clickhouse").url, drop="")
+        yield from _temporary(request.getfixturevalue("long_term_clickhouse").url)
