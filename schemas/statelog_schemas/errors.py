@@ -61,6 +61,10 @@ class Conflict(StatelogError):
     """The request was based on something that has changed since."""
 
 
+class LeaseLost(Conflict):
+    """The agent's lease has passed to another writer, so the change was not logged."""
+
+
 class NotAllowed(StatelogError):
     """The token is missing, wrong or too weak."""
 

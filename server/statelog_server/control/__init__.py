@@ -1,0 +1,1 @@
+"""What the server decides about agents while they run."""
