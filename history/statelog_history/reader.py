@@ -84,9 +84,9 @@ class Reader:
         found = self._ending_at(agent_id, version, lambda: self._between(agent_id, version, version))
         return chain.checked(found[0])
 
-    def replay_records(self, agent_id: str, version: int) -> list[Record]:
+    def replay_records(self, agent_id: str, version: int, *, has_no_branches: bool = False) -> list[Record]:
         """The nearest anchored record and those after it, up to a version. chain.replay() checks them."""
-        upto = f"{self._own(agent_id)} AND version <= %(last)s"
+        upto = f"{_AGENT if has_no_branches else self._own(agent_id)} AND version <= %(last)s"
         anchor = f"""ifNull((SELECT version FROM records WHERE {upto} AND has_anchor AND _wrong_hash = ''
             ORDER BY agent_id DESC, version DESC LIMIT 1), 0)"""
         where = f"{upto} AND version >= {anchor}"
@@ -275,7 +275,7 @@ class Reader:
             return int(found[0][0])
         if known:
             raise missing(agent_id, known[0][0])
-        raise UnknownAgent(f"No record of agent {agent_id!r} is stored.", agent_id=agent_id)
+        raise unknown_agent(agent_id)
 
     def _ending_at(self, agent_id: str, version: int, read: Callable[[], list[Record]]) -> list[Record]:
         """What `read` gives, if its last record is that version. Otherwise this raises why it is not."""
@@ -328,6 +328,10 @@ def _page_end(rows: list[list[Any]]) -> list[Any]:
         if total >= PAGE_BYTES:
             return row
     return rows[-1]
+
+
+def unknown_agent(agent_id: str) -> UnknownAgent:
+    return UnknownAgent(f"No record of agent {agent_id!r} is stored.", agent_id=agent_id)
 
 
 def hash_problem(record: Record) -> BrokenChain | None:

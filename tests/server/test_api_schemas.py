@@ -9,7 +9,7 @@ import pytest
 from fastapi import FastAPI
 
 import statelog
-from statelog_schemas.api import causality, fleet, health, ingest, integrity, mutations, reading, sql
+from statelog_schemas.api import causality, fleet, health, ingest, integrity, leases, mutations, reading, sql
 from statelog_schemas.errors import SetupError
 from statelog_schemas.record.framing import join_batch
 from statelog_server.api.routing import Routes, refuse_unguarded_routes
@@ -19,7 +19,13 @@ from tests.support.programs import eventually
 from tests.support.server import cli
 
 SINCE = "2001-01-01"
-MAY_BE_EMPTY = {"GET /v1/verify/derived", "GET /v1/status", "POST /v1/expire"}
+MAY_BE_EMPTY = {
+    "GET /v1/verify/derived",
+    "GET /v1/status",
+    "POST /v1/expire",
+    "POST /v1/records",
+    "POST /v1/leases/records",
+}
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +62,10 @@ def document(server):
 REQUESTS = [
     ingest.PostRecords(body=join_batch(Chain("sent", {}).messages)),
     ingest.CompareRecords(records=[{"agent_id": "lead", "version": 99, "hash": "0" * 64}]),
+    leases.TakeLease(agent="leased", holder="holder-1"),
+    leases.RenewLeases(leases=[{"agent": "leased", "holder": "holder-2"}]),
+    leases.PostLeasedRecord(body=join_batch(Chain("leased", {}, writer="holder-1").messages)),
+    leases.ReleaseLease(agent="leased", holder="holder-1"),
     mutations.PostMutation(agent="posted", state={"n": 1}, cause={"name": "x"}),
     mutations.PostHeads(agents=["lead"]),
     reading.GetReplay(agent="lead"),
@@ -124,7 +134,10 @@ def successes(document):
 
 def test_every_operation_has_a_response_schema(document):
     found = successes(document)
-    assert [route for route, content in found.items() if content is None] == ["POST /v1/sync"]
+    assert [route for route, content in found.items() if content is None] == [
+        "POST /v1/leases/release",
+        "POST /v1/sync",
+    ]
     for route, content in found.items():
         schemas = [each.get("schema", {}) for each in (content or {}).values()]
         assert content is None or schemas, route

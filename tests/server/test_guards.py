@@ -12,6 +12,7 @@ from tests.support.server import Server, cli
 TOKENS = ["--write-token", "write", "--read-token", "read", "--admin-token", "admin"]
 PUBLIC = {"/livez", "/healthz", "/readyz"}
 FOR_WRITERS = {("POST", "/v1/records"), ("POST", "/v1/mutations")}
+FOR_WRITERS |= {("POST", f"/v1/leases{rest}") for rest in ("", "/renew", "/release", "/records")}
 FOR_RESUMING = {("GET", "/v1/records"), ("GET", "/v1/replay"), ("POST", "/v1/sync")}
 FOR_RESUMING |= {("POST", "/v1/heads"), ("GET", "/v1/replicas"), ("POST", "/v1/records/compare")}
 FOR_ADMINS = {("POST", "/v1/seal"), ("POST", "/v1/erase"), ("POST", "/v1/expire"), ("POST", "/v1/resolve")}

@@ -26,7 +26,8 @@ class Audited(IntegrityMethods):
         self._http = Http(url)
         self.store, self.folder, self.forgotten = store, folder, {}
         self.settings = SimpleNamespace(tokens=[])
-        self.pipeline = SimpleNamespace(wait_stored=lambda _: None, forget=self.forgotten.update)
+        self.pipeline, self.forget = SimpleNamespace(wait_stored=lambda _: None), self.forgotten.update
+        self.make_readable = lambda: None
         self.restart()
 
     def restart(self):

@@ -5,7 +5,18 @@ from importlib import metadata
 from fastapi import FastAPI
 
 from statelog_schemas.api.errors import ErrorBody
-from statelog_server.api import causality, console, fleet, health, ingest, integrity, mutations, reading, sql
+from statelog_server.api import (
+    causality,
+    console,
+    fleet,
+    health,
+    ingest,
+    integrity,
+    leases,
+    mutations,
+    reading,
+    sql,
+)
 from statelog_server.api.guards import Guards
 from statelog_server.api.routing import install, refuse_unguarded_routes
 from statelog_server.runtime.services import Services
@@ -13,6 +24,7 @@ from statelog_server.runtime.services import Services
 GROUPS = (
     ingest.routes,
     mutations.routes,
+    leases.routes,
     reading.routes,
     fleet.routes,
     sql.routes,

@@ -26,6 +26,11 @@ async def _lanes(request: Request) -> Lanes:
     return lanes
 
 
+async def _connection(request: Request) -> Request:
+    return request
+
+
+ConnectionDep = Annotated[Request, Depends(_connection)]
 ServicesDep = Annotated[Services, Depends(_services)]
 LanesDep = Annotated[Lanes, Depends(_lanes)]
 
@@ -42,7 +47,7 @@ async def _reader(
     services: ServicesDep,
     fresh: Annotated[bool, Query(description="First wait until all that was delivered is stored.")] = False,
 ) -> Reader:
-    if fresh:
+    if fresh and services.pipeline.reads_lag:
         await lanes.run(SYNCS, connection, lambda: services.pipeline.wait_stored(FRESH_SECONDS_MAX))
     # An error gets these headers too: "no such agent" may only mean that the store is behind.
     connection.state.answer_headers = (Lag(0) if fresh else services.pipeline.store_lag()).headers()

@@ -1,5 +1,6 @@
 """Records arriving from agents, and what became of those that arrived before."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 
 from statelog_history.queries.holdings import shortfall
@@ -16,36 +17,45 @@ from statelog_sinks.clickhouse.tombstones import ERASED
 routes = Routes("writing")
 
 
-@routes.add(WRITE)
+@routes.add(WRITE, reads_store=False)
 def post_records(request: PostRecords, services: ServicesDep) -> Accepted:
     """Take Avro records, each after its length as four big-endian bytes.
 
     They are durable once this answers, and sending them again does no harm. If one is unreadable,
     none is taken, and the error's `index` names it. Those of the agents in `erased` are dropped.
     """
-    records = decode_batch(request.body)
+    return take_records(services, written_records(request.body), request.body)
+
+
+def written_records(body: bytes) -> list[Record]:
+    records = decode_batch(body)
     for index, record in enumerate(records):
         if record.kind == "erase":
             raise UnreadableRecord(f"Record {index}: only the server writes erase records.", index=index)
-    erased = _known_erased(services, records)
-    kept = [
-        each
-        for each in zip(records, split_batch(request.body), strict=True)
-        if each[0].agent_id not in erased
-    ]
+    return records
+
+
+def take_records(services: Services, records: list[Record], body: bytes) -> Accepted:
+    lowest: dict[str, int] = {}
+    for record in records:
+        lowest[record.agent_id] = min(record.version, lowest.get(record.agent_id, record.version))
+    erased = known_erased(services, lowest)
+    kept = [each for each in zip(records, split_batch(body), strict=True) if each[0].agent_id not in erased]
     if kept:
         services.pipeline.ingest([record for record, _ in kept], [message for _, message in kept])
-        # Storing may have read newer tombstones.
-        erased |= _known_erased(services, [record for record, _ in kept])
+        # An erasure may have begun meanwhile.
+        erased |= known_erased(services, {name: lowest[name] for name in lowest.keys() - erased})
     return {"accepted": len(records), "erased": sorted(erased), "epoch": services.epoch}
 
 
-@routes.add(RESUME)
+@routes.add(RESUME, reads_store=False)
 def compare_records(request: CompareRecords, services: ServicesDep, reader: ReaderDep) -> Comparison:
     """Say which of these records the store lacks, so that a journal can send them again.
 
     With an empty request it only gives the epoch, and costs no query.
     """
+    if request.records:
+        services.make_readable()
     first_kept = reader.store.first_kept({*request.agents, *(name["agent_id"] for name in request.records)})
     services.auditor.refuse_false_tombstones(first_kept)
     lacking = shortfall(reader.store, request.records, first_kept)
@@ -58,10 +68,13 @@ def compare_records(request: CompareRecords, services: ServicesDep, reader: Read
     }
 
 
-def _known_erased(services: Services, records: list[Record]) -> set[str]:
-    """ClickHouse is asked only to confirm a tombstone: with Kafka, records are taken while it is away."""
-    known = services.store.first_kept({record.agent_id for record in records}, refresh=False)
-    dropping = {r.agent_id: known[r.agent_id] for r in records if r.version < known.get(r.agent_id, 0)}
+def known_erased(services: Services, lowest: Mapping[str, int]) -> set[str]:
+    """Those of some agents, each with the lowest version to be written, that were erased.
+
+    ClickHouse is asked only to confirm a tombstone, since records are taken while it is away.
+    """
+    known = services.store.first_kept(lowest, refresh=False)
+    dropping = {agent_id: first for agent_id, first in known.items() if lowest[agent_id] < first}
     with suppress(Unavailable):
         dropping = services.store.first_kept(dropping)
     services.auditor.refuse_false_tombstones(dropping)

@@ -16,10 +16,9 @@ from statelog_server.api.context import ServicesDep
 from statelog_server.api.kafka_copies import kafka_copies
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import ADMIN, READ
+from statelog_server.runtime.services import STORED_SECONDS_MAX
 
 routes = Routes("integrity")
-
-STORED_SECONDS_MAX = 120.0
 
 
 @routes.add(READ)
@@ -84,7 +83,7 @@ def erase(request: api.PostErase, services: ServicesDep) -> api.Erasure:
     return services.auditor.erase(
         request.agents,
         request.tags,
-        services.pipeline.forget,
+        services.forget,
         dry_run=request.dry_run,
         elsewhere=kafka_copies(services.pipeline),
     )

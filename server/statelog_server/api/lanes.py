@@ -42,6 +42,7 @@ class Lane:
 RECORDS = Lane("records", 40, stores=True)
 # The JSON route reads the agent's state first, so its requests last longer than those with records.
 MUTATIONS = Lane("mutations", 40, stores=True)
+LEASES = Lane("leases", 4)
 HEALTH = Lane("health", 4)
 ADMINISTRATION = Lane("administration", 8)
 # Requests that wait for the store to catch up. Each names its own time limit.
@@ -55,7 +56,7 @@ SCANS = Lane("scans", 4, waiting_max=64)
 SQL = Lane("sql", 2, waiting_max=64)
 AUDITS = Lane("audits", 2, waiting_max=64, seconds_min=3600)
 
-LANES = (RECORDS, MUTATIONS, HEALTH, ADMINISTRATION, SYNCS, RESUMES, LOOKUPS, SCANS, SQL, AUDITS)
+LANES = (RECORDS, MUTATIONS, LEASES, HEALTH, ADMINISTRATION, SYNCS, RESUMES, LOOKUPS, SCANS, SQL, AUDITS)
 
 
 class _Places:

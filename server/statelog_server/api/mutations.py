@@ -3,6 +3,7 @@
 import hashlib
 import os
 import threading
+from functools import cache
 from typing import Annotated
 
 from fastapi import Header
@@ -11,26 +12,29 @@ from statelog.cause import Cause
 from statelog_history.reader import Reader
 from statelog_schemas.api.mutations import GivenCause, PostHeads, PostMutation, StoredHead, Written
 from statelog_schemas.errors import Conflict, InvalidInput, UnknownAgent
-from statelog_schemas.record import Record, chain
+from statelog_schemas.record import Record
 from statelog_schemas.record.masking import DEFAULT_SECRETS, Masker, Secrets
 from statelog_schemas.state import values
 from statelog_schemas.state.pointer import MISSING
 from statelog_server.api import lanes
 from statelog_server.api.context import FRESH_SECONDS_MAX, ReaderDep, ServicesDep
+from statelog_server.api.ingest import known_erased
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import RESUME, WRITE
+from statelog_server.ingest.active import KEY
 from statelog_server.ingest.changes import JsonChange, Tip, extended
 
 routes = Routes("writing")
 
-# Keys of a record's `ext`.
-KEY, REQUEST = "idempotency_key", "request"
+# The key in a record's `ext` for the digest of the request that had an idempotency key.
+REQUEST = "request"
 
+_USUAL_SECRETS = Secrets(DEFAULT_SECRETS)
 _WRITER = os.urandom(8).hex()
 _TURNS = [threading.Lock() for _ in range(256)]
 
 
-@routes.add(WRITE, lanes.MUTATIONS)
+@routes.add(WRITE, lanes.MUTATIONS, reads_store=False)
 def post_mutation(
     request: PostMutation,
     services: ServicesDep,
@@ -44,14 +48,22 @@ def post_mutation(
     has_state, key = request.state is not MISSING, request.idempotency_key or idempotency_key
     if has_state and request.patch is not None:
         raise InvalidInput("Send a state or a patch, not both.")
-    secrets, reader = Secrets([*DEFAULT_SECRETS, *request.secrets]), Reader(services.store)
+    secrets = Secrets([*DEFAULT_SECRETS, *request.secrets]) if request.secrets else _USUAL_SECRETS
     ext = {KEY: key, REQUEST: _digest(request, secrets)} if key else {}
-    with _TURNS[hash(request.agent) % len(_TURNS)]:
-        services.pipeline.wait_stored(FRESH_SECONDS_MAX)
-        if key and (first := _earlier(reader, request.agent, ext)):
-            return Written(version=first.version, hash=first.hash.hex(), logged=False)
-        tip = _tip(reader, request.agent)
-        _check(request, tip, has_state, services.store.is_erased(request.agent))
+    agent_id, active = request.agent, services.active
+
+    @cache
+    def wait_stored() -> None:
+        services.pipeline.wait_stored(FRESH_SECONDS_MAX, agent_id)
+
+    with _TURNS[hash(agent_id) % len(_TURNS)], services.leases.unleased(agent_id):
+        head, records = active.latest(agent_id, wait_stored)
+        if key and active.may_have_key(agent_id, key, wait_stored):
+            wait_stored()
+            if first := _earlier(Reader(services.store), agent_id, ext):
+                return Written(version=first.version, hash=first.hash.hex(), logged=False)
+        tip = Tip(head, records[-1]) if records else Tip()
+        _check(request, tip, has_state, bool(known_erased(services, {agent_id: head.version + 1})))
         fields = {"trace_id": request.trace_id, "span_id": request.span_id}
         change = JsonChange(
             agent_id=request.agent,
@@ -113,11 +125,3 @@ def _earlier(reader: Reader, agent_id: str, ext: dict[str, str]) -> Record | Non
             f"The idempotency key was used for another request, at version {version}.", version=version
         )
     return record
-
-
-def _tip(reader: Reader, agent_id: str) -> Tip:
-    try:
-        records = reader.replay_records(agent_id, reader.latest(agent_id))
-    except UnknownAgent:
-        return Tip()
-    return Tip(chain.replay(records), records[-1])

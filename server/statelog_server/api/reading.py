@@ -8,9 +8,9 @@ from typing import Any
 from statelog_history.queries import blame, browse, fields
 from statelog_history.queries.bisect import bisect
 from statelog_history.queries.describe import described
-from statelog_history.queries.points import Point
+from statelog_history.queries.points import LATEST, Point
 from statelog_history.queries.travel import locate
-from statelog_history.reader import Reader, hash_problem
+from statelog_history.reader import Reader, hash_problem, unknown_agent
 from statelog_schemas.api import reading as api
 from statelog_schemas.errors import NotFound
 from statelog_schemas.record import chain, encode_record
@@ -21,15 +21,15 @@ from statelog_schemas.state.patch import diff_logged
 from statelog_schemas.state.pointer import MISSING
 from statelog_schemas.times import format_us
 from statelog_server.api import lanes
-from statelog_server.api.context import ReaderDep
+from statelog_server.api.context import ReaderDep, ServicesDep
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import READ, RESUME
 
 routes = Routes("reading")
 
 
-def _version(reader: Reader, request: api.PointRequest[Any]) -> int:
-    point = Point(
+def _point(request: api.PointRequest[Any]) -> Point:
+    return Point(
         request.version,
         request.at,
         request.checkpoint,
@@ -37,14 +37,22 @@ def _version(reader: Reader, request: api.PointRequest[Any]) -> int:
         request.before_cause,
         request.before_change,
     )
-    return locate(reader, request.agent, point)
 
 
-@routes.add(RESUME)
-def get_replay(request: api.GetReplay, reader: ReaderDep) -> bytes:
+def _version(reader: Reader, request: api.PointRequest[Any]) -> int:
+    return locate(reader, request.agent, _point(request))
+
+
+@routes.add(RESUME, reads_store=False)
+def get_replay(request: api.GetReplay, services: ServicesDep, reader: ReaderDep) -> bytes:
     """The nearest anchored record and those after it, up to a point, as a batch of Avro records."""
-    records = reader.replay_records(request.agent, _version(reader, request))
-    chain.replay(records)
+    if _point(request) == LATEST:
+        records = services.active.latest(request.agent, lambda: services.make_readable(request.agent)).records
+        if not records:
+            raise unknown_agent(request.agent)
+    else:
+        services.make_readable(request.agent)
+        chain.replay(records := reader.replay_records(request.agent, _version(reader, request)))
     return join_batch(map(encode_record, records))
 
 

@@ -10,6 +10,8 @@ The first parameter is the request, whose class gives the method and the path. T
 context.py. The handler returns the answer, or a Response where it must stream or set a header.
 Unless it is `async`, it runs in a thread of a lane (see lanes.py). Its role has a usual lane, and
 `@routes.add(READ, lanes.SCANS)` names another.
+The store holds all that embedded mode has acknowledged before a handler runs. That may take an insert, so a
+handler that can often do without says `reads_store=False`, and calls `services.make_readable()` itself.
 """
 
 import inspect
@@ -44,6 +46,7 @@ class Route(NamedTuple):
     handler: Callable[..., Any]
     access: Access
     lane: Lane
+    reads_store: bool
 
 
 class Routes:
@@ -53,12 +56,15 @@ class Routes:
         self.tag = tag
         self.listed: list[Route] = []
 
-    def add(self, access: Access, lane: Lane | None = None) -> Callable[[HandlerT], HandlerT]:
+    def add(
+        self, access: Access, lane: Lane | None = None, *, reads_store: bool = True
+    ) -> Callable[[HandlerT], HandlerT]:
         if not isinstance(access, Access):
             raise TypeError("A route must say who may call it, as in @routes.add(READ).")
+        chosen = lane or _USUAL_LANES[access]
 
         def register(handler: HandlerT) -> HandlerT:
-            self.listed.append(Route(handler, access, lane or _USUAL_LANES[access]))
+            self.listed.append(Route(handler, access, chosen, reads_store and chosen is not lanes.HEALTH))
             return handler
 
         return register
@@ -87,7 +93,7 @@ def refuse_unguarded_routes(app: FastAPI, public_paths: Collection[str]) -> None
 
 
 def _add(app: FastAPI, route: Route, tag: str) -> None:
-    handler, access, lane = route
+    handler, access, lane, reads_store = route
     server_lanes: Lanes = app.state.lanes
     first, *others = inspect.signature(handler).parameters.values()
     kind: binding.RequestClass = first.annotation
@@ -95,10 +101,15 @@ def _add(app: FastAPI, route: Route, tag: str) -> None:
     async def check(caller: CallerDep) -> None:
         access.check(caller)
 
+    def work(arguments: dict[str, Any]) -> Response:
+        if reads_store:
+            app.state.services.make_readable()
+        return _response(kind, handler(**arguments))
+
     async def endpoint(connection: Request, **arguments: Any) -> Response:
         if inspect.iscoroutinefunction(handler):
             return _response(kind, await handler(**arguments))
-        response = await server_lanes.run(lane, connection, lambda: _response(kind, handler(**arguments)))
+        response = await server_lanes.run(lane, connection, lambda: work(arguments))
         if isinstance(response, StreamingResponse):
             response.body_iterator = server_lanes.stream(lane, response.body_iterator)
         return response

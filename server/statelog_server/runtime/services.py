@@ -2,7 +2,7 @@
 
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,15 +10,19 @@ from pathlib import Path
 from statelog_history.auditor import Auditor
 from statelog_schemas.errors import Unavailable
 from statelog_schemas.times import now_us
+from statelog_server.control.leases import SWEEP_SECONDS, LeaseTable
+from statelog_server.control.waiting_line import WaitingLines
+from statelog_server.ingest.active import ActiveAgents
 from statelog_server.runtime.background import Background
 from statelog_server.runtime.folders import owned_folder
-from statelog_server.runtime.pipeline import Pipeline
+from statelog_server.runtime.pipeline import OnTaken, Pipeline
 from statelog_server.runtime.settings import Settings
 from statelog_sinks.clickhouse.store import Store
 from statelog_sinks.notify import Dispatcher
 
 RETENTION_SECONDS_MAX = 3600.0
 TOMBSTONE_SECONDS = 1.0
+STORED_SECONDS_MAX = 120.0
 
 
 @dataclass(frozen=True)
@@ -28,12 +32,27 @@ class Services:
     pipeline: Pipeline
     dispatcher: Dispatcher
     auditor: Auditor
+    active: ActiveAgents
+    leases: LeaseTable
+    waiting: WaitingLines = field(default_factory=WaitingLines)
     # New at each start, since any start may follow a restore. Journals then compare what they delivered.
     epoch: str = field(default_factory=lambda: secrets.token_hex(8))
 
     @property
     def data(self) -> Path:
         return self.settings.data
+
+    def make_readable(self, agent_id: str | None = None) -> None:
+        """Call before a read of the store. In embedded mode, it then sees all that was acknowledged."""
+        if not self.pipeline.reads_lag:
+            self.pipeline.wait_stored(STORED_SECONDS_MAX, agent_id)
+
+    def forget(self, tombstones: Mapping[str, str]) -> None:
+        """Remove erased agents from everything that the server keeps beside the store."""
+        self.store.refresh_tombstones()
+        self.pipeline.forget(tombstones)
+        self.active.forget(tombstones)
+        self.leases.forget(tombstones)
 
 
 @contextmanager
@@ -47,30 +66,52 @@ def running_services(settings: Settings, failed: threading.Event) -> Iterator[Se
         dispatcher = Dispatcher(data / "notify", settings.receivers, settings.console_url)
         dispatcher.start()
         stack.callback(dispatcher.stop)
-        pipeline = _start_pipeline(stack, settings, store, dispatcher, failed)
+        # Writers are told of erasures, without a query for each write.
+        store.refresh_tombstones()
+        active = ActiveAgents(store, sees_all=not settings.kafka)
+        leases = stack.enter_context(closing(LeaseTable(data / "leases.sqlite")))
+        pipeline = _start_pipeline(stack, settings, store, dispatcher, failed, active.note)
         auditor = Auditor(store, data / "keys", data / "seals")
+        services = Services(settings, store, pipeline, dispatcher, auditor, active, leases)
+        _start_chores(stack.enter_context(Background(failed)), services)
+        yield services
 
-        chores = stack.enter_context(Background(failed))
-        chores.start("erasure", lambda: chores.persist(lambda: auditor.finish_erasures(pipeline.forget)))
-        if settings.kafka:
-            # Writers are told of erasures. In embedded mode each insert reads the tombstones for that.
-            _read_tombstones(store)
-            chores.every(TOMBSTONE_SECONDS, "tombstone check", lambda: _read_tombstones(store))
-        if settings.seal_every_us:
-            chores.every(settings.seal_every_us / 1e6, "seal", auditor.seal)
-        if retention_us := settings.retention_us:
-            seconds = min(RETENTION_SECONDS_MAX, retention_us / 1e6)
-            chores.every(seconds, "retention", lambda: auditor.expire(now_us() - retention_us))
-        yield Services(settings, store, pipeline, dispatcher, auditor)
+
+def _start_chores(chores: Background, services: Services) -> None:
+    settings, auditor = services.settings, services.auditor
+
+    def seal() -> None:
+        services.make_readable()
+        auditor.seal()
+
+    def expire(retention_us: int) -> None:
+        services.make_readable()
+        auditor.expire(now_us() - retention_us)
+
+    chores.start("erasure", lambda: chores.persist(lambda: auditor.finish_erasures(services.forget)))
+    chores.every(SWEEP_SECONDS, "lease sweep", services.leases.sweep)
+    if settings.kafka or settings.store.url:
+        chores.every(TOMBSTONE_SECONDS, "tombstone check", lambda: _read_tombstones(services.store))
+    if settings.seal_every_us:
+        chores.every(settings.seal_every_us / 1e6, "seal", seal)
+    if retention_us := settings.retention_us:
+        chores.every(
+            min(RETENTION_SECONDS_MAX, retention_us / 1e6), "retention", lambda: expire(retention_us)
+        )
 
 
 def _read_tombstones(store: Store) -> None:
-    with suppress(Unavailable):  # The sink reports an outage.
+    with suppress(Unavailable):  # The pipeline reports an outage.
         store.refresh_tombstones()
 
 
 def _start_pipeline(
-    stack: ExitStack, settings: Settings, store: Store, dispatcher: Dispatcher, failed: threading.Event
+    stack: ExitStack,
+    settings: Settings,
+    store: Store,
+    dispatcher: Dispatcher,
+    failed: threading.Event,
+    on_taken: OnTaken,
 ) -> Pipeline:
     # Each mode imports its own libraries alone.
     if settings.kafka:
@@ -79,4 +120,4 @@ def _start_pipeline(
         return stack.enter_context(kafka_pipeline(settings, settings.kafka, store, dispatcher, failed))
     from statelog_server.runtime.pipeline.embedded import embedded_pipeline
 
-    return stack.enter_context(embedded_pipeline(settings, store, dispatcher, failed))
+    return stack.enter_context(embedded_pipeline(settings, store, dispatcher, failed, on_taken))

@@ -1,6 +1,6 @@
 """The way from a received record to the store and to an alert, in each of the two modes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from statelog_schemas.api.lag import Lag
@@ -8,14 +8,22 @@ from statelog_schemas.record import Record
 
 # For each part of the pipeline ("worker", "sink"), its counters and gauges by name.
 Stats = dict[str, Mapping[str, float]]
+# Called with records in the order of the log, once they are durable and before they are acknowledged.
+OnTaken = Callable[[Sequence[Record]], None]
 
 
 class Pipeline(Protocol):
+    # Whether a plain read may miss delivered records. If not, call wait_stored() before each read.
+    reads_lag: bool
+
     def ingest(self, records: Sequence[Record], messages: Sequence[bytes]) -> None:
         """Take records, with their bytes. They are durable on return; Unavailable means try again."""
 
-    def wait_stored(self, timeout_seconds: float) -> None:
-        """Return once all that was delivered before this call is in the store, or raise Unavailable."""
+    def wait_stored(self, timeout_seconds: float, agent_id: str | None = None) -> None:
+        """Return once all that was delivered before this call is in the store, or raise Unavailable.
+
+        For a caller that reads only one agent, it may return sooner.
+        """
 
     def store_lag(self) -> Lag:
         """How far the store was last known to be behind. This neither waits nor asks anybody."""

@@ -43,6 +43,8 @@ GROUPS = {"worker": "workers", "sink": "sink"}
 
 
 class KafkaPipeline:
+    reads_lag = True
+
     def __init__(self, kafka: KafkaSettings, dispatcher: Dispatcher) -> None:
         self.kafka = kafka
         self.worker: SupervisedWorker | None = None
@@ -58,7 +60,7 @@ class KafkaPipeline:
         keys = (record.agent_id.encode() for record in records)
         self._sender.send(self.kafka.mutations, zip(keys, messages, strict=True))
 
-    def wait_stored(self, timeout_seconds: float) -> None:
+    def wait_stored(self, timeout_seconds: float, agent_id: str | None = None) -> None:
         began = time.monotonic()
         self.admin.wait_for("sink", self.kafka.mutations, timeout_seconds)
         self._note_sink_lag(began, 0)
