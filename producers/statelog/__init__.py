@@ -21,11 +21,12 @@ from statelog.errors import (
     ReadOnlyState,
 )
 from statelog.log import Log, Status
-from statelog.options import Checkpoints
+from statelog.options import Checkpoints, Lease
 from statelog_schemas.errors import (
     BrokenChain,
     Conflict,
     InvalidInput,
+    LeaseLost,
     LimitExceeded,
     NotAllowed,
     NotFound,
@@ -48,10 +49,10 @@ if TYPE_CHECKING:
 __all__ = [
     "DEFAULT_SECRETS", "Agent", "AgentBusy", "AgentErased", "AgentExists", "BrokenChain", "Cause",
     "Checkpoints", "Closed", "Conflict", "History", "InvalidInput", "InvalidState", "JournalError",
-    "JournalFull", "LimitExceeded", "Log", "Loss", "Masked", "NotAllowed", "NotDelivered", "NotFound",
-    "NothingToUndo", "Opaque", "PatchError", "ReadOnlyState", "Replica", "SetupError", "StatelogError",
-    "Status", "Unavailable", "UnknownAgent", "UnknownVersion", "UnreadableRecord", "UnsupportedValue",
-    "apply", "diff", "register_codec",
+    "JournalFull", "Lease", "LeaseLost", "LimitExceeded", "Log", "Loss", "Masked", "NotAllowed",
+    "NotDelivered", "NotFound", "NothingToUndo", "Opaque", "PatchError", "ReadOnlyState", "Replica",
+    "SetupError", "StatelogError", "Status", "Unavailable", "UnknownAgent", "UnknownVersion",
+    "UnreadableRecord", "UnsupportedValue", "apply", "diff", "register_codec",
 ]  # fmt: skip
 
 _moved.install()

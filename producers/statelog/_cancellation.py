@@ -43,13 +43,23 @@ def is_requested() -> bool:
     return (call := _current.get()) is not None and call.is_cancelled
 
 
-async def in_thread(function: Callable[[], ResultT], *, must_finish: bool = False) -> ResultT:
-    """With `must_finish`, a cancellation only takes effect once the function has run to its end."""
+async def in_thread(
+    function: Callable[[], ResultT], *, must_finish: bool = False, waits_for_others: bool = False
+) -> ResultT:
+    """With `must_finish`, a cancellation only takes effect once the function has run to its end.
+
+    A function that `waits_for_others` gets a thread of its own. In the loop's pool, enough of those would
+    leave no thread for the calls that they wait for.
+    """
     import asyncio
+    from concurrent.futures import ThreadPoolExecutor
 
     call, context = _ThreadCall(), copy_context()
     context.run(_current.set, None if must_finish else call)
-    running = asyncio.get_running_loop().run_in_executor(None, context.run, function)
+    pool = ThreadPoolExecutor(1, "statelog") if waits_for_others else None
+    running = asyncio.get_running_loop().run_in_executor(pool, context.run, function)
+    if pool:
+        pool.shutdown(wait=False)
     try:
         # Unlike a plain await, wait() does not pass a cancellation on to what it waits for.
         await asyncio.wait([running])

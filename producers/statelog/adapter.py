@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from statelog import _cancellation
+from statelog._delivery.leases import HeldLease
 from statelog._write.causal import heard_from
 from statelog.agent import Agent
 from statelog.cause import Cause
 from statelog.log import Log
-from statelog.options import AgentOptions, check_choice, secret_marks
+from statelog.options import AgentOptions, Exclusive, Lease, check_choice, secret_marks
 from statelog_schemas import times
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record import decode_record
@@ -23,7 +25,17 @@ from statelog_schemas.state import values
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.pointer import MISSING
 
-__all__ = ["Details", "Encoded", "encoded_state", "open_agent", "recent_extensions", "write"]
+__all__ = [
+    "Details",
+    "Encoded",
+    "HeldLease",
+    "atake_lease",
+    "encoded_state",
+    "open_agent",
+    "recent_extensions",
+    "take_lease",
+    "write",
+]
 
 WritableKind = Literal["mutate", "rollback", "checkpoint", "crash"]
 
@@ -84,15 +96,44 @@ def open_agent(
     type: str = "",
     tags: Mapping[str, str] | None = None,
     secrets: Collection[str] = (),
+    exclusive: Exclusive | HeldLease = False,
 ) -> Agent:
-    """Log.agent(), with `details` for the first record of an agent that turns out to be new."""
+    """Log.agent(), with `details` for the first record of an agent that turns out to be new.
+
+    `exclusive` may also be a lease from take_lease(), which closing the agent does not give back.
+    """
     options = AgentOptions(type=type, tags=tags or {}, secrets=secret_marks(secrets))
     live = initial if initial is MISSING else values.encode(initial)
     details = details or Details()
     first = _record_options(details, agent_id, {})
     return log._registry.open(
-        agent_id, options, live, "auto", intent=details.intent, cause=details.cause, **first
+        agent_id, options, live, "auto", None, exclusive, intent=details.intent, cause=details.cause, **first
     )
+
+
+def take_lease(log: Log, agent_id: str, terms: Lease | None = None) -> HeldLease:
+    """Wait for an agent's turn without opening it, as before a framework loads its own state.
+
+    The lease is renewed until its release(). Its confirm() raises LeaseLost if the turn has passed on.
+    """
+    lease = log._registry.take_lease(agent_id, terms or True)
+    assert lease is not None
+    return lease
+
+
+async def atake_lease(log: Log, agent_id: str, terms: Lease | None = None) -> HeldLease:
+    """take_lease(), without holding up the event loop. A cancelled call leaves no lease held."""
+
+    def take() -> HeldLease:
+        lease = take_lease(log, agent_id, terms)
+        try:
+            _cancellation.proceed(clean_up=lease.release)
+        except _cancellation.Abandoned:
+            lease.release()
+            raise
+        return lease
+
+    return await _cancellation.in_thread(take, waits_for_others=True)
 
 
 def write(

@@ -3,8 +3,10 @@
 import dataclasses
 from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 from typing import Any, Self
 
+from statelog._cancellation import in_thread
 from statelog._state import shadow, typed
 from statelog._write import crash, undoing
 from statelog._write.blocks import Mutation, Transaction
@@ -75,6 +77,12 @@ class Agent(Causal):
         if isinstance(error, Exception):
             crash.record([self._writer], error)
         self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        await in_thread(partial(self.__exit__, _type, error, _traceback), must_finish=True)
 
     def mutate(self, intent: str = "", *, cause: Cause | None = None) -> Mutation:
         """Change the state in a `with` or `async with` block, which is logged as one record or not at all."""
@@ -150,7 +158,7 @@ class Agent(Causal):
         )
         first = {"kind": "fork", "intent": intent, "cause": cause, "resources": origin.base.resources}
         first |= inherited(writer.stamp(origin), agent_id)
-        child = self._registry.open(agent_id, options, live, "new", None, **first)
+        child = self._registry.open(agent_id, options, live, "new", None, False, **first)
         with writer.lock:
             writer.children.append(agent_id)
         return child
@@ -168,18 +176,43 @@ class Agent(Causal):
         return child
 
     def end(self, intent: str = "", *, cause: Cause | None = None) -> int:
-        """Log that the agent has finished, and close it. Log.agent() can reopen it."""
+        """Log that the agent has finished, and close() it. Log.agent() can reopen it.
+
+        It does not wait for delivery if the agent was opened with resume="never".
+        """
         if self._writer.closed:
             return self.version
         with self._writer.writing() as writer:
             writer.commit(writer.live, "end", intent, cause)
             writer.close("has ended. Log.agent() reopens it")
+        if writer.may_be_reopened:
+            writer.delivery.hand_over(self.id, None)
         return self.version
 
-    def close(self) -> None:
-        """Stop being the agent's writer without ending it, so that another process may resume it."""
+    async def aend(self, intent: str = "", *, cause: Cause | None = None) -> int:
+        return await in_thread(partial(self.end, intent, cause=cause))
+
+    def close(self, timeout: float | None = None) -> bool:
+        """Stop being the agent's writer without ending it, so that another process or machine may resume it.
+
+        It waits until the agent's records are delivered, by default for the Log's `close_timeout_seconds`,
+        and not at all while the server is known to be down. False means that some still wait in the journal.
+        """
         self._writer.heal()
         self._writer.close("was closed. Log.agent() reopens it")
+        return self._writer.delivery.hand_over(self.id, timeout)
+
+    async def aclose(self, timeout: float | None = None) -> bool:
+        return await in_thread(partial(self.close, timeout), must_finish=True)
+
+    def renew_lease(self) -> None:
+        """Have the server confirm that this is still the one writer, as before an act that cannot be undone.
+
+        Raises LeaseLost if it is not, and Unavailable if the server cannot say.
+        """
+        if self._writer.lease is None:
+            raise InvalidInput(f"Agent {self.id!r} has no lease. Open it with exclusive=True.")
+        self._writer.lease.confirm()
 
     def _encoded(self, state: Any) -> Json:
         writer = self._writer

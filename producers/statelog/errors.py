@@ -4,7 +4,7 @@ from statelog_schemas.errors import Conflict, InvalidInput, StatelogError, Unava
 
 
 class AgentBusy(Conflict):
-    """Another Log on the same journal has this agent open."""
+    """Another Log on the same journal has this agent open, or another writer has kept its lease."""
 
 
 class AgentExists(Conflict):
@@ -36,7 +36,10 @@ class JournalFull(JournalError):
 
 
 class NotDelivered(Unavailable):
-    """The change is made and journalled, as `version`, but was not acknowledged in time."""
+    """The change is made and journalled, as `version`, but was not acknowledged in time.
+
+    For an exclusive agent it is unknown whether the change was made. The agent is closed: reopen it to see.
+    """
 
 
 class AgentErased(NotDelivered):

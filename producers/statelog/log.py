@@ -24,6 +24,7 @@ from statelog.options import (
     Checkpoints,
     DeliveryOptions,
     Durability,
+    Exclusive,
     Metadata,
     Migrations,
     Resume,
@@ -68,13 +69,15 @@ class Log:
 
     With `url`, records go to that server. With `kafka` they go to Kafka, and a `url` serves for
     resuming. With neither they stay in the journal, for `statelog ship`.
+
+    With `journal=None` nothing is written to disk, and each call returns once its record is delivered.
     """
 
     def __init__(
         self,
         url: str | None = None,
         *,
-        journal: str | os.PathLike[str] = DEFAULT_JOURNAL,
+        journal: str | os.PathLike[str] | None = DEFAULT_JOURNAL,
         token: str | None = None,
         kafka: str | None = None,
         kafka_prefix: str = DEFAULT_PREFIX,
@@ -92,6 +95,11 @@ class Log:
         metadata: Metadata | None = None,
         crash_records: bool = True,
     ) -> None:
+        if journal is None:
+            if durability == "fsync" or not (url or kafka):
+                raise InvalidInput("A Log without a journal needs a url or kafka, and has no disk to sync.")
+            check_choice("durability", durability, Durability)
+            durability = "delivered"
         options = DeliveryOptions(
             url=url,
             token=token,
@@ -101,6 +109,7 @@ class Log:
             when_full=when_full,
             history_versions=history_versions,
             resume_timeout_seconds=resume_timeout_seconds,
+            close_timeout_seconds=close_timeout_seconds,
         )
         if not (url or kafka) and (durability == "delivered" or when_full == "block"):
             raise InvalidInput("A Log without a url or kafka delivers nothing, so it cannot wait for that.")
@@ -116,7 +125,8 @@ class Log:
             )
         elif url:
             transport = HttpTransport(url, token)
-        self._delivery = Delivery(Path(journal).expanduser().absolute(), transport, options)
+        folder = None if journal is None else Path(journal).expanduser().absolute()
+        self._delivery = Delivery(folder, transport, options)
         self._registry: Registry[Agent] = Registry(
             self._delivery,
             marked,
@@ -160,14 +170,18 @@ class Log:
         parent: Agent | str | None = None,
         intent: str = "",
         cause: Cause | None = None,
+        exclusive: Exclusive = False,
     ) -> Agent:
         """Resume an agent, or start it from `initial`. One that is open in this Log is returned as it is.
 
         `parent`, `intent` and `cause` go on a new agent's first record. A parent in another process is
         given as a token from its send().
 
-        Raises AgentBusy if another Log on this journal has it open, UnknownAgent if there is nothing to
-        resume or start from, and Unavailable if its latest version cannot be had now.
+        With `exclusive`, it first waits until no other exclusive writer has the agent open, on any machine or
+        in this Log. Each change then waits for the server, and raises LeaseLost if the turn has passed on.
+
+        Raises AgentBusy if another Log on this journal has it open or the turn does not come, UnknownAgent if
+        there is nothing to resume or start from, and Unavailable if its latest version cannot be had now.
         """
         options = AgentOptions(
             type=type,
@@ -187,11 +201,13 @@ class Log:
         elif parent is not None:
             first |= heard_from([decode_token(parent)[0]], agent_id, {}, {RECEIVED: "true"})
         check_choice("resume", resume, Resume)
-        return self._registry.open(agent_id, options, live, resume, on_resume, **first)
+        return self._registry.open(agent_id, options, live, resume, on_resume, exclusive, **first)
 
     async def aagent(self, agent_id: str, **options: Any) -> Agent:
         """agent(), without holding up the event loop. A cancelled call leaves no agent open."""
-        return await in_thread(partial(self.agent, agent_id, **options))
+        return await in_thread(
+            partial(self.agent, agent_id, **options), waits_for_others=bool(options.get("exclusive"))
+        )
 
     def flush(self, timeout: float | None = 30.0) -> bool:
         """Wait until all that the journal holds now is delivered. False if it is not, in time or ever.

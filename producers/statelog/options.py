@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from statelog_schemas import times
+from statelog_schemas.api.leases import LEASE_SECONDS_MAX, LEASE_SECONDS_MIN
 from statelog_schemas.errors import InvalidInput
 
 Durability = Literal["process", "fsync", "delivered"]
@@ -45,6 +46,7 @@ class DeliveryOptions:
     when_full: WhenFull
     history_versions: int
     resume_timeout_seconds: float
+    close_timeout_seconds: float
 
     def __post_init__(self) -> None:
         check_choice("durability", self.durability, Durability)
@@ -87,6 +89,28 @@ class Checkpoints:
         # After a clock was set back, nobody knows how much time has passed.
         is_due = elapsed_us >= self._interval_us or (elapsed_us < 0 and self.interval is not None)
         return "time" if is_due else ""
+
+
+@dataclass(frozen=True)
+class Lease:
+    """The terms of `exclusive=`.
+
+    A holder that dies or freezes holds up the others for `seconds`. One that lives renews the lease by
+    itself. A writer that has waited `wait_seconds` for its turn raises AgentBusy.
+    """
+
+    seconds: float = 10.0
+    wait_seconds: float = 300.0
+
+    def __post_init__(self) -> None:
+        if not (LEASE_SECONDS_MIN <= self.seconds <= LEASE_SECONDS_MAX and self.wait_seconds >= 0):
+            raise InvalidInput(
+                f"A lease lasts from {LEASE_SECONDS_MIN:g} to {LEASE_SECONDS_MAX:g} seconds, "
+                "and the wait for it cannot be negative."
+            )
+
+
+Exclusive = bool | Lease
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -89,11 +89,8 @@ class Database:
             except sqlite3.Error as error:
                 raise self._explained(error) from error
             # SQLite goes on writing to a deleted file. Looking afterwards leaves no moment uncovered.
-            try:
-                if os.stat(self._path).st_ino == self._files.main:
-                    return
-            except OSError:
-                pass
+            if self._is_in_place():
+                return
             with suppress(sqlite3.Error):
                 connection.execute("DELETE FROM records WHERE seq = ?", (seq,))
             self.renewed()
@@ -162,6 +159,12 @@ class Database:
             self._closed = True
             self.disconnect()
 
+    def _is_in_place(self) -> bool:
+        try:
+            return os.stat(self._path).st_ino == self._files.main
+        except OSError:
+            return False
+
     def _current(self) -> sqlite3.Connection:
         """A read does not bring a deleted folder back: its owner may be done with it."""
         if self._connection is None:
@@ -189,7 +192,7 @@ class Database:
                 if old is not None:
                     saving.from_connection(old, self._file_id, self._files)
                 saving.from_files_set_aside()
-                _limit(new, self.bytes_max)
+                limit_size(new, self.bytes_max)
             except BaseException:
                 new.close()
                 raise
@@ -279,12 +282,12 @@ def _opening_lock(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def _unlimited(connection: sqlite3.Connection, bytes_max: int) -> Iterator[None]:
-    _limit(connection, _PAGES_UNLIMITED * PAGE_BYTES)
+    limit_size(connection, _PAGES_UNLIMITED * PAGE_BYTES)
     try:
         yield
     finally:
-        _limit(connection, bytes_max)
+        limit_size(connection, bytes_max)
 
 
-def _limit(connection: sqlite3.Connection, bytes_max: int) -> None:
+def limit_size(connection: sqlite3.Connection, bytes_max: int) -> None:
     connection.execute(f"PRAGMA max_page_count = {min(bytes_max // PAGE_BYTES, _PAGES_UNLIMITED)}")

@@ -17,6 +17,9 @@ from statelog._delivery.tables import DELIVERED, SENT
 from statelog.errors import AgentBusy
 from statelog_schemas.record import Record
 
+# The end of the name of an owner whose agents have leases.
+_LEASED = "-leased.lock"
+
 
 class JournalRow(NamedTuple):
     seq: int
@@ -34,11 +37,14 @@ class Rejection(NamedTuple):
 
 
 class Journal:
+    database_kind = Database
+
     def __init__(self, folder: Path, bytes_max: int, fsync: bool = False) -> None:
         self.folder = folder
-        self.database = Database(folder, bytes_max, fsync, self._renew_owner)
+        self.database = self.database_kind(folder, bytes_max, fsync, self._renew_owners)
         self._shipping = FileLock(folder / "shipping.lock")
-        self._owner: FileLock | None = None
+        # By whether it stands for the agents that have a lease.
+        self._owners: dict[bool, FileLock] = {}
         self.release_dead_owners()
 
     def append(self, record: Record, message: bytes, generation: int, beyond_limit: bool = False) -> None:
@@ -52,12 +58,21 @@ class Journal:
             connection.execute("DELETE FROM records WHERE agent_id = ?", (records[0].agent_id,))
             connection.executemany(tables.ADOPT, map(_columns, records, messages))
 
+    @retried
+    def keep_delivered(self, record: Record, message: bytes) -> None:
+        """Add a record that the server has taken under a lease, unless the agent has passed on since."""
+        with self.database.transaction() as connection:
+            if self._owns(connection, record.agent_id):
+                later = "DELETE FROM records WHERE agent_id = ? AND version >= ?"
+                connection.execute(later, (record.agent_id, record.version))
+                connection.execute(tables.ADOPT, _columns(record, message))
+
     def close(self) -> None:
         with self.database.lock:
             try:
-                if self._owner is not None:
+                for owner in self._owners.values():
                     with self.database.transaction() as connection:
-                        self._dismiss(connection, self._owner)
+                        self._dismiss(connection, owner)
             finally:
                 self.drop_locks()
                 self.database.close()
@@ -65,38 +80,41 @@ class Journal:
     def drop_locks(self) -> None:
         """Also for the child of a fork, which holds none of its parent's locks."""
         self._shipping.release()
-        if self._owner is not None:
-            self._owner.release()
-            self._owner = None
+        while self._owners:
+            self._owners.popitem()[1].release()
 
     # One writer for each agent. An owner is a lock file, held for as long as its Log is open.
 
     @retried
-    def claim(self, agent_id: str) -> bool:
-        """Become the agent's writer. Returns whether records of it were once evicted from here."""
+    def claim(self, agent_id: str, has_lease: bool = False) -> bool:
+        """Become the agent's writer. Returns whether records of it were once evicted from here.
+
+        One who has the agent's lease takes it from an earlier holder, whose writes the server now refuses.
+        """
         self.database.renewed()
         with self.database.transaction() as connection:
-            if self._owner is None:
-                self._owner = FileLock(self.folder / f"owner-{os.getpid()}-{os.urandom(6).hex()}.lock")
-                self._owner.acquire()
+            if has_lease not in self._owners:
+                name = f"owner-{os.getpid()}-{os.urandom(6).hex()}{_LEASED if has_lease else '.lock'}"
+                self._owners[has_lease] = FileLock(self.folder / name)
+                self._owners[has_lease].acquire()
+            ours = self._owners[has_lease].path.name
             found = connection.execute("SELECT owner, evicted FROM agents WHERE agent_id = ?", (agent_id,))
             owner, evicted = found.fetchone() or (None, False)
-            if owner and self._is_alive(connection, owner) and owner != self._owner.path.name:
+            gives_way = has_lease and str(owner).endswith(_LEASED)
+            if owner and owner != ours and not gives_way and self._is_alive(connection, owner):
                 raise AgentBusy(
                     f"Agent {agent_id!r} is open in process {owner.split('-')[1]}, on the same journal. "
                     "An agent has one writer: close it there first.",
                     agent_id=agent_id,
                 )
-            connection.execute(
-                "REPLACE INTO agents VALUES (?, ?, ?)", (agent_id, self._owner.path.name, evicted)
-            )
+            connection.execute("REPLACE INTO agents VALUES (?, ?, ?)", (agent_id, ours, evicted))
         return bool(evicted)
 
     @retried
     def release(self, agent_id: str) -> None:
         with self.database.transaction() as connection:
-            if self._owner is not None:
-                _disown(connection, "agent_id = ? AND owner = ?", agent_id, self._owner.path.name)
+            if self._owns(connection, agent_id):
+                _disown(connection, "agent_id = ?", agent_id)
 
     @retried
     def release_dead_owners(self) -> None:
@@ -104,9 +122,13 @@ class Journal:
             for path in self.folder.glob("owner-*.lock"):
                 self._is_alive(connection, path.name)
 
-    def _renew_owner(self) -> None:
-        if self._owner is not None:
-            self._owner.renew()
+    def _renew_owners(self) -> None:
+        for owner in self._owners.values():
+            owner.renew()
+
+    def _owns(self, connection: sqlite3.Connection, agent_id: str) -> bool:
+        found = connection.execute("SELECT owner FROM agents WHERE agent_id = ?", (agent_id,)).fetchall()
+        return any(found == [(owner.path.name,)] for owner in self._owners.values())
 
     def _is_alive(self, connection: sqlite3.Connection, owner: str) -> bool:
         """Call inside a transaction, so that no other process takes this probe for the owner."""

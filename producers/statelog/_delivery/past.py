@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from statelog._delivery import moments
+from statelog._delivery.contact import Contact
 from statelog._delivery.journal import Journal
 from statelog.http import Http
 from statelog.options import DeliveryOptions
@@ -74,8 +75,9 @@ class Past:
     """`update_server` is None for a Log that ships nothing."""
 
     def __init__(
-        self, journal: Journal, options: DeliveryOptions, update_server: UpdateServer | None
+        self, journal: Journal, options: DeliveryOptions, update_server: UpdateServer | None, contact: Contact
     ) -> None:
+        self._contact = contact
         self._journal, self._url, self._token = journal, options.url, options.token
         self._brief_seconds, self._update_server = options.resume_timeout_seconds, update_server
         self._quiet_until = {True: 0.0, False: 0.0}
@@ -127,6 +129,21 @@ class Past:
             return local._replace(unknown_to_server=True)
         if remote and not (local and local.head.hash == remote.head.hash):
             self._adopt(remote)
+        return remote
+
+    def on_server(self, agent_id: str) -> Found | None:
+        """Where the agent left off, by the server's word alone. None if it is new. Raises Unavailable."""
+        assert self._update_server is not None
+        remote, journal = self._ask(agent_id, brief=False), self._journal
+        is_ahead = journal.last_version(agent_id) > (remote.head.version if remote else -1)
+        if (is_ahead or journal.has_undelivered(agent_id)) and self._update_server(agent_id, PATIENT_SECONDS):
+            remote = self._ask(agent_id, brief=False)
+        if journal.has_undelivered(agent_id):
+            raise Unavailable(
+                f"Agent {agent_id!r} cannot be resumed until its earlier records are delivered."
+            )
+        if remote and (is_ahead or journal.message(agent_id, remote.head.version) != remote.messages[-1]):
+            journal.adopt(remote.records, remote.messages)
         return remote
 
     def at_version(self, agent_id: str, version: int) -> chain.Head:
@@ -261,11 +278,12 @@ class Past:
                 "GET", "/v1/replay", params=params, timeout=seconds if fresh else seconds / 2
             )
         except UnknownAgent:
-            return None
+            body = b""
         except Unavailable:
-            self._quiet_until[fresh] = time.monotonic() + QUIET_SECONDS
+            self._quiet_until[fresh], self._contact.is_down = time.monotonic() + QUIET_SECONDS, True
             raise
-        return _checked(agent_id, list(split_batch(body)))
+        self._contact.is_down &= not fresh
+        return _checked(agent_id, list(split_batch(body))) if body else None
 
     def _stale(self, agent_id: str) -> Found | None:
         """What the server has stored so far. It may be behind, so it only proves that the agent exists."""

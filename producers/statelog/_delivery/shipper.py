@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from statelog import _cancellation
+from statelog._delivery.contact import Contact
 from statelog._delivery.database import JournalChanged
 from statelog._delivery.journal import Journal, JournalRow
 from statelog._delivery.losses import Losses
@@ -40,7 +41,9 @@ class Shipper:
         retention: Retention,
         losses: Losses,
         reconciler: Reconciler | None,
+        contact: Contact,
     ) -> None:
+        self._contact = contact
         self._journal, self._outgoing, self._transport = journal, Outgoing(journal), transport
         self._retention, self._losses, self._reconciler = retention, losses, reconciler
         # Why the latest attempt failed, or None if it did not.
@@ -157,6 +160,7 @@ class Shipper:
         except (InvalidInput, Conflict) as refusal:
             self._refused(rows, generation, refusal)
             return
+        self._contact.is_down = False
         erased = self._take_in(answer, rows)
         if not self._outgoing.mark_sent(rows, generation):
             return
@@ -209,7 +213,7 @@ class Shipper:
                 *(self._transport.address, self._journal.folder, error),
                 exc_info=not isinstance(error, StatelogError),
             )
-        self.error = str(error)
+        self.error, self._contact.is_down = str(error), True
         with self._progress:
             self._failures += 1
             self._progress.notify_all()

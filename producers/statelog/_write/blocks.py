@@ -72,7 +72,7 @@ class Mutation:
     async def __aexit__(self, error_type: object, *_: object) -> None:
         delivery = self._writer.delivery
         try:
-            if error_type is None and delivery.append_may_wait:
+            if error_type is None and self._writer.commit_may_wait:
                 await in_thread(self._commit)
             elif error_type is None:
                 self._commit()
@@ -175,7 +175,7 @@ class Transaction:
         try:
             if error is None:
                 return
-            may_wait = delivery.append_may_wait or delivery.options.durability == "delivered"
+            may_wait = self._writer.commit_may_wait or delivery.options.durability == "delivered"
             # A coroutine that is being destroyed cannot await anything.
             if may_wait and not isinstance(error, GeneratorExit):
                 self._scope.has_failed = True

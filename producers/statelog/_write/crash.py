@@ -43,7 +43,7 @@ def _stacks() -> dict[str, str]:
     return {
         f"{names.get(ident, 'thread')} ({ident})": "".join(traceback.format_stack(frame, FRAMES_MAX))
         for ident, frame in list(sys._current_frames().items())[:THREADS_MAX]
-        if names.get(ident) != "statelog-shipper"
+        if names.get(ident) not in ("statelog-shipper", "statelog-leases")
     }
 
 

@@ -7,11 +7,12 @@ from typing import Any, Generic, Literal, TypeVar
 
 from statelog import _cancellation
 from statelog._delivery.delivery import Delivery
+from statelog._delivery.leases import HeldLease
 from statelog._write import crash
 from statelog._write.migrating import bring_up_to_date
 from statelog._write.writer import Writer
-from statelog.errors import AgentExists, Closed
-from statelog.options import AgentOptions, Metadata, Resume
+from statelog.errors import AgentBusy, AgentExists, Closed
+from statelog.options import AgentOptions, Exclusive, Lease, Metadata, Resume
 from statelog_schemas.errors import InvalidInput, UnknownAgent
 from statelog_schemas.limits import AGENT_ID_BYTES_MAX
 from statelog_schemas.record.masking import Secrets
@@ -51,11 +52,16 @@ class Registry(Generic[Handle]):
         initial: Json,
         resume: Resume | Literal["new"],
         on_resume: Callable[[Handle], object] | None = None,
+        exclusive: Exclusive | HeldLease = False,
         **first: Any,
     ) -> Handle:
         """`first` has keywords of Writer.commit(), for version 0. "new" is "never" that asks the server."""
         _check_id(agent_id)
-        with self._one_at_a_time(agent_id):
+        lease = exclusive if isinstance(exclusive, HeldLease) else self.take_lease(agent_id, exclusive)
+        owns_lease = lease is not exclusive
+        with _released_on_failure(lease if owns_lease else None), self._one_at_a_time(agent_id):
+            if lease and (known := self._open.get(agent_id)):
+                _give_way(known[0], lease)
             if known := self._open.get(agent_id):
                 if resume in ("never", "new"):
                     raise _exists(agent_id)
@@ -63,8 +69,9 @@ class Registry(Generic[Handle]):
                 self._shared.add(agent_id)
                 return known[1]
             secrets = Secrets([*self._secrets.marks, *options.secrets]) if options.secrets else self._secrets
-            evicted = self._delivery.journal.claim(agent_id)
-            writer = Writer(agent_id, options, secrets, self._delivery, self._metadata, self._forget)
+            evicted = self._delivery.journal.claim(agent_id, has_lease=lease is not None)
+            writer = Writer(agent_id, options, secrets, self._delivery, self._metadata, self._forget, lease)
+            writer.owns_lease, writer.may_be_reopened = owns_lease, resume != "never"
             try:
                 resumed = self._resume_or_start(writer, initial, resume, evicted, first)
                 _cancellation.proceed(clean_up=lambda: self._close_unless_shared(writer))
@@ -80,6 +87,16 @@ class Registry(Generic[Handle]):
                 raise
         writer.acknowledge()
         return handle
+
+    def take_lease(self, agent_id: str, exclusive: Exclusive) -> HeldLease | None:
+        if not isinstance(exclusive, bool | Lease):
+            raise InvalidInput(f"exclusive must be True, False or a statelog.Lease, not {exclusive!r}.")
+        if not exclusive:
+            return None
+        _check_id(agent_id)
+        if self._closed:
+            raise Closed("The Log is closed.")
+        return self._delivery.take_lease(agent_id, Lease() if exclusive is True else exclusive)
 
     def heal(self) -> None:
         for writer in self.writers():
@@ -114,7 +131,10 @@ class Registry(Generic[Handle]):
         """Returns whether it resumed. `evicted` says that the journal has known the agent, and let it go."""
         agent_id, past = writer.agent_id, self._delivery.past
         can_start = initial is not MISSING and resume != "require" and not evicted
-        found = past.local(agent_id) if resume == "never" else past.latest(agent_id, can_start)
+        if writer.lease or (self._delivery.resumes_from_server and resume != "never"):
+            found = past.on_server(agent_id)
+        else:
+            found = past.local(agent_id) if resume == "never" else past.latest(agent_id, can_start)
         if (found or evicted) and resume in ("never", "new"):
             raise _exists(agent_id)
         if found:
@@ -153,6 +173,28 @@ class Registry(Generic[Handle]):
             with self._changed:
                 self._opening.discard(agent_id)
                 self._changed.notify_all()
+
+
+@contextmanager
+def _released_on_failure(lease: HeldLease | None) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        if lease:
+            lease.release()
+        raise
+
+
+def _give_way(writer: Writer, lease: HeldLease) -> None:
+    """Close a writer of this Log whose lease has passed to another of its threads."""
+    if writer.lease is None:
+        raise AgentBusy(
+            f"Agent {lease.agent_id!r} is open in this Log without exclusive=. Close it first.",
+            agent_id=lease.agent_id,
+        )
+    if writer.lease is not lease:
+        writer.lease.is_lost = True
+        writer.close("has lost its lease")
 
 
 def _check_id(agent_id: str) -> None:

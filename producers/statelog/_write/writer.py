@@ -15,6 +15,7 @@ from typing import Any, Unpack
 from statelog import _cancellation
 from statelog._delivery.database import JournalChanged
 from statelog._delivery.delivery import Delivery, IfFull
+from statelog._delivery.leases import HeldLease
 from statelog._delivery.past import Found
 from statelog._state import typed
 from statelog._state.views import handed_out, view_of
@@ -24,7 +25,15 @@ from statelog._write.turns import Turn
 from statelog.cause import Cause
 from statelog.errors import Closed, InvalidState, JournalError
 from statelog.options import AgentOptions, Metadata, resource_use
-from statelog_schemas.errors import BrokenChain, Conflict, InvalidInput, StatelogError, UnreadableRecord
+from statelog_schemas.errors import (
+    BrokenChain,
+    Conflict,
+    InvalidInput,
+    LeaseLost,
+    NotAllowed,
+    StatelogError,
+    UnreadableRecord,
+)
 from statelog_schemas.record import Kind, Record, Ref, chain
 from statelog_schemas.record.builder import RecordBuilder, RecordOptions
 from statelog_schemas.record.clocks import NEAR_REPLICA, Stamp
@@ -42,7 +51,10 @@ logger = logging.getLogger("statelog")
 
 
 class Writer(RecordBuilder):
-    """One open agent. `on_close` tells its Log that it is open no more."""
+    """One open agent. `on_close` tells its Log that it is open no more.
+
+    With a `lease`, the server takes the journal's place: a change takes effect once the server has it.
+    """
 
     def __init__(
         self,
@@ -52,9 +64,17 @@ class Writer(RecordBuilder):
         delivery: Delivery,
         log_metadata: Metadata,
         on_close: Callable[[str], object],
+        lease: HeldLease | None = None,
     ) -> None:
-        super().__init__(agent_id, os.urandom(8).hex(), secrets, options.type, options.tags)
-        self.options, self.delivery = options, delivery
+        writer_id = lease.holder if lease else os.urandom(8).hex()
+        super().__init__(agent_id, writer_id, secrets, options.type, options.tags)
+        self.options, self.delivery, self.lease = options, delivery, lease
+        # Whether closing gives the lease back. An adapter may keep one over several openings.
+        self.owns_lease = False
+        # Whether another machine may go on with the agent after its end.
+        self.may_be_reopened = True
+        # Whether commit() can take long enough that a coroutine should call it on a thread.
+        self.commit_may_wait = delivery.append_may_wait or lease is not None
         # `lock` guards one commit. `turn` is held for a whole mutate() block.
         self.lock, self.turn = threading.RLock(), Turn()
         self.transactions: set[TransactionScope] = set()
@@ -104,6 +124,8 @@ class Writer(RecordBuilder):
         self.lock, self.turn = threading.RLock(), Turn()
         self.writer_id = os.urandom(8).hex()
         self._attached = False
+        if self.lease:
+            self.close("is exclusive, and stays with the process that opened it")
 
     def enclosing(self) -> Sequence[TransactionScope]:
         """This agent's open transactions that the calling thread or task is inside."""
@@ -126,7 +148,10 @@ class Writer(RecordBuilder):
             )
         if self.closed:
             raise Closed(f"Agent {self.agent_id!r} {self.closed}.", agent_id=self.agent_id)
-        if self._generation != self._database.generation:
+        if self.lease:
+            with self._closing_on_doubt():
+                self.lease.check()
+        elif self._generation != self._database.generation:
             with self.lock:
                 self._join_new_journal()
         if not self._attached:
@@ -152,11 +177,12 @@ class Writer(RecordBuilder):
 
     def acknowledge(self) -> None:
         """With the durability "delivered", wait for the latest record. Hold no lock."""
-        self.delivery.acknowledge(self.agent_id, self.head.version)
+        if self.lease is None:
+            self.delivery.acknowledge(self.agent_id, self.head.version)
 
     def heal(self) -> None:
         """If the journal has lost records that the state builds on, log the whole state. Never raises."""
-        if self._generation == self._database.generation and self._anchor_owed != AFTER_LOSS:
+        if self.lease or (self._generation == self._database.generation and self._anchor_owed != AFTER_LOSS):
             return
         # Whoever holds the lock is writing, and that record will do.
         if self.is_writable and self.lock.acquire(blocking=False):
@@ -180,6 +206,8 @@ class Writer(RecordBuilder):
                 self.delivery.journal.release(self.agent_id)
             self._on_close(self.agent_id)
             self.closed = why
+        if self.lease and self.owns_lease:
+            self.lease.release()
 
     def view(self, live: Json, edits: Edits | None = None) -> Any:
         self._view = view = view_of(live, self._view, edits)
@@ -242,12 +270,17 @@ class Writer(RecordBuilder):
             return head.version
         # The journal comes first, so a crash never leaves a change that took effect unlogged. If an
         # interrupt comes between the two, the next call takes the state from the journal.
-        try:
-            self.delivery.append(record, message, self._generation, if_full)
-            self.accept(built)
-        except BaseException as error:
-            self._attached = self._attached and isinstance(error, StatelogError)
-            raise
+        if self.lease:
+            with self._closing_on_doubt():
+                self.delivery.append_under_lease(self.lease, record, message)
+                self.accept(built)
+        else:
+            try:
+                self.delivery.append(record, message, self._generation, if_full)
+                self.accept(built)
+            except BaseException as error:
+                self._attached = self._attached and isinstance(error, StatelogError)
+                raise
         self.thread = threading.get_ident()
         self._near_replica |= NEAR_REPLICA in record.ext
         if record.anchor is not None:
@@ -259,6 +292,19 @@ class Writer(RecordBuilder):
         for follower in self.followers.values():
             follower(record, after)
         return after.version
+
+    @contextmanager
+    def _closing_on_doubt(self) -> Iterator[None]:
+        """Under a lease, write no more once the log may differ from our state."""
+        try:
+            yield
+        except (InvalidInput, NotAllowed):
+            raise
+        except BaseException as error:
+            self.close(
+                "has lost its lease" if isinstance(error, LeaseLost) else "was closed after a failed write"
+            )
+            raise
 
     def _join_new_journal(self) -> None:
         """The journal's file was replaced. The state in memory stands, unless the new has a later one."""
