@@ -1,5 +1,8 @@
 import asyncio
 import operator
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
@@ -16,6 +19,7 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, Send, interrupt
 
 import statelog
+from statelog import adapter
 from statelog.integrations.langgraph import LoggedSaver
 from statelog_schemas.state import values
 from tests.support.disk import files_holding
@@ -209,3 +213,47 @@ def test_no_outage_fails_the_graph(tmp_path, caplog, run):
         == 12
     )
     assert "is full" in caplog.text
+
+
+def counting_graph(saver, log, node=None, **options):
+    def count(state):
+        time.sleep(0.01)
+        return {"messages": [AIMessage(str(len(state["messages"])))]}
+
+    inner = StateGraph(MessagesState).add_node("count", node or count).add_edge(START, "count").compile()
+    builder = StateGraph(MessagesState).add_node("inner", inner).add_edge(START, "inner")
+    return builder.compile(checkpointer=LoggedSaver(saver, log, **options))
+
+
+def test_overlapping_runs_of_an_exclusive_thread_take_turns(module_server, run, request):
+    saver, thread = InMemorySaver(), {"configurable": {"thread_id": request.node.name}}
+    with ExitStack() as stack, ThreadPoolExecutor(4) as pool:
+        logs = [stack.enter_context(statelog.Log(module_server.url, journal=None)) for _ in range(2)]
+        graphs = [counting_graph(saver, log, exclusive=statelog.Lease(wait_seconds=30)) for log in logs]
+        with pytest.raises(Exception, match="no input"):
+            run(graphs[0], "invoke", None, thread)
+        list(pool.map(lambda n: run(graphs[n % 2], "invoke", {"messages": [f"hi {n}"]}, thread), range(8)))
+        run(graphs[0], "update_state", thread, {"messages": ["edited"]})
+        run(graphs[1], "invoke", {"messages": ["last"]}, thread)
+    history = statelog.History(module_server.url)
+    logged = [each["content"] for each in history.state(request.node.name)["messages"]]
+    assert logged == [each.content for each in graphs[0].get_state(thread).values["messages"]]
+    assert logged[1:16:2] == [str(n) for n in range(1, 16, 2)]
+    assert history.sql("SELECT count() AS n FROM branches") == [{"n": 0}]
+
+
+def test_a_run_that_has_lost_its_turn_fails_and_saves_nothing(module_server, run, request):
+    def stall(state):
+        log._delivery._leases._held.clear()
+        adapter.take_lease(other, request.node.name)
+        return {"messages": ["too late"]}
+
+    thread = {"configurable": {"thread_id": request.node.name}}
+    with (
+        statelog.Log(module_server.url, journal=None) as log,
+        statelog.Log(module_server.url, journal=None) as other,
+    ):
+        graph = counting_graph(InMemorySaver(), log, stall, exclusive=statelog.Lease(0.5))
+        with pytest.raises(statelog.LeaseLost):
+            run(graph, "invoke", {"messages": ["hi"]}, thread, durability="sync")
+        assert [each.content for each in graph.get_state(thread).values["messages"]] == ["hi"]

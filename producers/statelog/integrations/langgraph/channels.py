@@ -5,8 +5,11 @@ Both need the graph's channels, which LangGraph never passes to a checkpointer. 
 the caller of get_tuple(), with which every run and every update begins.
 """
 
+import asyncio
 import sys
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AsyncExitStack
 from types import FrameType
 from typing import Any
 
@@ -19,27 +22,56 @@ Specs = Mapping[str, BaseChannel[Any, Any, Any]]
 SENDS = "__pregel_tasks"
 _TRIGGERS = ("branch:to:", "__start__", SENDS)
 _CALLERS_MAX = 6
+_ENTERING = ("__enter__", "__aenter__")
 
 
 def is_users(channel: str) -> bool:
     return channel == "__root__" or not channel.startswith(("__", "branch:", "join:", "start:"))
 
 
-def specs_of_caller() -> Specs | None:
-    frame: FrameType | None = sys._getframe(2)
+def _langgraph_callers() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(3)
     for _ in range(_CALLERS_MAX):
         if frame is None:
             break
         if frame.f_globals.get("__name__", "").startswith("langgraph.pregel"):
-            owner = frame.f_locals.get("self")
-            if specs := getattr(owner, "specs", None) or getattr(owner, "channels", None):
-                return {
-                    name: spec
-                    for name, spec in specs.items()
-                    if isinstance(spec, BaseChannel) and is_users(name)
-                }
+            yield frame
         frame = frame.f_back
+
+
+def specs_of_caller() -> Specs | None:
+    for frame in _langgraph_callers():
+        owner = frame.f_locals.get("self")
+        if specs := getattr(owner, "specs", None) or getattr(owner, "channels", None):
+            return {
+                name: spec for name, spec in specs.items() if isinstance(spec, BaseChannel) and is_users(name)
+            }
     return None
+
+
+def beginning_run() -> Any:
+    """LangGraph's loop, if the caller is one that loads its first checkpoint and has no at_end() yet."""
+    loops = (each.f_locals["self"] for each in _langgraph_callers() if each.f_code.co_name in _ENTERING)
+    return next((loop for loop in loops if hasattr(loop, "stack") and "_first" not in vars(loop)), None)
+
+
+def at_end(loop: Any, end: Callable[[], object]) -> None:
+    """Call `end` once, when the run is over and its last checkpoint is saved, however it ends."""
+    once, first = weakref.finalize(loop, end), loop._first
+
+    def first_or_end(**arguments: Any) -> Any:
+        # A loop that refuses its input never unwinds its stack.
+        try:
+            return first(**arguments)
+        except BaseException:
+            once()
+            raise
+
+    loop._first = first_or_end
+    if isinstance(loop.stack, AsyncExitStack):
+        loop.stack.push_async_callback(asyncio.to_thread, once)
+    else:
+        loop.stack.callback(once)
 
 
 def stored_apart(specs: Specs | None) -> Specs:

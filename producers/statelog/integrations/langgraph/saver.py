@@ -5,16 +5,19 @@ import copy
 import inspect
 import logging
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, Self
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint, CheckpointTuple
 
+from statelog.adapter import HeldLease
 from statelog.integrations.langgraph import channels
+from statelog.integrations.langgraph.run_leases import RunLeases
 from statelog.integrations.langgraph.threads import Tags, Thread, Threads
 from statelog.log import Log
-from statelog_schemas.errors import StatelogError
+from statelog.options import Exclusive
+from statelog_schemas.errors import StatelogError, Unavailable
 
 # A checkpointer is judged by the methods that its class defines, so the wrapper has only those of its own.
 _OPTIONAL = ("delete_for_runs", "copy_thread", "prune", "get_transcript", "get_delta_channel_history")
@@ -28,6 +31,9 @@ class LoggedSaver(BaseCheckpointSaver[Any]):
 
     A thread's id is its agent's id, or `thread/namespace` for a subgraph. `tags` may be a function of the
     run's config. Nothing else of the config is logged.
+
+    With `exclusive`, runs of one thread take turns across machines. A run that does not get its turn, or
+    that has lost it, does fail.
     """
 
     def __new__(cls, saver: Any = None, *_: Any, **__: Any) -> Self:
@@ -42,9 +48,11 @@ class LoggedSaver(BaseCheckpointSaver[Any]):
         type: str = "langgraph",
         tags: Tags | None = None,
         secrets: Collection[str] = (),
+        exclusive: Exclusive = False,
     ) -> None:
         self.saver, self.serde = saver, saver.serde
-        self._threads = Threads(log, type, tags or {}, secrets)
+        self._leases = RunLeases(log, exclusive)
+        self._threads = Threads(log, type, tags or {}, secrets, self._leases)
         self._takes_path = "task_path" in inspect.signature(saver.put_writes).parameters
         self._async_takes_path = "task_path" in inspect.signature(saver.aput_writes).parameters
         self._failures: set[str] = set()
@@ -75,12 +83,20 @@ class LoggedSaver(BaseCheckpointSaver[Any]):
         return self.saver.alist(config, **filters)
 
     def get_tuple(self, config: Any) -> CheckpointTuple | None:
-        return self._loaded(config, self.saver.get_tuple(config))
+        if (run := self._leases.run_that_begins(config)) is None:
+            return self._loaded(config, self.saver.get_tuple(config))
+        with self._turn(run, config, self._leases.take(config)):
+            return self._loaded(config, self.saver.get_tuple(config))
 
     async def aget_tuple(self, config: Any) -> CheckpointTuple | None:
-        return self._loaded(config, await self.saver.aget_tuple(config))
+        if (run := self._leases.run_that_begins(config)) is None:
+            return self._loaded(config, await self.saver.aget_tuple(config))
+        with self._turn(run, config, await self._leases.atake(config)):
+            return self._loaded(config, await self.saver.aget_tuple(config))
 
     def put(self, config: Any, checkpoint: Checkpoint, metadata: Any, new_versions: Any) -> Any:
+        if lease := self._leases.held(config):
+            _confirm(lease)
         saved = self.saver.put(config, checkpoint, metadata, new_versions)
         with self._harmless():
             thread = self._threads.of(config)
@@ -88,9 +104,13 @@ class LoggedSaver(BaseCheckpointSaver[Any]):
                 self._threads.roll_back(thread, config, self._values(thread, parent.checkpoint, config))
             state = self._values(thread, checkpoint, saved)
             self._threads.log(thread, config, checkpoint, metadata.get("source", ""), state)
+        if self._took_own_lease(config):
+            self._release(config)
         return saved
 
     async def aput(self, config: Any, checkpoint: Checkpoint, metadata: Any, new_versions: Any) -> Any:
+        if lease := self._leases.held(config):
+            await asyncio.to_thread(_confirm, lease)
         saved = await self.saver.aput(config, checkpoint, metadata, new_versions)
         with self._harmless():
             threads, thread = self._threads, self._threads.of(config)
@@ -102,6 +122,8 @@ class LoggedSaver(BaseCheckpointSaver[Any]):
             await asyncio.to_thread(
                 threads.log, thread, config, checkpoint, metadata.get("source", ""), state
             )
+        if self._took_own_lease(config):
+            await asyncio.to_thread(self._release, config)
         return saved
 
     def put_writes(
@@ -130,6 +152,30 @@ class LoggedSaver(BaseCheckpointSaver[Any]):
         await self.saver.adelete_thread(thread_id)
         with self._harmless():
             await asyncio.to_thread(self._threads.end, str(thread_id))
+
+    @contextmanager
+    def _turn(self, run: Any, config: Any, lease: HeldLease) -> Iterator[None]:
+        """Around the loading of a run's first checkpoint. The lease then stays until the run ends."""
+        thread = {"configurable": {"thread_id": lease.agent_id}}
+
+        def end() -> None:
+            if self._leases.held(thread) is lease:
+                self._release(thread)
+            self._leases.give_back(lease)
+
+        try:
+            # An agent that a frozen run has left open is of another lease.
+            self._release(config)
+            yield
+        except BaseException:
+            end()
+            raise
+        channels.at_end(run, end)
+
+    def _took_own_lease(self, config: Any) -> bool:
+        """As for update_state(), which no run surrounds."""
+        exclusive = self._leases.of(config)
+        return bool(exclusive) and not isinstance(exclusive, HeldLease)
 
     def _loaded(self, config: Any, found: CheckpointTuple | None) -> CheckpointTuple | None:
         with self._harmless():
@@ -161,6 +207,12 @@ class LoggedSaver(BaseCheckpointSaver[Any]):
             logger.log(
                 level, "A step was not logged. %s", error, exc_info=not isinstance(error, StatelogError)
             )
+
+
+def _confirm(lease: HeldLease) -> None:
+    """A run that has lost its turn must save no checkpoint. One that cannot tell goes on."""
+    with suppress(Unavailable):
+        lease.confirm()
 
 
 @cache

@@ -13,6 +13,7 @@ from statelog import adapter
 from statelog.adapter import Details, Encoded
 from statelog.agent import Agent
 from statelog.integrations.langgraph.channels import Specs, has_next
+from statelog.integrations.langgraph.run_leases import RunLeases
 from statelog.integrations.langgraph.steps import NodeProgress, intent_of, logged_state
 from statelog.log import Log
 from statelog_schemas.errors import UnknownAgent
@@ -47,9 +48,11 @@ class Thread:
 
 
 class Threads:
-    def __init__(self, log: Log, agent_type: str, tags: Tags, secrets: Collection[str]) -> None:
+    def __init__(
+        self, log: Log, agent_type: str, tags: Tags, secrets: Collection[str], leases: RunLeases
+    ) -> None:
         self._log, self._type, self._tags = log, agent_type, tags
-        self._secrets = secrets
+        self._secrets, self._leases = secrets, leases
         self._lock = threading.Lock()
         self._threads: dict[str, Thread] = {}
 
@@ -130,7 +133,14 @@ class Threads:
             if first and root is not None and (parent := root.agent) is not None:
                 first = replace(first, parents=[parent])
             thread.agent = adapter.open_agent(
-                self._log, thread.agent_id, initial, first, type=self._type, tags=tags, secrets=self._secrets
+                self._log,
+                thread.agent_id,
+                initial,
+                first,
+                type=self._type,
+                tags=tags,
+                secrets=self._secrets,
+                exclusive=self._leases.of(config),
             )
             thread.last = next((name for _, name in self._logged(thread)), "")
         return thread.agent
