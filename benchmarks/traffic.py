@@ -57,7 +57,7 @@ def posts(server, name, history):
 
 
 def openings(server):
-    """What the SDK asks as it opens an agent. A first look finds nothing in the server's memory."""
+    """What the SDK asks as it opens an agent."""
 
     def ask(name):
         for number in range(OPENINGS):
@@ -70,7 +70,12 @@ def openings(server):
     for name in ("turns", "unseen"):
         server.send([message for n in range(OPENINGS) for message in counting(f"{name}-{n}", 20).messages])
     figures["A resume"] = cpu_ms(server, lambda: ask("turns"), OPENINGS)
-    figures["A resume, the first since the server started"] = cpu_ms(server, lambda: ask("unseen"), OPENINGS)
+    figures["A resume of one never opened through this server"] = cpu_ms(
+        server, lambda: ask("unseen"), OPENINGS
+    )
+    server.stop()
+    server.start()
+    figures["A resume, the first after a restart"] = cpu_ms(server, lambda: ask("unseen"), OPENINGS)
     return figures
 
 

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
+from statelog_schemas.messages.parts import encode_part, is_part, split
 from tests.chaos.stack import PARTITIONS, SESSION_SECONDS
 
 
@@ -79,6 +80,8 @@ class Faults:
         with closing(Consumer({**self.stack.kafka.consumer_config(uuid.uuid4().hex), "log_level": 0})) as old:
             old.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in range(PARTITIONS)])
             found = [each for each in old.consume(400, 1) if not each.error() and not each.headers()]
+        # A part by itself would be garbage.
+        found = [each for each in found if not is_part(each.value())]
         for message in self.chance.sample(found, len(found) // 2):
             self._producer.produce(topic, message.value(), message.key())
         yield from ()
@@ -88,7 +91,15 @@ class Faults:
             assert error is None, error
             self.garbage.add((message.partition(), message.offset()))
 
-        for value in (None, b"", b"{}", b"\xc3\x01" + self.chance.randbytes(60), self.chance.randbytes(5000)):
+        orphan = encode_part(split(self.chance.randbytes(1_000_000), None, lifetime_ms=1000)[0])
+        for value in (
+            None,
+            b"",
+            b"{}",
+            b"\xc3\x01" + self.chance.randbytes(60),
+            self.chance.randbytes(5000),
+            orphan,
+        ):
             key = self.chance.choice([None, b"\xff", b"direct-0", b"http-1"])
             topic = self.stack.kafka.mutations.name
             self._producer.produce(topic, value, key, on_delivery=taken, headers={"garbage": "yes"})

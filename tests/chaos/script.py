@@ -13,6 +13,8 @@ rules:
 """
 # Each agent breaks the invariant for one version in so many, and loops once in so many.
 RISK_EVERY, LOOP_EVERY = 37, 50
+# One agent of each process holds more than a topic takes, and replaces it once in so many versions.
+LARGE_EVERY, LARGE_BYTES = 40, 1_200_000
 
 
 def initial():
@@ -27,6 +29,8 @@ def change(state, seed, agent_id, version):
         state["notes"] += f" {chance.getrandbits(64):x}"
     if chance.random() < 0.5:
         state["recent"].append({"version": version, "text": chance.randbytes(chance.randrange(200)).hex()})
+    if agent_id.endswith("-0") and version % LARGE_EVERY == 1:
+        state["large"] = chance.randbytes(LARGE_BYTES // 2).hex()
     if len(state["recent"]) > 8:
         del state["recent"][0]
 

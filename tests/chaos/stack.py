@@ -10,7 +10,7 @@ from pathlib import Path
 from statelog_infra.topics import ensure_topics
 from statelog_schemas.topics import KafkaSettings
 from tests.chaos import script
-from tests.support.kafka import delete_topics
+from tests.support.kafka import cap_topics, delete_topics
 from tests.support.programs import eventually, free_port
 from tests.support.receivers import Inbox
 from tests.support.server import Server, Service
@@ -67,6 +67,7 @@ class Stack(ExitStack):
         self.folder.mkdir(parents=True, exist_ok=True)
         self.rules.write_text(script.RULES)
         ensure_topics(self.kafka, PARTITIONS, 3)
+        cap_topics(self.kafka)
         self.callback(delete_topics, self.kafka)
         self.pager = self.enter_context(Inbox())
         options = ["--no-worker", "--no-sink", "--clickhouse-reader", self.clickhouse.reader_url]

@@ -5,11 +5,12 @@ import sys
 import psutil
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka.admin import NewTopic
 from filelock import FileLock
 
 from statelog_infra.local_cluster import LocalCluster
 from statelog_infra.local_kafka import LocalKafka
-from statelog_infra.topics import admin_client, ensure_topics
+from statelog_infra.topics import admin_client, ensure_topics, topic_risks
 from statelog_schemas.errors import SetupError
 from statelog_schemas.topics import KafkaSettings
 from tests.support.kafka import require_kafka
@@ -95,12 +96,19 @@ def test_a_cluster_takes_writes_with_a_broker_dead_and_takes_it_back(tmp_path):
     with LocalCluster(tmp_path) as cluster:
         settings = KafkaSettings(cluster.bootstrap)
         ensure_topics(settings, partitions=3)
+        assert topic_risks(settings) == []
+        risky = {"min.insync.replicas": "1", "unclean.leader.election.enable": "true"}
+        lax, admin = KafkaSettings(cluster.bootstrap, "lax"), admin_client(settings)
+        admin.create_topics([NewTopic(lax.alerts.name, 1, 3, config=risky)])[lax.alerts.name].result()
+        named = eventually(lambda: topic_risks(lax))
+        assert all(
+            f"{name}={value}" in risk for (name, value), risk in zip(risky.items(), named, strict=True)
+        )
         write(settings, b"before")
         cluster.brokers[0].kill()
         write(settings, b"during")
         assert read(settings, 6) == [b"before"] * 3 + [b"during"] * 3
         cluster.brokers[0].start()
-        admin = admin_client(settings)
 
         def replicas_in_sync():
             partitions = admin.list_topics(timeout=60).topics[settings.mutations.name].partitions

@@ -43,8 +43,8 @@ def cap_topics(settings, limit_bytes=TOPIC_LIMIT_BYTES_MIN):
     admin = KafkaAdmin(settings)
     entry = ConfigEntry("max.message.bytes", str(limit_bytes), incremental_operation=AlterConfigOpType.SET)
     changes = [ConfigResource("topic", each.name, incremental_configs=[entry]) for each in settings.topics]
-    for done in admin.client.incremental_alter_configs(changes).values():
-        done.result()
+    for change in changes:
+        admin.client.incremental_alter_configs([change])[change].result()
     eventually(lambda: all(admin.message_limit(each) == limit_bytes for each in settings.topics))
 
 

@@ -65,6 +65,7 @@ def plan_erasure(store: Store, agents: list[str], elsewhere: Sequence[str]) -> E
         "Agents' own journals, on their machines, hold records until their owners delete them.",
         "Backups, exports and notifications made before now are unchanged, until their holders delete them.",
         "The seals keep a keyed hash of each id, with record hashes, version numbers and times, for good.",
+        "The table tombstones and the rules' fold each keep another keyed hash of each id, for good.",
     ]
     if not isinstance(store.location, Path):
         remains.append(

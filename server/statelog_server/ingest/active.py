@@ -1,8 +1,8 @@
 """The latest records of active agents, kept in memory so that a resume or a JSON post needs no query.
 
-An agent gets here when it is first read, and only if its records are one unbroken chain. It stays for as
-long as each new record extends that chain. After any other record, the store has to say what the main line
-is. With Kafka, records also pass the server by, so each use is first held against the store's head.
+An agent gets here when it is read, or with a record that has an anchor. It stays for as long as each new
+record extends its chain. It is *confirmed* once the store has shown the same head and no other branch, and
+only then is it trusted without a query. With Kafka none ever is, since records also pass the server by.
 """
 
 import hashlib
@@ -11,6 +11,7 @@ from array import array
 from bisect import bisect_left, insort
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -28,7 +29,7 @@ ACTIVE_BYTES_MAX = 64 * MIB
 _AGENT_BYTES, _RECORD_BYTES = 1000, 400
 
 _OWN = "WHERE agent_id = %(agent)s"
-_HEAD = f"SELECT version, hex(hash) FROM heads {_OWN} ORDER BY height DESC LIMIT 1"
+_HEAD = f"SELECT version, hex(hash) FROM heads {_OWN}"
 _IS_TANGLED = f"SELECT 1 FROM divergences {_OWN} LIMIT 1"
 _HAS_RECORDS = f"SELECT 1 FROM records {_OWN} LIMIT 1"
 _KEYS = f"""SELECT DISTINCT reinterpretAsInt64(SHA256(ext['{KEY}'])) AS digest FROM records
@@ -51,7 +52,15 @@ class _ActiveAgent:
     # Sorted digests of its idempotency keys, and whether those of its stored records are among them.
     keys: "array[int]" = field(default_factory=lambda: array("q"))
     has_all_keys: bool = False
+    is_confirmed: bool = False
     size_bytes: int = 0
+
+    def is_extended_by(self, record: Record) -> bool:
+        if self.records is None or record.kind == "resolve":
+            return False
+        last = self.records[-1] if self.records else chain.Head()
+        follows = (record.version, record.prev_hash) == (last.version + 1, last.hash)
+        return follows and (not self.is_confirmed or record_hash(record) == record.hash)
 
 
 class ActiveAgents:
@@ -68,8 +77,10 @@ class ActiveAgents:
         with self._lock:
             for record in records:
                 if (agent := self._agents.get(record.agent_id)) is None:
-                    continue
-                if agent.records is None or not _extends(agent.records, record):
+                    if not record.anchor:
+                        continue
+                    agent = self._agents[record.agent_id] = _ActiveAgent()
+                elif not agent.is_extended_by(record):
                     self._drop(record.agent_id)
                     continue
                 if KEY in record.ext:
@@ -77,7 +88,7 @@ class ActiveAgents:
                 if record.anchor:
                     agent.records, agent.head = [record], None
                     self._resize(agent, _size(agent))
-                else:
+                elif agent.records is not None:
                     agent.records.append(record)
                     self._resize(agent, agent.size_bytes + _weight(record))
 
@@ -88,31 +99,31 @@ class ActiveAgents:
 
     def latest(self, agent_id: str, wait_stored: Callable[[], object]) -> Latest:
         """Raises what a read does for a broken chain. `wait_stored` is called before the store is read."""
-        if self._sees_all and (found := self._remembered(agent_id)):
-            return found
-        known = None if self._sees_all else self._remembered(agent_id)
+        agent, known = self._remembered(agent_id)
+        if agent and known:
+            if agent.is_confirmed:
+                return known
+            wait_stored()
+            if self._plain_head(agent_id) == (known.head.version, known.head.hash):
+                agent.is_confirmed = self._sees_all
+                return known
         with self._lock:
-            if known is None:
-                self._drop(agent_id)
-                # A record that arrives from now on removes this, and so what we read is not kept.
-                self._agents[agent_id] = _ActiveAgent()
-            agent = self._agents.get(agent_id)
+            self._drop(agent_id)
+            # A record that arrives from now on removes this, and so what we read is not kept.
+            agent = self._agents[agent_id] = _ActiveAgent()
+        found, is_plain = None, False
         try:
             wait_stored()
-            found, is_plain = self._read(agent_id, known)
-        except BaseException:
-            self.forget([agent_id])
-            raise
-        with self._lock:
-            if agent is None or self._agents.get(agent_id) is not agent:
-                return found
-            if not is_plain:
-                self._drop(agent_id)
-            elif found is not known:
-                agent.records, agent.head = list(found.records), found.head
-                agent.has_all_keys = not found.records
-                self._resize(agent, _size(agent))
-        return found
+            found, is_plain = self._read(agent_id)
+            return found
+        finally:
+            with self._lock:
+                if self._agents.get(agent_id) is agent and found and is_plain:
+                    agent.records, agent.head = list(found.records), found.head
+                    agent.has_all_keys, agent.is_confirmed = not found.records, self._sees_all
+                    self._resize(agent, _size(agent))
+                elif self._agents.get(agent_id) is agent:
+                    self._drop(agent_id)
 
     def may_have_key(self, agent_id: str, key: str, wait_stored: Callable[[], object]) -> bool:
         """False if surely no record of the agent has this idempotency key. Call latest() first."""
@@ -129,40 +140,41 @@ class ActiveAgents:
             place = bisect_left(agent.keys, digest := _digest(key))
             return place < len(agent.keys) and agent.keys[place] == digest
 
-    def _remembered(self, agent_id: str) -> Latest | None:
+    def _remembered(self, agent_id: str) -> tuple[_ActiveAgent | None, Latest | None]:
         if self._store.first_kept([agent_id], refresh=False).get(agent_id) == ERASED:
-            return None
+            return None, None
         with self._lock:
             if (agent := self._agents.get(agent_id)) is None or agent.records is None:
-                return None
+                return None, None
             self._agents.move_to_end(agent_id)
             own, records, head = agent.records, list(agent.records), agent.head
         if not records:
-            return Latest(chain.Head(), records)
+            return agent, Latest(chain.Head(), records)
         try:
             head = chain.replay(records[head.version + 1 - records[0].version :] if head else records, head)
         except BrokenChain:
-            return None
+            return None, None
         with self._lock:
             if agent.records is own:
                 agent.head = head
-        return Latest(head, records)
+        return agent, Latest(head, records)
 
-    def _read(self, agent_id: str, known: Latest | None) -> tuple[Latest, bool]:
-        """The store's answer, which is `known` if that is still right, and whether it may be kept."""
+    def _plain_head(self, agent_id: str) -> tuple[int, bytes] | None:
+        """The stored head's version and hash, if the agent's records are one unbroken chain or none."""
         rows, given = self._store.engine.rows, {"agent": agent_id}
-        head = rows(_HEAD, given)
-        if not head and not rows(_HAS_RECORDS, given):
-            return Latest(chain.Head(), []), True
-        is_plain = bool(head) and not rows(_IS_TANGLED, given)
-        if is_plain and known and head == [[known.head.version, known.head.hash.hex().upper()]]:
-            return known, True
-        try:
-            version = head[0][0] if is_plain else self._reader.latest(agent_id)
-            records = self._reader.replay_records(agent_id, version, has_no_branches=is_plain)
-        except UnknownAgent:
-            return Latest(chain.Head(), []), False
-        return Latest(chain.replay(records), records), is_plain
+        if not (heads := rows(_HEAD, given)):
+            return None if rows(_HAS_RECORDS, given) else (chain.Head().version, chain.Head().hash)
+        version, digest = max(heads)
+        return None if rows(_IS_TANGLED, given) else (version, bytes.fromhex(digest))
+
+    def _read(self, agent_id: str) -> tuple[Latest, bool]:
+        """The store's answer, and whether it may be kept."""
+        head = self._plain_head(agent_id)
+        records = []
+        with suppress(UnknownAgent):
+            if (version := head[0] if head else self._reader.latest(agent_id)) >= 0:
+                records = self._reader.replay_records(agent_id, version, has_no_branches=bool(head))
+        return Latest(chain.replay(records) if records else chain.Head(), records), bool(head)
 
     def _resize(self, agent: _ActiveAgent, size_bytes: int) -> None:
         self._bytes += size_bytes - agent.size_bytes
@@ -173,12 +185,6 @@ class ActiveAgents:
     def _drop(self, agent_id: str) -> None:
         if agent := self._agents.pop(agent_id, None):
             self._bytes -= agent.size_bytes
-
-
-def _extends(records: list[Record], record: Record) -> bool:
-    last = records[-1] if records else chain.Head()
-    follows = (record.version, record.prev_hash) == (last.version + 1, last.hash)
-    return follows and record.kind != "resolve" and record_hash(record) == record.hash
 
 
 def _digest(key: str) -> int:
