@@ -20,15 +20,12 @@ WholeMessage = tuple[str, int, int, int, bytes]
 
 _ANSWER_SECONDS, _RETRY_SECONDS = 5.0, 0.1
 _RETRIED = {
-    KafkaError._ALL_BROKERS_DOWN,
     KafkaError._TIMED_OUT,
     KafkaError._TRANSPORT,
     KafkaError._WAIT_COORD,
     KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
     KafkaError.COORDINATOR_NOT_AVAILABLE,
-    KafkaError.LEADER_NOT_AVAILABLE,
     KafkaError.NOT_COORDINATOR,
-    KafkaError.NOT_LEADER_FOR_PARTITION,
     KafkaError.REQUEST_TIMED_OUT,
 }
 _REFUSED = {KafkaError.GROUP_AUTHORIZATION_FAILED, KafkaError.TOPIC_AUTHORIZATION_FAILED}
@@ -160,7 +157,7 @@ class GroupReader:
             try:
                 return question()
             except KafkaException as error:
-                if error.args[0].code() not in _RETRIED:
+                if error.args[0].fatal() or error.args[0].code() in _REFUSED:
                     raise SetupError(f"Kafka refuses {self._name}: {error.args[0].str()}") from None
                 log.warning("Kafka did not give %s its offsets: %s", self._name, error)
                 self._stop.wait(_RETRY_SECONDS)

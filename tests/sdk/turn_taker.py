@@ -22,5 +22,7 @@ with statelog.Log(url, journal=journal or None, resume_timeout_seconds=60) as lo
                     time.sleep(0.005)
                     state["turns"].append(name)
                 os.write(told, f"done {name} {os.getpid()}\n".encode())
+        except statelog.Unavailable:
+            time.sleep(0.1)
         except statelog.LeaseLost:
             os.write(told, f"refused {name} {os.getpid()}\n".encode())

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from statelog import _cancellation
@@ -84,9 +85,9 @@ class LeaseKeeper:
         """Wait for the agent's turn. Raises AgentBusy if it does not come, and Unavailable."""
         lease, began = HeldLease(self, agent_id, os.urandom(8).hex(), terms.seconds), time.monotonic()
 
-        def ask(_: float) -> bool:
+        def ask(poll_seconds: float, _seconds_left: float) -> bool:
             waited = time.monotonic() - began
-            wait = max(0, min(terms.wait_seconds - waited, api.POLL_SECONDS_MAX))
+            wait = max(0, min(terms.wait_seconds - waited, poll_seconds))
             request = api.TakeLease(
                 agent=agent_id,
                 holder=lease.holder,
@@ -96,7 +97,10 @@ class LeaseKeeper:
             )
             return self._http.ask(request, timeout=wait + self._options.resume_timeout_seconds)["granted"]
 
-        while not _persistently(ask, self._options.resume_timeout_seconds):
+        # The first request does not wait, and so shows within the usual time whether the server answers.
+        poll_seconds, patience_seconds = 0.0, self._options.resume_timeout_seconds
+        while not _persistently(partial(ask, poll_seconds), poll_seconds + patience_seconds):
+            poll_seconds = api.POLL_SECONDS_MAX
             if _cancellation.is_requested() or time.monotonic() - began >= terms.wait_seconds:
                 raise AgentBusy(
                     f"Agent {agent_id!r} is open as exclusive elsewhere, and was not closed in "

@@ -117,7 +117,9 @@ def _start_pipeline(
     if settings.kafka:
         from statelog_server.runtime.pipeline.kafka import kafka_pipeline
 
-        return stack.enter_context(kafka_pipeline(settings, settings.kafka, store, dispatcher, failed))
+        return stack.enter_context(
+            kafka_pipeline(settings, settings.kafka, store, dispatcher, failed, on_taken)
+        )
     from statelog_server.runtime.pipeline.embedded import embedded_pipeline
 
     return stack.enter_context(embedded_pipeline(settings, store, dispatcher, failed, on_taken))

@@ -8,7 +8,7 @@ from statelog_schemas.record import Record
 
 # For each part of the pipeline ("worker", "sink"), its counters and gauges by name.
 Stats = dict[str, Mapping[str, float]]
-# Called with records in the order of the log, once they are durable and before they are acknowledged.
+# Called with records once they are durable, before they are acknowledged. In embedded mode, in log order.
 OnTaken = Callable[[Sequence[Record]], None]
 
 

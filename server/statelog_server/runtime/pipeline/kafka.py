@@ -22,7 +22,7 @@ from statelog_schemas.record import Record, decode_record, encode_record
 from statelog_schemas.times import now_us
 from statelog_schemas.topics import KafkaSettings, Topic
 from statelog_server.runtime.background import Background
-from statelog_server.runtime.pipeline import Stats
+from statelog_server.runtime.pipeline import OnTaken, Stats
 from statelog_server.runtime.pipeline.consumer_lag import GroupConsumerLag
 from statelog_server.runtime.pipeline.supervisor import SupervisedWorker
 from statelog_server.runtime.settings import LOCAL_KAFKA, Settings
@@ -45,8 +45,8 @@ GROUPS = {"worker": "workers", "sink": "sink"}
 class KafkaPipeline:
     reads_lag = True
 
-    def __init__(self, kafka: KafkaSettings, dispatcher: Dispatcher) -> None:
-        self.kafka = kafka
+    def __init__(self, kafka: KafkaSettings, dispatcher: Dispatcher, on_taken: OnTaken) -> None:
+        self.kafka, self._on_taken = kafka, on_taken
         self.worker: SupervisedWorker | None = None
         self.sink: KafkaSink | None = None
         self._dispatcher = dispatcher
@@ -59,6 +59,7 @@ class KafkaPipeline:
     def ingest(self, records: Sequence[Record], messages: Sequence[bytes]) -> None:
         keys = (record.agent_id.encode() for record in records)
         self._sender.send(self.kafka.mutations, zip(keys, messages, strict=True))
+        self._on_taken(records)
 
     def wait_stored(self, timeout_seconds: float, agent_id: str | None = None) -> None:
         began = time.monotonic()
@@ -179,7 +180,12 @@ def _watch_broker(broker: LocalKafka, stopping: threading.Event) -> None:
 
 @contextmanager
 def kafka_pipeline(
-    settings: Settings, kafka: KafkaSettings, store: Store, dispatcher: Dispatcher, failed: threading.Event
+    settings: Settings,
+    kafka: KafkaSettings,
+    store: Store,
+    dispatcher: Dispatcher,
+    failed: threading.Event,
+    on_taken: OnTaken,
 ) -> Iterator[KafkaPipeline]:
     with ExitStack() as stack:
         broker = None
@@ -188,7 +194,7 @@ def kafka_pipeline(
             broker = stack.enter_context(LocalKafka(settings.data / "kafka", settings.kafka_port))
             kafka = replace(kafka, bootstrap=broker.bootstrap)
         ensure_topics(kafka, settings.partitions, settings.replication)
-        pipeline = KafkaPipeline(kafka, dispatcher)
+        pipeline = KafkaPipeline(kafka, dispatcher, on_taken)
         background = stack.enter_context(Background(failed))
         stopping = background.stopping
         pipeline.measure_lag()
