@@ -214,3 +214,47 @@ def test_a_writer_to_an_erased_id_is_told(tmp_path, mode, caplog):
             assert history.state(bystander.id) == {"n": 2}
         answer = server.http.ask(PostRecords(body=join_batch(Chain("http-process", {}).messages)))
         assert (answer["accepted"], answer["erased"]) == (1, ["http-process"])
+
+
+def test_machines_that_took_turns_refill_a_restored_server_between_them(server, tmp_path):
+    def turn(machine, last, checkpoints=(), **options):
+        with statelog.Log(server.url, journal=tmp_path / machine) as log:
+            agent = log.agent("chat", initial={"n": 0}, **options)
+            for number in range(agent.version + 1, last + 1):
+                agent.checkpoint("saved") if number in checkpoints else agent.record({"n": number})
+
+    turn("a", 1)
+    restart(server, lambda: shutil.copytree(server.data, tmp_path / "backup", symlinks=True))
+    turn("a", 5, checkpoints=[3])
+    turn("b", 12, checkpoints=[8])
+    turn("c", 16, checkpoints=[13])
+    turn("a", 18, exclusive=True)
+    turn("b", 20)
+
+    def restore():
+        shutil.rmtree(server.data)
+        shutil.copytree(tmp_path / "backup", server.data, symlinks=True)
+
+    restart(server, restore)
+    for machine in "abc":
+        server.cli("ship", tmp_path / machine)
+    history = statelog.History(server.url)
+    assert [record.version for record in history.records("chat")] == list(range(21))
+    assert history.verify().ok
+
+
+def test_a_journal_that_lacks_other_machines_turns_asks_the_server_for_a_checkpoint(module_server, tmp_path):
+    with (
+        statelog.Log(module_server.url, journal=tmp_path / "a") as one,
+        statelog.Log(module_server.url, journal=tmp_path / "b") as two,
+    ):
+        for log, names in ((one, ["saved"]), (two, ["saved", "other"])):
+            agent = log.agent("named", initial={})
+            for name in names:
+                agent.record({"at": agent.version})
+                agent.checkpoint(name)
+            agent.close()
+        (agent := one.agent("named")).rollback(checkpoint="saved")
+        assert agent.state == {"at": 2}
+        agent.rollback(version=1)
+        assert agent.state == {"at": 0}

@@ -52,10 +52,16 @@ class Journal:
         self.database.insert_record(_columns(record, message), generation, beyond_limit)
 
     @retried
-    def adopt(self, records: Sequence[Record], messages: Sequence[bytes]) -> None:
-        """Put records from the server in the place of an agent's delivered ones."""
+    def adopt(self, records: Sequence[Record], messages: Sequence[bytes], kept_until: int = -1) -> None:
+        """Put records from the server in the place of an agent's delivered ones after `kept_until`."""
+        agent_id = records[0].agent_id
         with self.database.transaction() as connection:
-            connection.execute("DELETE FROM records WHERE agent_id = ?", (records[0].agent_id,))
+            connection.execute(
+                "DELETE FROM records WHERE agent_id = ? AND version > ?", (agent_id, kept_until)
+            )
+            if kept_until < records[0].version - 1:
+                # A later checkpoint of the same name may lie among the versions that we lack.
+                connection.execute("UPDATE records SET checkpoint = NULL WHERE agent_id = ?", (agent_id,))
             connection.executemany(tables.ADOPT, map(_columns, records, messages))
 
     @retried
@@ -181,9 +187,9 @@ class Journal:
         query = f"SELECT version FROM records WHERE agent_id = ? AND {condition} ORDER BY version"
         return [version for (version,) in self.database.rows(query, agent_id)]
 
-    def last_version(self, agent_id: str) -> int:
+    def last_version(self, agent_id: str, before: int = 2**63 - 1) -> int:
         """-1 if there is none."""
-        return -1 if (version := self._latest(agent_id, "1")) is None else version
+        return -1 if (version := self._latest(agent_id, "version < ?", before)) is None else version
 
     def version_named(self, agent_id: str, checkpoint: str) -> int | None:
         return self._latest(agent_id, "checkpoint = ?", checkpoint)

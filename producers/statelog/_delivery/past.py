@@ -17,6 +17,7 @@ from statelog_schemas.errors import (
     BrokenChain,
     InvalidInput,
     NotAllowed,
+    StatelogError,
     Unavailable,
     UnknownAgent,
     UnknownVersion,
@@ -143,7 +144,7 @@ class Past:
                 f"Agent {agent_id!r} cannot be resumed until its earlier records are delivered."
             )
         if remote and (is_ahead or journal.message(agent_id, remote.head.version) != remote.messages[-1]):
-            journal.adopt(remote.records, remote.messages)
+            self._adopt(remote)
         return remote
 
     def at_version(self, agent_id: str, version: int) -> chain.Head:
@@ -258,7 +259,26 @@ class Past:
                 f"Agent {agent_id!r} cannot be resumed now. The server has gone on with it, "
                 "and this journal has yet to deliver records that the server lacks."
             )
-        self._journal.adopt(remote.records, remote.messages)
+        self._journal.adopt(remote.records, remote.messages, self._shared_until(remote.records[0]))
+
+    def _shared_until(self, first: Record) -> int:
+        """The journal's last version before the server's record, if that is on the main line, or else -1.
+
+        The journal keeps those versions, as it may be the only one that could refill a restored server.
+        """
+        agent_id, journal = first.agent_id, self._journal
+        version = journal.last_version(agent_id, before=first.version)
+        with suppress(StatelogError):
+            if (message := journal.message(agent_id, version)) is not None:
+                theirs = [first.prev_hash]
+                if version < first.version - 1:
+                    found = self._fetch(
+                        "/v1/records", agent_id, self._brief_seconds, first=version, last=version
+                    )
+                    theirs = [decode_record(each).hash for each in found]
+                if decode_record(message).hash in theirs:
+                    return version
+        return -1
 
     def _is_behind(self, remote: Found, local: Found) -> bool:
         """False if the journal holds a branch that lost, however long it is."""
@@ -299,10 +319,12 @@ class Past:
             raise _missing(agent_id, what, trimmed=not self._journal.holds_all(agent_id))
         return self._fetch(path, agent_id, **params)
 
-    def _fetch(self, path: str, agent_id: str, **params: Any) -> list[bytes]:
+    def _fetch(
+        self, path: str, agent_id: str, seconds: float = PATIENT_SECONDS, **params: Any
+    ) -> list[bytes]:
         assert self._http is not None
         params = {"agent": agent_id, "fresh": "true", **params}
-        return list(split_batch(self._http.request("GET", path, params=params, timeout=PATIENT_SECONDS)))
+        return list(split_batch(self._http.request("GET", path, params=params, timeout=seconds)))
 
     def _warn(self, agent_id: str, outcome: str, reason: str) -> None:
         logger.log(
