@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import operator
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -6,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
+import anyio
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
@@ -257,3 +259,23 @@ def test_a_run_that_has_lost_its_turn_fails_and_saves_nothing(module_server, run
         with pytest.raises(statelog.LeaseLost):
             run(graph, "invoke", {"messages": ["hi"]}, thread, durability="sync")
         assert [each.content for each in graph.get_state(thread).values["messages"]] == ["hi"]
+
+
+def test_a_run_that_a_web_framework_cancels_gives_its_turn_back(module_server):
+    async def main():
+        async def cancel(state):
+            scope.cancel()
+            await asyncio.sleep(60)
+
+        with anyio.CancelScope() as scope:
+            await counting_graph(saver, log, cancel, exclusive=True).ainvoke({"messages": ["hi"]}, thread)
+        patient = counting_graph(saver, log, exclusive=statelog.Lease(wait_seconds=20))
+        return await patient.ainvoke({"messages": ["again"]}, thread)
+
+    saver, thread = InMemorySaver(), {"configurable": {"thread_id": "cancelled"}}
+    gc.disable()
+    try:
+        with statelog.Log(module_server.url, journal=None) as log:
+            assert asyncio.run(main())["messages"][-2].content == "again"
+    finally:
+        gc.enable()

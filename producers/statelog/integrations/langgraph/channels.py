@@ -23,6 +23,8 @@ SENDS = "__pregel_tasks"
 _TRIGGERS = ("branch:to:", "__start__", SENDS)
 _CALLERS_MAX = 6
 _ENTERING = ("__enter__", "__aenter__")
+# The event loop keeps no task alive.
+_unwinding: set[asyncio.Task[Any]] = set()
 
 
 def is_users(channel: str) -> bool:
@@ -70,8 +72,21 @@ def at_end(loop: Any, end: Callable[[], object]) -> None:
     loop._first = first_or_end
     if isinstance(loop.stack, AsyncExitStack):
         loop.stack.push_async_callback(asyncio.to_thread, once)
+        _unwind_despite_cancellation(loop.stack)
     else:
         loop.stack.callback(once)
+
+
+def _unwind_despite_cancellation(stack: Any) -> None:
+    """LangGraph unwinds in a new task, which a repeated cancellation, as from anyio, ends before it begins."""
+    unwind = stack.__aexit__
+
+    def begin(*error: Any) -> Any:
+        _unwinding.add(task := asyncio.create_task(unwind(*error)))
+        task.add_done_callback(_unwinding.discard)
+        return asyncio.wait_for(asyncio.shield(task), None)
+
+    stack.__aexit__ = begin
 
 
 def stored_apart(specs: Specs | None) -> Specs:
