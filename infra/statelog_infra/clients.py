@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
-from statelog_infra.tokens import METHOD, MSK_IAM, MSK_REGION, token_source
+from statelog_infra.tokens import METHOD, MSK_IAM, MSK_REGION, NEEDS_METHOD, token_source
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.topics import KafkaSettings
 
@@ -21,6 +21,8 @@ _REFUSAL = re.compile(
     "SASL authentication error|certificate verify failed|alert [a-z ]*(certificate|unknown ca)"
     "|invalid_client|invalid_scope|unauthorized_client|access_denied"
 )
+# Without any of these, librdkafka would wait for ever for a token.
+_TOKEN_OPTIONS = {METHOD, "oauth_cb", "enable.sasl.oauthbearer.unsecure.jwt"}
 
 log = logging.getLogger("statelog.kafka")
 
@@ -70,6 +72,9 @@ def new_consumer(settings: KafkaSettings, group: str, overrides: Config) -> Cons
 
 
 def _made(kind: Callable[..., T], config: dict[str, Any]) -> T:
+    mechanism = str(config.get("sasl.mechanism", config.get("sasl.mechanisms"))).upper()
+    if mechanism == "OAUTHBEARER" and not _TOKEN_OPTIONS & config.keys():
+        raise InvalidInput(NEEDS_METHOD)
     if str(config.get(METHOD, "")).lower() == MSK_IAM:
         fetch_token = token_source(config)
         del config[METHOD], config[MSK_REGION]

@@ -16,6 +16,7 @@ OIDC_OPTIONS = tuple(
     f"sasl.oauthbearer.{name}" for name in ("token.endpoint.url", "client.id", "client.secret")
 )
 OIDC_SCOPE = "sasl.oauthbearer.scope"
+NEEDS_METHOD = f"OAUTHBEARER needs the Kafka option {METHOD}, as oidc or {MSK_IAM}."
 ANSWER_SECONDS_MAX = 10.0
 
 # Fetches a new token, and returns it with the time at which it expires, in seconds since 1970.
@@ -27,7 +28,7 @@ def token_source(options: Mapping[str, str]) -> TokenSource:
     if method == MSK_IAM:
         return _msk_source(options)
     if method != "oidc":
-        raise InvalidInput(f"OAUTHBEARER needs the Kafka option {METHOD}, as oidc or {MSK_IAM}.")
+        raise InvalidInput(NEEDS_METHOD)
     if missing := [name for name in OIDC_OPTIONS if not options.get(name)]:
         raise InvalidInput(f"OIDC needs the Kafka option {missing[0]}.")
     return partial(_fetch_oidc_token, options)

@@ -140,9 +140,14 @@ def test_a_refused_login_says_why_and_does_not_wait(hosted, tmp_path, listener, 
         assert log.status().pending == 1
 
 
-def test_kerberos_is_refused_with_the_mechanisms_that_work(tmp_path):
-    with pytest.raises(InvalidInput, match="SCRAM-SHA-512 or OAUTHBEARER"):
-        statelog.Log(journal=tmp_path, kafka="127.0.0.1:1", kafka_options={"security.protocol": "SASL_SSL"})
+@pytest.mark.parametrize(
+    ("mechanism", "words"),
+    [("GSSAPI", "SCRAM-SHA-512 or OAUTHBEARER"), ("OAUTHBEARER", "as oidc or msk_iam")],
+)
+def test_a_login_that_cannot_work_is_refused_with_what_would(tmp_path, mechanism, words):
+    options = {"security.protocol": "SASL_SSL", "sasl.mechanism": mechanism}
+    with pytest.raises(InvalidInput, match=words):
+        statelog.Log(journal=tmp_path, kafka="127.0.0.1:1", kafka_options=options)
 
 
 def test_topics_are_created_with_as_much_as_the_service_allows(hosted):
