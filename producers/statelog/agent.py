@@ -185,7 +185,7 @@ class Agent(Causal):
         with self._writer.writing() as writer:
             writer.commit(writer.live, "end", intent, cause)
             writer.close("has ended. Log.agent() reopens it")
-        if writer.may_be_reopened:
+        if writer.may_be_reopened and writer.lease is None:
             writer.delivery.hand_over(self.id, None)
         return self.version
 
@@ -200,7 +200,7 @@ class Agent(Causal):
         """
         self._writer.heal()
         self._writer.close("was closed. Log.agent() reopens it")
-        return self._writer.delivery.hand_over(self.id, timeout)
+        return self._writer.lease is not None or self._writer.delivery.hand_over(self.id, timeout)
 
     async def aclose(self, timeout: float | None = None) -> bool:
         return await in_thread(partial(self.close, timeout), must_finish=True)

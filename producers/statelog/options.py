@@ -103,10 +103,13 @@ class Lease:
     wait_seconds: float = 300.0
 
     def __post_init__(self) -> None:
-        if not (LEASE_SECONDS_MIN <= self.seconds <= LEASE_SECONDS_MAX and self.wait_seconds >= 0):
+        are_numbers = all(isinstance(each, int | float) for each in (self.seconds, self.wait_seconds))
+        if not (
+            are_numbers and LEASE_SECONDS_MIN <= self.seconds <= LEASE_SECONDS_MAX and self.wait_seconds >= 0
+        ):
             raise InvalidInput(
                 f"A lease lasts from {LEASE_SECONDS_MIN:g} to {LEASE_SECONDS_MAX:g} seconds, "
-                "and the wait for it cannot be negative."
+                "and the wait for it is a number of seconds from 0 to math.inf."
             )
 
 

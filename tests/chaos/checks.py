@@ -9,7 +9,7 @@ from statelog import History
 from statelog_infra.reading import latest_snapshots
 from statelog_schemas.messages.alerts import decode_alert
 from statelog_schemas.messages.dead_letters import decode_dead_letter
-from statelog_schemas.record import chain, decode_batch
+from statelog_schemas.record import chain
 from statelog_schemas.state import values
 from statelog_schemas.state.jsontext import state_hash
 from tests.chaos import script
@@ -62,7 +62,7 @@ def _counts(history, told):
 def _states_equal(stack, history, held):
     chance = random.Random(stack.seed)
     for name, states in held.items():
-        records = decode_batch(stack.server.http.request("GET", "/v1/records", params={"agent": name}))
+        records = history.records(name)
         head = chain.Head()
         for record, state in zip(records, states, strict=True):
             head = chain.advance(head, record)

@@ -114,7 +114,10 @@ def test_services_that_start_before_kafka_and_clickhouse_wait_for_them(tmp_path)
     store = ["--clickhouse", clickhouse.url]
     embedded = Server(tmp_path / "embedded", *store, "--database", "embedded")
     server = Server(tmp_path / "server", "--no-worker", kafka=KafkaSettings(broker.bootstrap))
-    parts, stopped = [embedded, server, service("process"), service("sink", *store)], service("sink", *store)
+    parts, stopped = (
+        [embedded, server, service("process"), service("sink", *store, "--kafka-prefix", "other")],
+        service("sink", *store),
+    )
     with ExitStack() as stack:
         for part in (*parts, stopped):
             stack.push(part.start(wait=False))

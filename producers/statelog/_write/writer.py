@@ -23,7 +23,7 @@ from statelog._write import scopes
 from statelog._write.scopes import TransactionScope
 from statelog._write.turns import Turn
 from statelog.cause import Cause
-from statelog.errors import Closed, InvalidState, JournalError
+from statelog.errors import Closed, InvalidState, JournalError, NotDelivered
 from statelog.options import AgentOptions, Metadata, resource_use
 from statelog_schemas.errors import (
     BrokenChain,
@@ -301,6 +301,8 @@ class Writer(RecordBuilder):
         except (InvalidInput, NotAllowed):
             raise
         except BaseException as error:
+            if self.lease and self.owns_lease and type(error) is NotDelivered:
+                self.lease.is_lost = True  # Giving it back would only wait for the server once more.
             self.close(
                 "has lost its lease" if isinstance(error, LeaseLost) else "was closed after a failed write"
             )

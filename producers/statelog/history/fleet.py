@@ -79,7 +79,10 @@ class Fleet:
         type: str | None = None,
         limit: int = 1000,
     ) -> api.HeldAnswer:
-        """Every agent whose field held a value at some time in a range. A * in the path matches any key."""
+        """Every agent whose field held a value at some time in a range. A * in the path matches any key.
+
+        For one moment, give it as both `since` and `until`.
+        """
         text = jsontext.dumps(values.encode(value))
         return self._http.ask(api.GetHeld(path=path, value=text, **_range(since, until, type), limit=limit))
 

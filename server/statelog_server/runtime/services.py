@@ -90,7 +90,7 @@ def _start_chores(chores: Background, services: Services) -> None:
 
     chores.start("erasure", lambda: chores.persist(lambda: auditor.finish_erasures(services.forget)))
     chores.every(SWEEP_SECONDS, "lease sweep", services.leases.sweep)
-    if settings.kafka or settings.store.url:
+    if settings.kafka:
         chores.every(TOMBSTONE_SECONDS, "tombstone check", lambda: _read_tombstones(services.store))
     if settings.seal_every_us:
         chores.every(settings.seal_every_us / 1e6, "seal", seal)

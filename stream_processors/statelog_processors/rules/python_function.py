@@ -36,4 +36,4 @@ class PythonCheck:
             return None
         if not isinstance(problem, str):
             raise InvalidInput(f"the function returned {type(problem).__name__}, not a sentence or None")
-        return problem.encode(errors="replace").decode()
+        return problem.encode(errors="replace").decode() or "The function returned an empty sentence."

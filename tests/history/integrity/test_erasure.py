@@ -171,9 +171,9 @@ def test_an_erasure_that_stops_at_any_step_is_finished_after_a_restart(log, monk
         log.restart()
         with monkeypatch.context() as patch, pytest.raises(Unavailable):
             patch.setattr(removal, step, fail)
-            log.auditor.finish_erasures(log.pipeline.forget)
+            log.auditor.finish_erasures(log.forget)
     log.restart()
-    log.auditor.finish_erasures(log.pipeline.forget)
+    log.auditor.finish_erasures(log.forget)
 
     assert list(log.forgotten) == [agent_id]
     assert tables_holding(log.store, SECRET) == set()
