@@ -84,13 +84,17 @@ class Auditor:
         store()
         self._seal_new_heads()
 
+    def accounts_for_tombstone(self, agent_id: str, first_kept: int) -> bool:
+        """Whether a sealed erasure or cut stands behind what Store.first_kept() says of an agent."""
+        return self._tombstone_check.is_sealed(agent_id, first_kept)
+
     def refuse_false_tombstones(self, first_kept: Mapping[str, int]) -> None:
         """Raise Unavailable unless the seals account for what Store.first_kept() says of these agents.
 
         A writer then keeps its records and tries again, rather than have them dropped.
         """
         for agent_id, version in first_kept.items():
-            if not self._tombstone_check.is_sealed(agent_id, version):
+            if not self.accounts_for_tombstone(agent_id, version):
                 raise Unavailable(
                     f"A tombstone that no seal accounts for would drop records of agent {agent_id!r}. "
                     "`statelog verify` says how to remove it."

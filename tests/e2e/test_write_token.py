@@ -82,9 +82,14 @@ def test_a_false_tombstone_loses_no_write(tmp_path, clickhouse_server):
         agent = log.agent("a", initial={"n": 0})
         assert log.flush()
         Tombstones(store).add(bytes(32), {digest(bytes(32), "a").hex(): ERASED})
-        agent.record({"n": 1})
-        eventually(lambda: "no seal accounts for" in (log.status().error or ""))
+        # Until the server has seen the tombstone it takes records, and must then store them all the same.
+        eventually(
+            lambda: (
+                agent.record({"n": agent.version + 1})
+                and "no seal accounts for" in (log.status().error or "")
+            )
+        )
         history = statelog.History(server.url)
         assert [each.kind for each in history.verify().problems] == ["tombstone"]
         store.engine.command("TRUNCATE TABLE tombstones")
-        assert log.flush() and history.state("a") == {"n": 1}
+        assert log.flush() and history.state("a") == {"n": agent.version}

@@ -72,6 +72,8 @@ def running_services(settings: Settings, failed: threading.Event) -> Iterator[Se
         leases = stack.enter_context(closing(LeaseTable(data / "leases.sqlite")))
         pipeline = _start_pipeline(stack, settings, store, dispatcher, failed, active.note)
         auditor = Auditor(store, data / "keys", data / "seals")
+        # A record is acknowledged before it is inserted, so a false tombstone in between must not drop it.
+        store.obey_only(auditor.accounts_for_tombstone)
         services = Services(settings, store, pipeline, dispatcher, auditor, active, leases)
         _start_chores(stack.enter_context(Background(failed)), services)
         yield services
@@ -90,7 +92,7 @@ def _start_chores(chores: Background, services: Services) -> None:
 
     chores.start("erasure", lambda: chores.persist(lambda: auditor.finish_erasures(services.forget)))
     chores.every(SWEEP_SECONDS, "lease sweep", services.leases.sweep)
-    if settings.kafka:
+    if settings.kafka or settings.store.url:
         chores.every(TOMBSTONE_SECONDS, "tombstone check", lambda: _read_tombstones(services.store))
     if settings.seal_every_us:
         chores.every(settings.seal_every_us / 1e6, "seal", seal)

@@ -1,7 +1,7 @@
 """The log in ClickHouse: opening it, and writing records and alerts."""
 
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Self
@@ -132,6 +132,10 @@ class Store:
         if agents and refresh and self._tombstones.refresh():
             self._tombstones.confirm([name for name in agents if self._tombstones.first_kept(name)])
         return {agent_id: first for agent_id in agents if (first := self._tombstones.first_kept(agent_id))}
+
+    def obey_only(self, is_true: Callable[[str, int], bool]) -> None:
+        """Drop records only for the tombstones that pass this test of an agent and its first_kept()."""
+        self._tombstones.is_true = is_true
 
     def refresh_tombstones(self) -> None:
         self._tombstones.refresh()

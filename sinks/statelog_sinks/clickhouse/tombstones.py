@@ -7,7 +7,7 @@ Each batch asks for new tombstones, which reads no rows when there are none.
 import hashlib
 import secrets
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from statelog_schemas.messages.alerts import Alert
@@ -41,6 +41,8 @@ class Tombstones:
         self._serial = 0
         # Used for the first tombstones, unless the table already has a key.
         self.key = secrets.token_bytes(32)
+        # Only the server has the seals that tell a false tombstone from a true one.
+        self.is_true: Callable[[str, int], bool] = lambda agent_id, first_kept: True
 
     def filter_entries(self, entries: Sequence[Entry]) -> Sequence[Entry]:
         if not entries or not self.refresh():
@@ -55,7 +57,8 @@ class Tombstones:
             lowest[record.agent_id] = min(record.version, lowest.get(record.agent_id, ERASED - 1))
         covered = [agent_id for agent_id, version in lowest.items() if version < self.first_kept(agent_id)]
         self.confirm(covered)
-        return {name: first for name in covered if lowest[name] < (first := self.first_kept(name))}
+        confirmed = {name: first for name in covered if lowest[name] < (first := self.first_kept(name))}
+        return {name: first for name, first in confirmed.items() if self.is_true(name, first)}
 
     def confirm(self, agents: Sequence[str]) -> None:
         """Read all tombstones anew if one of these agents' has left the table, as a false one should."""

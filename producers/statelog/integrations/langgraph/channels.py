@@ -78,7 +78,7 @@ def at_end(loop: Any, end: Callable[[], object]) -> None:
 
 
 def _unwind_despite_cancellation(stack: Any) -> None:
-    """LangGraph unwinds in a new task, which a repeated cancellation, as from anyio, ends before it begins."""
+    """LangGraph unwinds in a new task, which anyio's repeated cancellation ends before it begins."""
     unwind = stack.__aexit__
 
     def begin(*error: Any) -> Any:

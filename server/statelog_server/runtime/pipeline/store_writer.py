@@ -13,7 +13,6 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -151,10 +150,6 @@ class StoreWriter:
             spare = SPARE_BYTES + self._waiting_bytes + size
             self._file.add(first, arrival_us, [request.messages for request in requests], spare)
             self._note_taken(TakenBatch(_entries(records, first, arrival_us), size))
-            if isinstance(self._store.location, str) and not self.outage:
-                # Others can write to a ClickHouse server. The caller looks for a tombstone before it answers.
-                with suppress(StatelogError):
-                    self._store.refresh_tombstones()
             refusal = None
         except Unavailable as error:
             refusal, self.refused_at = f"The store refused the last write: {error}", time.monotonic()
