@@ -67,15 +67,11 @@ def openings(server):
                 )
 
     figures = {"Opening a new agent": cpu_ms(server, lambda: ask("turns"), OPENINGS)}
-    for name in ("turns", "unseen"):
-        server.send([message for n in range(OPENINGS) for message in counting(f"{name}-{n}", 20).messages])
+    server.send([message for n in range(OPENINGS) for message in counting(f"turns-{n}", 20).messages])
     figures["A resume"] = cpu_ms(server, lambda: ask("turns"), OPENINGS)
-    figures["A resume of one never opened through this server"] = cpu_ms(
-        server, lambda: ask("unseen"), OPENINGS
-    )
     server.stop()
     server.start()
-    figures["A resume, the first after a restart"] = cpu_ms(server, lambda: ask("unseen"), OPENINGS)
+    figures["A resume, the first after a restart"] = cpu_ms(server, lambda: ask("turns"), OPENINGS)
     return figures
 
 

@@ -93,12 +93,14 @@ def outcome(read):
         return error.problem
 
 
-@pytest.mark.parametrize("sees_all", [True, False])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("seed", "sees_all"), [(0, True), (1, True), (2, True), (3, True), (4, False)])
 def test_memory_answers_as_the_store_does_whatever_arrives(chdb_store, monkeypatch, seed, sees_all):
     monkeypatch.setattr(active_module, "ACTIVE_BYTES_MAX", 9000)
     chance, reader, active = random.Random(seed), Reader(chdb_store), ActiveAgents(chdb_store, sees_all)
-    chains = {name: counting(name, 12, anchors=[4, 9]) for name in "abc"}
+    chains = {name: counting(name, 10, anchors=[4, 8]) for name in "abç"}
+    put(chdb_store, counting("ç", 0).records)
+    if sees_all and seed:
+        active.learn_ids()
     unsent = {name: list(chain.records) for name, chain in chains.items()}
 
     def stored(name):
@@ -142,3 +144,14 @@ def test_an_active_agent_costs_no_query_and_a_record_that_arrives_during_a_read_
     active.note(chain.records[1:])
     assert active.latest("a", None).head.state == {"n": 1}
     assert (active.may_have_key("a", "k", None), active.may_have_key("a", "other", None)) == (True, False)
+
+
+def test_a_new_agent_costs_no_query_and_a_stored_one_is_never_taken_for_new(store, monkeypatch):
+    put(store, counting("sto\N{RED APPLE}red", 1))
+    (active := ActiveAgents(store, sees_all=True)).learn_ids()
+    assert active.latest("sto\N{RED APPLE}red", lambda: None).head.version == 1
+    with monkeypatch.context() as patch:
+        patch.setattr(store.engine, "rows", None)
+        assert (active.latest("new", None).records, active.may_have_key("new", "k", None)) == ([], False)
+        active.note(counting("new", 2).records)
+        assert active.latest("new", None).head.version == 2

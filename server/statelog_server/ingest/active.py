@@ -1,8 +1,8 @@
 """The latest records of active agents, kept in memory so that a resume or a JSON post needs no query.
 
 An agent gets here when it is read, or with a record that has an anchor. It stays for as long as each new
-record extends its chain. It is *confirmed* once the store has shown the same head and no other branch, and
-only then is it trusted without a query. With Kafka none ever is, since records also pass the server by.
+record extends its chain. It is trusted without a query only while it is *confirmed*: it began here, or the
+store has shown the same head and no other branch. With Kafka none is, since records also pass the server by.
 """
 
 import hashlib
@@ -18,7 +18,8 @@ from typing import NamedTuple
 from statelog_history.reader import Reader
 from statelog_schemas.errors import BrokenChain, UnknownAgent
 from statelog_schemas.limits import MIB
-from statelog_schemas.record import Record, chain, record_hash
+from statelog_schemas.record import Record, chain
+from statelog_server.ingest.known_ids import KnownIds, stored_bits
 from statelog_sinks.clickhouse.store import Store
 from statelog_sinks.clickhouse.tombstones import ERASED
 
@@ -27,6 +28,7 @@ KEY = "idempotency_key"
 # Counted roughly as JSON text. Python's objects take a few times that.
 ACTIVE_BYTES_MAX = 64 * MIB
 _AGENT_BYTES, _RECORD_BYTES = 1000, 400
+_BITS_AT_ONCE = 10_000
 
 _OWN = "WHERE agent_id = %(agent)s"
 _HEAD = f"SELECT version, hex(hash) FROM heads {_OWN}"
@@ -59,8 +61,11 @@ class _ActiveAgent:
         if self.records is None or record.kind == "resolve":
             return False
         last = self.records[-1] if self.records else chain.Head()
-        follows = (record.version, record.prev_hash) == (last.version + 1, last.hash)
-        return follows and (not self.is_confirmed or record_hash(record) == record.hash)
+        return (record.version, record.prev_hash) == (last.version + 1, last.hash)
+
+    @property
+    def is_checked(self) -> bool:
+        return not self.records or (self.head is not None and self.head.version == self.records[-1].version)
 
 
 class ActiveAgents:
@@ -72,20 +77,40 @@ class ActiveAgents:
         # The one that was used longest ago comes first.
         self._agents: OrderedDict[str, _ActiveAgent] = OrderedDict()
         self._bytes = 0
+        self._known = KnownIds()
+
+    def learn_ids(self) -> None:
+        """From when this returns, a new agent costs no query. Only for a server that sees all."""
+        bits = stored_bits(self._store.engine)
+        for start in range(0, len(bits), _BITS_AT_ONCE):
+            with self._lock:
+                self._known.set_bits(bits[start : start + _BITS_AT_ONCE])
+        self._known.is_complete = True
 
     def note(self, records: Sequence[Record]) -> None:
         with self._lock:
             for record in records:
                 if (agent := self._agents.get(record.agent_id)) is None:
+                    is_new = not self._known.may_have(record.agent_id) and _ActiveAgent([]).is_extended_by(
+                        record
+                    )
+                    self._known.add(record.agent_id)
                     if not record.anchor:
                         continue
-                    agent = self._agents[record.agent_id] = _ActiveAgent()
-                elif not agent.is_extended_by(record):
-                    self._drop(record.agent_id)
-                    continue
+                    agent = self._agents[record.agent_id] = _ActiveAgent(
+                        has_all_keys=is_new, is_confirmed=is_new
+                    )
+                else:
+                    if not agent.records:
+                        self._known.add(record.agent_id)
+                    if not agent.is_extended_by(record):
+                        self._drop(record.agent_id)
+                        continue
                 if KEY in record.ext:
                     insort(agent.keys, _digest(record.ext[KEY]))
                 if record.anchor:
+                    # The store may have set aside a record that we now drop without having checked it.
+                    agent.is_confirmed &= agent.is_checked
                     agent.records, agent.head = [record], None
                     self._resize(agent, _size(agent))
                 elif agent.records is not None:
@@ -99,13 +124,17 @@ class ActiveAgents:
 
     def latest(self, agent_id: str, wait_stored: Callable[[], object]) -> Latest:
         """Raises what a read does for a broken chain. `wait_stored` is called before the store is read."""
+        if not self._known.may_have(agent_id):
+            return Latest(chain.Head(), [])
         agent, known = self._remembered(agent_id)
         if agent and known:
             if agent.is_confirmed:
                 return known
             wait_stored()
             if self._plain_head(agent_id) == (known.head.version, known.head.hash):
-                agent.is_confirmed = self._sees_all
+                with self._lock:
+                    # Unless an anchor has come meanwhile.
+                    agent.is_confirmed = self._sees_all and agent.head is known.head
                 return known
         with self._lock:
             self._drop(agent_id)
@@ -127,6 +156,8 @@ class ActiveAgents:
 
     def may_have_key(self, agent_id: str, key: str, wait_stored: Callable[[], object]) -> bool:
         """False if surely no record of the agent has this idempotency key. Call latest() first."""
+        if not self._known.may_have(agent_id):
+            return False
         if (agent := self._agents.get(agent_id)) is None or agent.records is None:
             return True
         if not agent.has_all_keys:

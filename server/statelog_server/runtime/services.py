@@ -91,6 +91,8 @@ def _start_chores(chores: Background, services: Services) -> None:
         auditor.expire(now_us() - retention_us)
 
     chores.start("erasure", lambda: chores.persist(lambda: auditor.finish_erasures(services.forget)))
+    if not settings.kafka:
+        chores.start("list of agents", lambda: chores.persist(services.active.learn_ids))
     chores.every(SWEEP_SECONDS, "lease sweep", services.leases.sweep)
     if settings.kafka or settings.store.url:
         chores.every(TOMBSTONE_SECONDS, "tombstone check", lambda: _read_tombstones(services.store))
