@@ -35,7 +35,8 @@ from statelog_sinks.notify import Dispatcher
 
 TICK_SECONDS = 0.1
 SAVE_SECONDS = 5.0
-CATCH_UP_RECORDS = 2_000
+# The rules read this many records from the store at once, or more where the last ones were small.
+CATCH_UP_RECORDS, CATCH_UP_RECORDS_MAX, CATCH_UP_BYTES = 2_000, 20_000, 4 * MIB
 # Of the records that wait in memory for the rules, counted as they were sent, and a little for each batch.
 FRESH_BYTES_MAX, BATCH_BYTES = 8 * MIB, 1024
 BEHIND_SECONDS_MAX = 15.0
@@ -61,6 +62,7 @@ class EmbeddedPipeline:
         # The batches that the rules have not taken, and the bytes of all that were put there and taken out.
         self._fresh: deque[TakenBatch] = deque()
         self._fresh_in = self._fresh_out = 0
+        self._catch_up_records = CATCH_UP_RECORDS
         self._news = threading.Event()
         self._erasures: queue.SimpleQueue[_ForgetRequest] = queue.SimpleQueue()
         # The rules are told of all records up to the first position, and have seen all up to the second.
@@ -132,6 +134,9 @@ class EmbeddedPipeline:
         if self._fresh_in - self._fresh_out < FRESH_BYTES_MAX:
             self._fresh.append(batch)
             self._fresh_in += batch.size_bytes + BATCH_BYTES
+        else:
+            fitting = CATCH_UP_BYTES * len(batch.entries) // batch.size_bytes
+            self._catch_up_records = min(max(CATCH_UP_RECORDS, fitting), CATCH_UP_RECORDS_MAX)
         self._offered = batch.entries[-1].position
         self._news.set()
 
@@ -174,7 +179,9 @@ class EmbeddedPipeline:
     def _read_stored(self, end: int) -> list[Entry]:
         self.writer.flush()
         return [
-            each for each in self._store.read_after(self._folded, CATCH_UP_RECORDS) if each.position <= end
+            each
+            for each in self._store.read_after(self._folded, self._catch_up_records)
+            if each.position <= end
         ]
 
     def _tick(self, processor: LocalProcessor, now: int, caught_up: bool) -> None:
