@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import ConfigResource, OffsetSpec, ResourceType, TopicMetadata  # type: ignore[attr-defined]
 
-from statelog_infra.clients import ConnectionErrors, admin_client
+from statelog_infra.clients import ConnectionErrors, admin_client, new_consumer
 from statelog_schemas.cancellation import check_cancelled
 from statelog_schemas.errors import InvalidInput, SetupError, Unavailable
 from statelog_schemas.limits import MESSAGE_BYTES_MAX, TOPIC_LIMIT_BYTES_MIN
@@ -34,6 +34,13 @@ _COORDINATOR_MOVES = {
     KafkaError.COORDINATOR_NOT_AVAILABLE,
     KafkaError.NOT_COORDINATOR,
 }
+_LEADER_MOVES = {
+    KafkaError.FENCED_LEADER_EPOCH,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.UNKNOWN_LEADER_EPOCH,
+}
 
 T = TypeVar("T")
 # For each partition: the offset up to which a group is done, and the partition's end.
@@ -50,6 +57,7 @@ class KafkaAdmin:
         self.settings, self._errors = settings, ConnectionErrors()
         self.client = admin_client(settings, {"error_cb": self._errors})
         self.broker_count = 0
+        self._consumers: dict[str, Consumer] = {}
 
     def topics(self) -> Mapping[str, TopicMetadata]:
         """All that we may see. Asking for one by name would create it, wrongly, on some clusters."""
@@ -131,31 +139,51 @@ class KafkaAdmin:
 
     def _progress(self, group: str, topic: Topic) -> Iterator[GroupOffsets]:
         """The group's progress towards where the topic ends now, measured anew for each item."""
-        group_id = f"{self.settings.prefix}.{group}"
         if (found := self.topics().get(topic.name)) is None:
             raise SetupError(topic_missing(topic))
         partitions = [TopicPartition(topic.name, number) for number in found.partitions]
         first = self._offsets(partitions, OffsetSpec.earliest())
         end = self._offsets(partitions, OffsetSpec.latest())
         while True:
-            committed = self._committed(ConsumerGroupTopicPartitions(group_id, partitions))
+            committed = self._committed(group, partitions)
             # A partition without a commit has a negative offset, and retention may have passed an old commit.
             done = {each.partition: max(each.offset, first[each.partition]) for each in committed}
             yield {number: (min(offset, end[number]), end[number]) for number, offset in done.items()}
 
-    def _committed(self, request: ConsumerGroupTopicPartitions) -> list[TopicPartition]:
+    def _committed(self, group: str, partitions: list[TopicPartition]) -> list[TopicPartition]:
+        """A consumer asks, without joining. The admin client's call crashes the process if the group's
+        coordinator has moved (librdkafka 2.16).
+        """
+        if (consumer := self._consumers.get(group)) is None:
+            quiet = {"log_level": 0, "error_cb": self._errors, "reconnect.backoff.max.ms": 500}
+            consumer = self._consumers[group] = new_consumer(self.settings, group, quiet)
+
         def ask() -> list[TopicPartition]:
-            answers = self.client.list_consumer_group_offsets(
-                [request], request_timeout=REQUEST_TIMEOUT_SECONDS
-            )
-            return list(answers[request.group_id].result().topic_partitions)
+            try:
+                committed = consumer.committed(partitions, REQUEST_TIMEOUT_SECONDS)
+            finally:
+                # A refusal comes this way, and the call itself only times out.
+                while (event := consumer.poll(0)) is not None:
+                    if (error := event.error()) and error.code() in _REFUSALS:
+                        raise KafkaException(error)
+            if error := next((each.error for each in committed if each.error), None):
+                raise KafkaException(error)
+            return committed
 
         return _outwaiting(_COORDINATOR_MOVES, ask)
 
     def _offsets(self, partitions: list[TopicPartition], which: OffsetSpec) -> dict[int, int]:
-        wanted = dict.fromkeys(partitions, which)
-        answers = self.client.list_offsets(wanted, request_timeout=REQUEST_TIMEOUT_SECONDS)
-        return {each.partition: answer.result().offset for each, answer in answers.items()}
+        def ask() -> dict[int, int]:
+            wanted = dict.fromkeys(partitions, which)
+            answers = self.client.list_offsets(wanted, request_timeout=REQUEST_TIMEOUT_SECONDS)
+            try:
+                return {each.partition: answer.result().offset for each, answer in answers.items()}
+            except KafkaException as failure:
+                if failure.args[0].code() in _LEADER_MOVES:
+                    self.topics()  # The client does not look for the new leader by itself.
+                raise
+
+        return _outwaiting(_LEADER_MOVES, ask)
 
 
 def _outwaiting(codes: set[int], ask: Callable[[], T]) -> T:

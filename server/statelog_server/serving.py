@@ -23,6 +23,7 @@ from statelog_server.runtime.starting import (
 logger = logging.getLogger(__name__)
 
 REQUESTS_FINISH_SECONDS = 10
+IDLE_CONNECTION_SECONDS = 620
 
 
 def serve(settings: Settings) -> int:
@@ -36,6 +37,8 @@ def serve(settings: Settings) -> int:
             access_log=False,
             lifespan="off",
             ws="none",
+            # Longer than load balancers keep an idle connection, so that none is closed as it is used again.
+            timeout_keep_alive=IDLE_CONNECTION_SECONDS,
             # Beyond this the connection is cut. Below it, a parameter that is too long gets an error.
             h11_max_incomplete_event_size=MIB,
             timeout_graceful_shutdown=REQUESTS_FINISH_SECONDS,

@@ -4,10 +4,11 @@ import sys
 
 import psutil
 import pytest
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, ElectionType, Producer, TopicPartition
 from confluent_kafka.admin import NewTopic
 from filelock import FileLock
 
+from statelog_infra.admin import KafkaAdmin
 from statelog_infra.local_cluster import LocalCluster
 from statelog_infra.local_kafka import LocalKafka
 from statelog_infra.topics import admin_client, ensure_topics, topic_risks
@@ -105,6 +106,9 @@ def test_a_cluster_takes_writes_with_a_broker_dead_and_takes_it_back(tmp_path):
             f"{name}={value}" in risk for (name, value), risk in zip(risky.items(), named, strict=True)
         )
         write(settings, b"before")
+        # Groups whose coordinators are about to move, as are the partitions' leaders.
+        lags, groups = KafkaAdmin(settings), [f"group-{number}" for number in range(8)]
+        assert {lags.lag(group, settings.mutations) for group in groups} == {3}
         cluster.brokers[0].kill()
         write(settings, b"during")
         assert read(settings, 6) == [b"before"] * 3 + [b"during"] * 3
@@ -115,6 +119,9 @@ def test_a_cluster_takes_writes_with_a_broker_dead_and_takes_it_back(tmp_path):
             return [len(partition.isrs) for partition in partitions.values()]
 
         eventually(lambda: replicas_in_sync() == [3, 3, 3])
+        admin.elect_leaders(ElectionType.PREFERRED).result()
+        for _ in range(20):
+            assert {lags.lag(group, settings.mutations) for group in groups} == {6}
 
 
 def test_a_taken_port_is_named_and_a_stale_pid_file_harms_nobody(tmp_path):
