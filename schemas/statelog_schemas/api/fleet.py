@@ -166,6 +166,31 @@ class GetDeltaSizes(RecentRequest[DeltaSizesAnswer]):
     limit: Limit = 20
 
 
+class UsageRow(TypedDict):
+    """`cost_usd` sums the costs that are known, and is null if none is. `unpriced` calls are not in it."""
+
+    key: str
+    agents: int
+    llm_calls: int
+    tool_calls: int
+    errors: int
+    input_tokens: int
+    output_tokens: int
+    cost_usd: float | None
+    unpriced: int
+
+
+class UsageAnswer(TypedDict):
+    rows: list[UsageRow]
+
+
+@dataclass(kw_only=True)
+class GetUsage(RangeRequest[UsageAnswer]):
+    route = "GET /v1/fleet/usage"
+    by: Annotated[str, Spec("model, type, family, agent, tag for all tags, or tags.NAME for one.")] = "model"
+    limit: Limit = 100
+
+
 class QuietAnswer(TypedDict):
     rows: list[LatestRow]
 

@@ -1,10 +1,11 @@
 """Changes as JSON, from agents in any language."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from statelog_schemas.api.records import UsageJson
 from statelog_schemas.api.request import ApiRequest, Spec
 from statelog_schemas.limits import VERSION_MAX
 from statelog_schemas.state.pointer import MISSING
@@ -16,6 +17,16 @@ class GivenCause(TypedDict, total=False):
     id: str
     input: Any
     error: str
+    output: Any
+    usage: UsageJson
+
+
+class GivenRun(TypedDict):
+    """The run that a record belongs to. Give a status where it starts, waits, goes on or ends."""
+
+    id: str
+    status: NotRequired[Literal["running", "waiting", "succeeded", "failed", "stopped"]]
+    error: NotRequired[str]
 
 
 class Written(TypedDict):
@@ -40,7 +51,8 @@ class PostMutation(ApiRequest[Written]):
     idempotency_key: Annotated[str | None, Spec(min_length=1, max_length=200)] = None
     kind: Literal["mutate", "checkpoint", "crash", "end"] = "mutate"
     intent: str = ""
-    cause: GivenCause | None = None
+    cause: Annotated[GivenCause | list[GivenCause] | None, Spec("One, or those made side by side.")] = None
+    run: GivenRun | None = None
     type: str = ""
     tags: dict[str, str] = field(default_factory=dict)
     trace_id: Annotated[str, Spec(pattern="^([0-9a-f]{32})?$")] = ""

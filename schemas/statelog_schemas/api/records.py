@@ -1,5 +1,7 @@
 """Records and alerts as the answers of many routes show them. Times are ISO 8601 text, in UTC."""
 
+from typing import NotRequired
+
 from typing_extensions import TypedDict
 
 from statelog_schemas.messages.alerts import AlertStatus
@@ -10,13 +12,37 @@ class RefJson(TypedDict):
     version: int
 
 
+class UsageJson(TypedDict, total=False):
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    cost_usd: float
+    seconds: float
+    provider: str
+
+
 class CauseJson(TypedDict):
-    """`input` is JSON text. What is not known is empty."""
+    """`input` and `output` are JSON text. What is not known is empty, or left out.
+
+    `stage` is begun, ended, whole or echo where an adapter has logged the call.
+    """
 
     kind: str
     name: str
     id: str
     input: str
+    error: str
+    output: NotRequired[str]
+    usage: NotRequired[UsageJson]
+    stage: NotRequired[str]
+
+
+class RunJson(TypedDict):
+    """`status` and `error` are empty, except on a record at which they change."""
+
+    id: str
+    status: str
     error: str
 
 
@@ -29,6 +55,9 @@ class AttributionJson(TypedDict):
     kind: str
     intent: str
     cause: CauseJson | None
+    # The calls that were made side by side with the first.
+    other_causes: NotRequired[list[CauseJson]]
+    run: NotRequired[RunJson]
     trace_id: str
     span_id: str
     writer: str

@@ -10,9 +10,12 @@ from typing import Literal, NamedTuple, TypedDict, Unpack
 
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record import chain
-from statelog_schemas.record.cause import Cause, stored_cause
+from statelog_schemas.record.calls import CALLS, stored_calls
+from statelog_schemas.record.cause import Causes, error_text, listed
+from statelog_schemas.record.marks import UNLOGGED, Family, RunMark
 from statelog_schemas.record.masking import MASKED_TEXT, Masker, Secrets
 from statelog_schemas.record.model import Kind, Record, Ref
+from statelog_schemas.state import jsontext
 from statelog_schemas.state.diff import Edits, diff_ops
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.ops import Op, apply_ops
@@ -38,6 +41,11 @@ class RecordOptions(TypedDict, total=False):
     parents: Sequence[Ref]
     clock: Mapping[str, int]
     ext: Mapping[str, str]
+    run: RunMark | None
+    # Why something before this record could not be logged.
+    unlogged: str
+    # For version 0 of a spawned agent. Its later records keep it.
+    family: Family
     # Asks for an anchor. So does a change of `resources` or `schema_version`.
     anchor_reason: str
     resources: dict[str, str]
@@ -75,20 +83,22 @@ class RecordBuilder:
         self.masker = Masker(secrets)
         self.head = chain.Head()
         self.live: Json = MISSING
+        self.family = Family(agent_id)
 
     def resume(self, head: chain.Head, last: Record) -> None:
-        """Go on after the record `last`. Its type and tags stay, except where others were given."""
+        """Go on after the record `last`, in its family. Its type and tags stay, unless others were given."""
         if head.hash != self.head.hash:
             self.head, self.live = head, head.state
         self.agent_type = self.agent_type or last.agent_type
         self.tags = {**last.tags, **self.tags}
+        self.family = Family.of(self.agent_id, last.ext)
 
     def build(
         self,
         live: Json,
         kind: Kind = "mutate",
         intent: str = "",
-        cause: Cause | None = None,
+        cause: Causes = None,
         **options: Unpack[RecordOptions],
     ) -> Built:
         """The record that makes `live`, a value from values.encode(), the state.
@@ -101,13 +111,25 @@ class RecordBuilder:
         masked, ops = self._masked(live, options.get("edits"), options.get("secret_search", "ops"))
         if live is not self.live:
             self.check(live, options.get("edits"))
-        clock, ext = options.get("clock"), options.get("ext")
+        clock, ext, run = options.get("clock"), dict(options.get("ext") or ()), options.get("run")
+        if reason := options.get("unlogged"):
+            ext[UNLOGGED] = error_text(reason, self.masker)
         if head.version < 0:
             kind = kind if kind == "fork" else "init"
         elif kind in ("mutate", "rollback") and not (
-            ops or cause or clock or ext or options.get("resources")
+            ops or cause or clock or ext or options.get("resources") or (run and run.status)
         ):
             return Built(dataclasses.replace(head, state=masked), live, None, b"")
+        first = None
+        if cause is not None and (causes := listed(cause)):
+            first_state = (lambda: jsontext.dumps(masked)) if head.version < 0 else None
+            first, rest = stored_calls(causes, self.masker, ops, first_state)
+            if rest:
+                ext[CALLS] = rest
+        if run:
+            ext |= run.as_ext(self.masker)
+        if (family := options.get("family", self.family) if head.version < 0 else self.family).depth:
+            ext |= family.as_ext()
         time_us = options["time_us"] if "time_us" in options else now_us()
         imported = options.get("imported", False)
         record = Record(
@@ -119,11 +141,11 @@ class RecordBuilder:
             time_unknown=options.get("time_unknown", False),
             kind=kind,
             intent=intent,
-            cause=None if cause is None else stored_cause(cause, self.masker),
+            cause=first,
             trace_id=options.get("trace_id", ""),
             span_id=options.get("span_id", ""),
             tags=self.tags,
-            ext=dict(ext) if ext else {},
+            ext=ext,
             clock=dict(clock) if clock else {},
             parents=list(options.get("parents", ())),
             ops=ops,
@@ -143,6 +165,8 @@ class RecordBuilder:
 
     def accept(self, built: Built) -> None:
         self.head, self.live = built.head, built.live
+        if built.record and not built.record.version:
+            self.family = Family.of(self.agent_id, built.record.ext)
 
     # A subclass may add to these three. build() calls them, and passes on what they raise.
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.limits import AGENT_ID_BYTES_MAX, MIB
+from statelog_schemas.record.marks import Family
 from statelog_schemas.state import jsontext
 from statelog_schemas.state.jsontext import Json
 
@@ -42,6 +43,8 @@ class Stamp(NamedTuple):
     clock: Clock
     # The agent is a replica of a shared resource, or has heard from one.
     near_replica: bool = False
+    # That of a spawned agent, for any that it spawns in turn.
+    family: Family | None = None
 
     def passed_on(self) -> "Stamp":
         """What another agent gets to know of it."""
@@ -62,6 +65,8 @@ def encode_token(stamp: Stamp, task: str = "") -> str:
     """ASCII that needs no escaping in JSON, a header or a URL. zlib's checksum shows any damage."""
     text = jsontext.dumps([*stamp[:3], task]).encode()
     packed = zlib.compress(text + _NEAR_REPLICA_MARK * stamp.near_replica)
+    if stamp.family and stamp.family.depth:
+        packed += zlib.compress(jsontext.dumps([*stamp.family]).encode())  # Earlier releases stop before it.
     return TOKEN_PREFIX + base64.urlsafe_b64encode(packed).decode().rstrip("=")
 
 
@@ -77,10 +82,19 @@ def decode_token(token: object) -> tuple[Stamp, str]:
         unpacked = unpacker.decompress(packed, TOKEN_BYTES_MAX)
         agent_id, version, clock, task = jsontext.loads(unpacked)
         if unpacker.eof and is_clock(clock) and is_clock({agent_id: version}) and type(task) is str:
-            return Stamp(agent_id, version, clock, unpacked.endswith(_NEAR_REPLICA_MARK)), task
+            family = _family_in(unpacker.unused_data) if unpacker.unused_data else None
+            return Stamp(agent_id, version, clock, unpacked.endswith(_NEAR_REPLICA_MARK), family), task
     except (ValueError, TypeError, zlib.error):
         pass
     raise InvalidInput("The token was cut or changed on its way. Pass on what send() returned as it is.")
+
+
+def _family_in(packed: bytes) -> Family:
+    unpacker = zlib.decompressobj()
+    root, depth = jsontext.loads(unpacker.decompress(packed, TOKEN_BYTES_MAX))
+    if not (unpacker.eof and is_clock({root: depth})):
+        raise ValueError("not a family")
+    return Family(root, depth)
 
 
 def is_clock(value: Json) -> bool:

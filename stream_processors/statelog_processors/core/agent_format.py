@@ -56,6 +56,7 @@ def encode_agent(agent: TrackedAgent, memories: Callable[[Watch], SavedMemories]
         gap_since_us=agent.gap_since_us != NEVER and [agent.gap_since_us],
         groups=agent.groups,
         cut_off=agent.cut_off,
+        idle=agent.idle,
     )
     return encode_snapshot(
         AgentSnapshot(
@@ -149,7 +150,7 @@ def _read_format_2(agent: TrackedAgent, snapshot: AgentSnapshot, kept: Saved) ->
     agent.watch = _read_watch(kept["watch"])
     agent.side_watches = {name: _read_watch(each) for name, each in kept.get("side_watches", {}).items()}
     moved_us, agent.ended, agent.imported = kept["latest"]
-    agent.moved_us = int(moved_us)
+    agent.moved_us, agent.idle = int(moved_us), bool(kept.get("idle"))
     agent.gap_since_us = int(kept.get("gap_since_us", [NEVER])[0])
     agent.groups = [[rule, group] for rule, group in kept.get("groups", ())]
     agent.cut_off = {key: (int(us), float(limit)) for key, (us, limit) in kept.get("cut_off", {}).items()}

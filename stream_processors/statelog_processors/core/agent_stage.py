@@ -16,6 +16,7 @@ from statelog_processors.core.tracked_agent import TrackedAgent
 from statelog_processors.core.watch import Watch
 from statelog_schemas.messages.summaries import Summary
 from statelog_schemas.record import Record
+from statelog_schemas.record.marks import RUN_STATUS
 
 
 class AgentStage(Stage[TrackedAgent]):
@@ -167,6 +168,8 @@ class AgentStage(Stage[TrackedAgent]):
         agent.agent_type, agent.tags = record.agent_type, record.tags
         if not step.late:
             agent.moved_us, agent.imported, agent.ended = step.now_us, record.imported, segment.ended
+            if status := record.ext.get(RUN_STATUS):
+                agent.idle = status != "running"
         if watch is agent.watch:
             if watch.alerts:
                 chain_alerts.applied(step, record)

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from statelog_schemas.messages.alerts import Alert, AlertStatus, alert_id, encode_alert
-from statelog_schemas.record import Record
+from statelog_schemas.record import Record, RecordCause
+from statelog_schemas.record.calls import StoredCall
 from statelog_schemas.state import jsontext
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.pointer import MISSING
@@ -89,16 +90,20 @@ def _shown(value: Json) -> Json:
 
 def origin(record: Record) -> dict[str, Any]:
     """The fields of an alert that come from the record at which it began."""
-    cause = ""
-    if record.cause is not None:
-        cause = jsontext.dumps({name: shorten(text) for name, text in record.cause._asdict().items()})
     return {
         "agent_id": record.agent_id,
         "agent_type": record.agent_type,
         "version": record.version,
         "intent": shorten(record.intent),
-        "cause": cause,
+        "cause": shown_cause(record.cause),
     }
+
+
+def shown_cause(cause: RecordCause | StoredCall | None) -> str:
+    """An alert's `cause`."""
+    if not (cause and any(cause)):
+        return ""
+    return jsontext.dumps({name: shorten(getattr(cause, name)) for name in RecordCause._fields})
 
 
 class Alerter:

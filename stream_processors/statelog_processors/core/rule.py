@@ -48,6 +48,8 @@ class AgentView(Protocol):
     # Whether its latest record is an end or a crash, and whether that record was imported.
     ended: bool
     imported: bool
+    # Its latest run has ended, or waits for a person.
+    idle: bool
     # [rule key, group] for each group that may hold this agent's id.
     groups: list[list[str]]
 

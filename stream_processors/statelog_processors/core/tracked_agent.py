@@ -20,6 +20,8 @@ class TrackedAgent:
     ended: bool = False
     imported: bool = False
     moved_us: int = 0
+    # Its latest run has ended, or waits for a person.
+    idle: bool = False
     # Of the last record read, and how many were read.
     position: int = -1
     arrival_us: int = 0

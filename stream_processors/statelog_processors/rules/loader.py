@@ -33,6 +33,7 @@ _CLASSES: tuple[type[Rule], ...] = (
     checks.Schema,
     checks.Python,
     timing.Crash,
+    timing.Unlogged,
     timing.ClockSkew,
     sharing.Conflicts,
     sharing.Drift,
@@ -51,6 +52,7 @@ rules:
 # These stay on beside any file, unless it has a rule of the same name and kind.
 _STANDING_RULES = b"""
   - {alert: Crash, crash: {}, labels: {severity: critical}}
+  - {alert: Unlogged, unlogged: {}, labels: {severity: warning}}
   - {alert: ClockSkew, clock_skew: {}, labels: {severity: warning}}
   - {alert: Conflict, conflict: {}, labels: {severity: warning}}
   - {alert: ReplicaDrift, drift: {}, labels: {severity: critical}}

@@ -6,7 +6,8 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import Any
 
-from statelog_schemas.record import Record
+from statelog_schemas.record import Record, RecordCause
+from statelog_schemas.record.calls import StoredCall, causes_of
 from statelog_schemas.state import jsontext, type_tags, values
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.pointer import Tokens
@@ -33,19 +34,21 @@ def plain(logged: Json, *, times: bool = True) -> Any:
     return _plain(values.decode(logged), times)
 
 
-def mutation_of(record: Record) -> dict[str, Any]:
-    """What expressions and Python rules know as `mutation`."""
-    cause = (
-        record.cause._asdict()
-        if record.cause
-        else dict.fromkeys(("kind", "name", "id", "input", "error"), "")
-    )
+def causes_to_judge(record: Record) -> list[StoredCall]:
+    """A rule that reads `mutation.cause` runs for each of these. Without a cause there is an empty one."""
+    return causes_of(record) or [StoredCall()]
+
+
+def mutation_of(record: Record, cause: StoredCall | None = None) -> dict[str, Any]:
+    """What expressions and Python rules know as `mutation`. By default it has the record's first cause."""
+    cause = cause or causes_to_judge(record)[0]
+    fields = dict(zip(RecordCause._fields, cause, strict=False))
     return {
         "version": record.version,
         "kind": record.kind,
         "intent": record.intent,
         "time": from_us(record.time_us),
-        "cause": cause | {"input": plain(jsontext.loads(cause["input"] or "null"))},
+        "cause": fields | {"input": plain(jsontext.loads(cause.input or "null"))},
         "paths": [op.path for op in record.ops],
     }
 

@@ -1,14 +1,16 @@
 """A CEL expression on one version of an agent."""
 
 import pickle
+from collections.abc import Sequence
 from typing import Any
 
 from statelog_processors.rules.cel.checker import LOOPS, STATES, Checker
 from statelog_processors.rules.cel.evaluation import Evaluator
 from statelog_processors.rules.cel.syntax import parse
 from statelog_processors.rules.limited.runner import LimitedFunction
-from statelog_processors.rules.plain import mutation_of, plain, prune
+from statelog_processors.rules.plain import causes_to_judge, mutation_of, plain, prune
 from statelog_schemas.record import Record
+from statelog_schemas.record.calls import StoredCall
 from statelog_schemas.record.chain import Head
 
 # Without a loop or a regular expression, each node of an expression is evaluated once, in a time that is
@@ -39,7 +41,18 @@ class Expression:
             named = max(1, sum(node.form == "variable" for node in nodes))
             self._in_process_bytes_max = (IN_PROCESS_WORK_MAX // len(nodes) - len(self.text)) // named
 
-    def holds(self, record: Record, head: Head, before: Head | None, cpu_seconds: float) -> bool | None:
+    def causes(self, record: Record) -> Sequence[StoredCall | None]:
+        """What to pass to holds(), one after another, so that each of the record's calls is seen."""
+        return causes_to_judge(record) if "mutation" in self.variables else (None,)
+
+    def holds(
+        self,
+        record: Record,
+        head: Head,
+        before: Head | None,
+        cpu_seconds: float,
+        cause: StoredCall | None = None,
+    ) -> bool | None:
         """Whether it is true at the record that led from `before` to `head`.
 
         None if it reads `previous` and there is no earlier state. Raises InvalidInput if it cannot be
@@ -54,7 +67,7 @@ class Expression:
             name: plain(prune(states[name], paths)) for name, paths in self.paths.items()
         }
         if "mutation" in self.variables:
-            variables["mutation"] = mutation_of(record)
+            variables["mutation"] = mutation_of(record, cause)
         if "agent" in self.variables:
             variables["agent"] = {"id": record.agent_id, "type": record.agent_type, "tags": record.tags}
         if self._in_process and len(pickle.dumps(variables)) <= self._in_process_bytes_max:

@@ -9,7 +9,7 @@ from statelog_processors.core.alerting import HOUR_US, shorten
 from statelog_processors.core.rule import AgentStep, Rule, digest
 from statelog_processors.rules.source import Source
 from statelog_schemas.errors import InvalidInput
-from statelog_schemas.record import RecordCause
+from statelog_schemas.record.calls import StoredCall, causes_of
 from statelog_schemas.state import jsontext
 from statelog_schemas.state.jsontext import Json
 
@@ -19,7 +19,7 @@ RECENT_CALLS = 8
 LASTS_US = 24 * HOUR_US
 
 
-def _arguments(cause: RecordCause) -> Json:
+def _arguments(cause: StoredCall) -> Json:
     try:
         return jsontext.loads(cause.input) if cause.input else None
     except InvalidInput:
@@ -36,15 +36,16 @@ class _CallRule(Rule):
         self.ignored = {item.text() for item in fields["ignore"].items()} if "ignore" in fields else set()
 
     def on_record(self, step: AgentStep, memory: Any) -> None:
-        cause = step.record.cause
-        if cause is not None and cause.kind in self.causes and cause.name not in self.ignored:
-            self.on_call(step, memory, cause)
+        for cause in causes_of(step.record):
+            if cause.kind in self.causes and cause.name not in self.ignored and cause.stage != "echo":
+                # An adapter's key tells calls apart even where their ids are the same.
+                self.on_call(step, memory, cause._replace(id=cause.key) if cause.stage else cause)
 
-    def on_call(self, step: AgentStep, memory: Any, cause: RecordCause) -> None:
+    def on_call(self, step: AgentStep, memory: Any, cause: StoredCall) -> None:
         raise NotImplementedError
 
     @staticmethod
-    def is_new(cause: RecordCause, ids: list[str]) -> bool:
+    def is_new(cause: StoredCall, ids: list[str]) -> bool:
         if not cause.id:
             return True
         if (call := cause.id if len(cause.id) <= 40 else digest(cause.id)) in ids:
@@ -63,7 +64,7 @@ class Loop(_CallRule):
         count: int = 0
         ids: list[str] = field(default_factory=list)
 
-    def on_call(self, step: AgentStep, memory: Memory, cause: RecordCause) -> None:
+    def on_call(self, step: AgentStep, memory: Memory, cause: StoredCall) -> None:
         if not self.is_new(cause, memory.ids):
             return
         arguments = _arguments(cause)
@@ -114,7 +115,7 @@ class RepeatedFailure(_CallRule):
         memory.tools = {name: _Streak(**streak) for name, streak in (saved or {}).get("tools", {}).items()}
         return memory
 
-    def on_call(self, step: AgentStep, memory: Memory, cause: RecordCause) -> None:
+    def on_call(self, step: AgentStep, memory: Memory, cause: StoredCall) -> None:
         tool = shorten(cause.name, 80)
         streak = memory.tools.get(tool)
         if self.is_new(cause, memory.ids):

@@ -3,12 +3,12 @@
 from typing import ClassVar
 from weakref import WeakValueDictionary
 
-from statelog_processors.core.alerting import LINGER_US
+from statelog_processors.core.alerting import LINGER_US, shown_cause
 from statelog_processors.core.rule import AgentStep, Rule, RuleTimedOut
 from statelog_processors.rules.cel.expression import Expression
 from statelog_processors.rules.json_schema import SchemaCheck
 from statelog_processors.rules.limited.runner import TIME_LIMIT_SECONDS, LimitedFunction, Runner
-from statelog_processors.rules.plain import mutation_of, plain, prune
+from statelog_processors.rules.plain import causes_to_judge, mutation_of, plain, prune
 from statelog_processors.rules.python_function import PythonCheck
 from statelog_processors.rules.source import Source, parse, read_file
 from statelog_schemas.errors import InvalidInput
@@ -37,7 +37,10 @@ class Invariant(ProgrammedRule):
         self.on_change = bool(variables & {"previous", "mutation"})
 
     def on_record(self, step: AgentStep, memory: None) -> None:
-        holds = self.expression.holds(step.record, step.head, step.before, self.cpu_seconds)
+        for cause in self.expression.causes(step.record):
+            holds = self.expression.holds(step.record, step.head, step.before, self.cpu_seconds, cause)
+            if not holds:
+                break
         if holds:
             step.clear()
         elif holds is not None:
@@ -46,6 +49,7 @@ class Invariant(ProgrammedRule):
                 {} if step.is_open() else self._values_read(step),
                 path=pointer.join(self._culprit(step)),
                 lasts_us=LINGER_US if self.on_change else None,
+                cause=shown_cause(cause or step.record.cause),
             )
 
     def _values_read(self, step: AgentStep) -> dict[str, Json]:
@@ -134,8 +138,9 @@ class Python(ProgrammedRule):
         state, previous = (
             prune(head.state, self.reads or [()]) if head else None for head in (step.head, step.before)
         )
-        mutation = mutation_of(step.record) | {"agent_id": step.agent.key}
-        if (problem := self.check.call(self.cpu_seconds, state, previous, mutation)) is None:
-            step.clear()
-        else:
-            step.violate(problem, {})
+        for cause in causes_to_judge(step.record):
+            mutation = mutation_of(step.record, cause) | {"agent_id": step.agent.key}
+            if (problem := self.check.call(self.cpu_seconds, state, previous, mutation)) is not None:
+                step.violate(problem, {}, cause=shown_cause(cause))
+                return
+        step.clear()

@@ -1,11 +1,12 @@
-"""Rules on when records come: too fast, not at all, or by a wrong clock. And the crash."""
+"""Rules on when records come: too fast, not at all, or by a wrong clock. And crashes and holes."""
 
 from dataclasses import dataclass, field
 
-from statelog_processors.core.alerting import HOUR_US, NEVER, SECOND_US
+from statelog_processors.core.alerting import HOUR_US, NEVER, SECOND_US, shorten
 from statelog_processors.core.rule import AgentStep, Rule, touches
 from statelog_processors.rules.source import Source
 from statelog_processors.rules.steady_clock import SteadyClock
+from statelog_schemas.record.marks import UNLOGGED
 from statelog_schemas.state import pointer
 
 
@@ -73,7 +74,7 @@ class Stall(Rule):
     def due_us(self, step: AgentStep, memory: None) -> int:
         agent = step.agent
         found = step.alerts.get((self.identity.key, ""))
-        if agent.ended or agent.imported or agent.heard_us == NEVER:
+        if agent.ended or agent.idle or agent.imported or agent.heard_us == NEVER:
             return NEVER
         if found is not None and found.end_arrival_us == NEVER:
             return NEVER
@@ -105,6 +106,20 @@ class Crash(Rule):
             step.violate(summary, {"error": error}, lasts_us=HOUR_US)
         elif step.alerts and record.kind != "end":
             step.clear()
+
+
+class Unlogged(Rule):
+    """An adapter says that it could not log something."""
+
+    kind = "unlogged"
+
+    def on_record(self, step: AgentStep, memory: None) -> None:
+        if reason := step.record.ext.get(UNLOGGED):
+            step.violate(
+                f"Not all that the agent did was logged. {shorten(reason)}",
+                {"reason": reason},
+                lasts_us=HOUR_US,
+            )
 
 
 class ClockSkew(Rule):
