@@ -7,7 +7,7 @@ from statelog import _moved
 from statelog._delivery.losses import Loss
 from statelog._write.replica import Replica
 from statelog.agent import Agent
-from statelog.cause import Cause
+from statelog.cause import Cause, Usage
 from statelog.errors import (
     AgentBusy,
     AgentErased,
@@ -52,7 +52,7 @@ __all__ = [
     "JournalFull", "Lease", "LeaseLost", "LimitExceeded", "Log", "Loss", "Masked", "NotAllowed",
     "NotDelivered", "NotFound", "NothingToUndo", "Opaque", "PatchError", "ReadOnlyState", "Replica",
     "SetupError", "StatelogError", "Status", "Unavailable", "UnknownAgent", "UnknownVersion",
-    "UnreadableRecord", "UnsupportedValue", "apply", "diff", "register_codec",
+    "UnreadableRecord", "UnsupportedValue", "Usage", "apply", "diff", "register_codec",
 ]  # fmt: skip
 
 _moved.install()

@@ -10,34 +10,40 @@ from datetime import datetime
 from typing import Any, Literal
 
 from statelog import _cancellation
+from statelog._delivery.delivery import IfFull
 from statelog._delivery.leases import HeldLease
-from statelog._write.causal import heard_from
+from statelog._write.causal import family_under, heard_from
 from statelog.agent import Agent
-from statelog.cause import Cause
+from statelog.cause import Causes
 from statelog.log import Log
-from statelog.options import AgentOptions, Exclusive, Lease, check_choice, secret_marks
+from statelog.options import AgentOptions, Exclusive, Lease, Metadata, Resume, check_choice, secret_marks
 from statelog_schemas import times
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record import decode_record
 from statelog_schemas.record.builder import RecordOptions
+from statelog_schemas.record.cause import Call
 from statelog_schemas.record.clocks import Stamp, is_clock
+from statelog_schemas.record.marks import RunMark
 from statelog_schemas.state import values
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.pointer import MISSING
 
 __all__ = [
+    "Call",
     "Details",
     "Encoded",
     "HeldLease",
+    "RunMark",
     "atake_lease",
     "encoded_state",
     "open_agent",
     "recent_extensions",
     "take_lease",
     "write",
+    "writes_may_wait",
 ]
 
-WritableKind = Literal["mutate", "rollback", "checkpoint", "crash"]
+WritableKind = Literal["mutate", "rollback", "checkpoint", "crash", "end"]
 
 # Keys of `ext` that undo, messages, replicas, resolves, imports and the JSON route give a meaning.
 RESERVED_EXTENSIONS = frozenset(
@@ -51,7 +57,12 @@ class Details:
     """What a record says beside its change. Every field is optional."""
 
     intent: str = ""
-    cause: Cause | None = None
+    # One cause, or several that happened side by side.
+    cause: Causes = None
+    run: RunMark | None = None
+    # Why something before this record could not be logged. It raises the alert Unlogged, and such a record
+    # is taken even by a full journal.
+    unlogged: str = ""
     # When it happened; by default, now. A time before that of the agent's last record is moved up to it,
     # unless that record is dated more than a minute into the future.
     time: datetime | None = None
@@ -97,17 +108,32 @@ def open_agent(
     tags: Mapping[str, str] | None = None,
     secrets: Collection[str] = (),
     exclusive: Exclusive | HeldLease = False,
+    metadata: Metadata | None = None,
+    resume: Resume = "auto",
 ) -> Agent:
     """Log.agent(), with `details` for the first record of an agent that turns out to be new.
 
+    A new agent joins the family of its first parent.
     `exclusive` may also be a lease from take_lease(), which closing the agent does not give back.
     """
-    options = AgentOptions(type=type, tags=tags or {}, secrets=secret_marks(secrets))
+    options = AgentOptions(type=type, tags=tags or {}, secrets=secret_marks(secrets), metadata=metadata or {})
+    check_choice("resume", resume, Resume)
     live = initial if initial is MISSING else values.encode(initial)
     details = details or Details()
     first = _record_options(details, agent_id, {})
+    if details.parents:
+        first["family"] = family_under(_stamp_of(details.parents[0]))
     return log._registry.open(
-        agent_id, options, live, "auto", None, exclusive, intent=details.intent, cause=details.cause, **first
+        agent_id,
+        options,
+        live,
+        resume,
+        None,
+        exclusive,
+        None,
+        intent=details.intent,
+        cause=details.cause,
+        **first,
     )
 
 
@@ -149,7 +175,15 @@ def write(
     with agent._writer.writing() as writer:
         live = writer.live if state is MISSING else agent._encoded(state)
         options = _record_options(details, agent.id, writer.head.clock)
-        return writer.commit(live, kind, details.intent, details.cause, **options)
+        # Only the bare news of a loss may go past the journal's limit.
+        is_bare = details.unlogged and state is MISSING and not details.cause
+        if_full: IfFull = "exceed" if is_bare else "as_configured"
+        return writer.commit(live, kind, details.intent, details.cause, if_full=if_full, **options)
+
+
+def writes_may_wait(agent: Agent) -> bool:
+    """Whether write() can wait for a disk or the network, so that a coroutine should call it on a thread."""
+    return agent._writer.commit_may_wait or agent._writer.delivery.options.durability == "delivered"
 
 
 def encoded_state(agent: Agent) -> Json:
@@ -170,6 +204,9 @@ def recent_extensions(agent: Agent) -> Iterator[tuple[int, dict[str, str]]]:
 
 def _record_options(details: Details, agent_id: str, known: Mapping[str, int]) -> RecordOptions:
     options = heard_from(map(_stamp_of, details.parents), agent_id, known, details.ext)
+    options["unlogged"] = details.unlogged
+    if details.run is not None:
+        options["run"] = details.run
     if details.time is not None:
         options["time_us"] = times.to_us(details.time)
     if details.trace_id or details.span_id:

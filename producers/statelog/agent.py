@@ -13,8 +13,9 @@ from statelog._write.blocks import Mutation, Transaction
 from statelog._write.causal import Causal, inherited
 from statelog._write.migrating import migrated
 from statelog._write.registry import Registry
+from statelog._write.runs import Run
 from statelog._write.writer import Writer
-from statelog.cause import Cause
+from statelog.cause import Causes
 from statelog_schemas.errors import InvalidInput, UnknownVersion
 from statelog_schemas.record import Kind, Record, Ref, chain
 from statelog_schemas.state import values
@@ -84,11 +85,11 @@ class Agent(Causal):
     async def __aexit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         await in_thread(partial(self.__exit__, _type, error, _traceback), must_finish=True)
 
-    def mutate(self, intent: str = "", *, cause: Cause | None = None) -> Mutation:
+    def mutate(self, intent: str = "", *, cause: Causes = None) -> Mutation:
         """Change the state in a `with` or `async with` block, which is logged as one record or not at all."""
         return Mutation(self._writer, intent, cause)
 
-    def record(self, state: Any, intent: str = "", *, cause: Cause | None = None) -> int:
+    def record(self, state: Any, intent: str = "", *, cause: Causes = None) -> int:
         """Log what differs from the current state. It is copied, so the caller may go on changing it."""
         with self._writer.writing() as writer:
             return writer.commit(self._encoded(state), "mutate", intent, cause)
@@ -97,12 +98,19 @@ class Agent(Causal):
         """A block whose changes are taken back, as one logged rollback, if it raises."""
         return Transaction(self._writer, intent)
 
-    def checkpoint(self, name: str = "", *, cause: Cause | None = None) -> int:
+    def run(self, intent: str = "run_started", *, id: str = "", cause: Causes = None) -> Run:
+        """A block for one turn of work. Its start is logged, and then how it ended, with any error.
+
+        Between runs the agent counts as idle, not as stalled. The `id` of a waiting run goes on with it.
+        """
+        return Run(self._writer, id, intent, cause)
+
+    def checkpoint(self, name: str = "", *, cause: Causes = None) -> int:
         """Log the whole state under a name, for rollback() and fork(). The latest of a name wins."""
         with self._writer.writing() as writer:
             return writer.commit(writer.live, "checkpoint", name, cause)
 
-    def undo(self, version: int | None = None, *, intent: str = "", cause: Cause | None = None) -> int:
+    def undo(self, version: int | None = None, *, intent: str = "", cause: Causes = None) -> int:
         """Take back the latest change not yet undone, or else only the change of `version`.
 
         Raises NothingToUndo, or Conflict with the `path` and `version` of a later change in the way.
@@ -115,7 +123,7 @@ class Agent(Causal):
             target, ext = [Ref(self.id, version)], {undoing.SELECTIVE: "true"}
             return writer.commit(writer.with_secrets(state), "undo", intent, cause, parents=target, ext=ext)
 
-    def redo(self, *, intent: str = "", cause: Cause | None = None) -> int:
+    def redo(self, *, intent: str = "", cause: Causes = None) -> int:
         """Take back the latest undo. Raises NothingToUndo if there is none, or a change has followed it."""
         with self._writer.writing() as writer:
             target = undoing.redo_target(writer.delivery.past, self.id, self.version)
@@ -128,7 +136,7 @@ class Agent(Causal):
         at: datetime | str | None = None,
         checkpoint: str | None = None,
         intent: str = "",
-        cause: Cause | None = None,
+        cause: Causes = None,
     ) -> int:
         """Return to the state of a version, a time or a checkpoint, as a new record."""
         if version is None and at is None and checkpoint is None:
@@ -146,7 +154,7 @@ class Agent(Causal):
         at: datetime | str | None = None,
         checkpoint: str | None = None,
         intent: str = "",
-        cause: Cause | None = None,
+        cause: Causes = None,
     ) -> "Agent":
         """Start a new agent from this one's state, now or earlier, with the same options and tags."""
         writer = self._writer
@@ -175,7 +183,7 @@ class Agent(Causal):
             writer.children.append(agent_id)
         return child
 
-    def end(self, intent: str = "", *, cause: Cause | None = None) -> int:
+    def end(self, intent: str = "", *, cause: Causes = None) -> int:
         """Log that the agent has finished, and close() it. Log.agent() can reopen it.
 
         It does not wait for delivery if the agent was opened with resume="never".
@@ -189,7 +197,7 @@ class Agent(Causal):
             writer.delivery.hand_over(self.id, None)
         return self.version
 
-    async def aend(self, intent: str = "", *, cause: Cause | None = None) -> int:
+    async def aend(self, intent: str = "", *, cause: Causes = None) -> int:
         return await in_thread(partial(self.end, intent, cause=cause))
 
     def close(self, timeout: float | None = None) -> bool:
@@ -227,7 +235,7 @@ class Agent(Causal):
             typed.restore(kind, values.decode(live))
         return live
 
-    def _invert(self, target: Record, kind: Kind, intent: str, cause: Cause | None) -> int:
+    def _invert(self, target: Record, kind: Kind, intent: str, cause: Causes) -> int:
         writer = self._writer
         live = writer.with_secrets(apply_ops(writer.head.state, invert(target.ops)))
         return writer.commit(live, kind, intent, cause, parents=[Ref(self.id, target.version)])

@@ -1,5 +1,5 @@
-"""What led to a change. The server builds records from the same class."""
+"""What led to a change. The server builds records from the same classes."""
 
-from statelog_schemas.record.cause import Cause, stored_cause
+from statelog_schemas.record.cause import Cause, Causes, Usage, stored_cause
 
-__all__ = ["Cause", "stored_cause"]
+__all__ = ["Cause", "Causes", "Usage", "stored_cause"]

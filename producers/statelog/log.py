@@ -15,10 +15,10 @@ from statelog._delivery.tables import FILE_NAME
 from statelog._delivery.transports import HttpTransport, KafkaTransport, Transport
 from statelog._state import typed
 from statelog._write import process
-from statelog._write.causal import heard_from, inherited
+from statelog._write.causal import family_under, heard_from, inherited
 from statelog._write.registry import Registry
 from statelog.agent import Agent
-from statelog.cause import Cause
+from statelog.cause import Causes
 from statelog.options import (
     AgentOptions,
     Checkpoints,
@@ -94,6 +94,7 @@ class Log:
         default_secrets: bool = True,
         metadata: Metadata | None = None,
         crash_records: bool = True,
+        note_on_spans: bool = False,
     ) -> None:
         if journal is None:
             if durability == "fsync" or not (url or kafka):
@@ -132,6 +133,7 @@ class Log:
             marked,
             metadata or {},
             lambda writer, registry: Agent(writer, registry, self.agent),
+            note_on_spans,
         )
         process.register(self, crash_records)
         if self._delivery.shipper:
@@ -169,7 +171,7 @@ class Log:
         metadata: Metadata | None = None,
         parent: Agent | str | None = None,
         intent: str = "",
-        cause: Cause | None = None,
+        cause: Causes = None,
         exclusive: Exclusive = False,
     ) -> Agent:
         """Resume an agent, or start it from `initial`. One that is open in this Log is returned as it is.
@@ -197,9 +199,11 @@ class Log:
         live = initial if initial is MISSING else values.encode(initial)
         first: dict[str, Any] = {"intent": intent, "cause": cause}
         if isinstance(parent, Agent):
-            first |= inherited(parent._writer.stamp(), agent_id)
+            stamp, kin = parent._writer.stamp(), parent._writer.kin_of_child()
+            first |= {**inherited(stamp, agent_id), "family": family_under(stamp), "kin": kin}
         elif parent is not None:
-            first |= heard_from([decode_token(parent)[0]], agent_id, {}, {RECEIVED: "true"})
+            stamp, _ = decode_token(parent)
+            first |= {**heard_from([stamp], agent_id, {}, {RECEIVED: "true"}), "family": family_under(stamp)}
         check_choice("resume", resume, Resume)
         return self._registry.open(agent_id, options, live, resume, on_resume, exclusive, **first)
 

@@ -9,7 +9,7 @@ from statelog._state.drafts import draft_of
 from statelog._write import scopes
 from statelog._write.turns import ASYNC_POLL_SECONDS, THREAD_WAIT_SECONDS
 from statelog._write.writer import Writer
-from statelog.cause import Cause
+from statelog.cause import Cause, Causes
 from statelog.errors import NotDelivered
 from statelog_schemas.errors import Conflict
 from statelog_schemas.merge import carried, three_way
@@ -27,7 +27,7 @@ class Mutation:
         "_writer", "version",
     )  # fmt: skip
 
-    def __init__(self, writer: Writer, intent: str, cause: Cause | None) -> None:
+    def __init__(self, writer: Writer, intent: str, cause: Causes) -> None:
         self._writer, self._intent, self._cause = writer, intent, cause
         self._turn, self._begun_in = writer.turn, writer.enclosing()
         self.version: int | None = None

@@ -5,12 +5,13 @@ from typing import Any
 
 from statelog._write.replica import Replica
 from statelog._write.writer import Writer
-from statelog.cause import Cause
+from statelog.cause import Causes
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.merge.strategies import Strategies, Strategy
 from statelog_schemas.record import Ref
 from statelog_schemas.record.builder import RecordOptions
 from statelog_schemas.record.clocks import NEAR_REPLICA, TASK, Clock, Stamp, decode_token, encode_token
+from statelog_schemas.record.marks import Family
 
 
 def heard_from(
@@ -27,6 +28,11 @@ def heard_from(
     return {"parents": parents, "clock": clock, "ext": ext}
 
 
+def family_under(parent: Stamp) -> Family:
+    """The family of an agent that this one spawns."""
+    return (parent.family or Family(parent.agent_id)).of_child()
+
+
 def inherited(parent: Stamp, agent_id: str) -> dict[str, Any]:
     """The keywords of Writer.commit() for the first record of an agent that comes from another."""
     return {**heard_from([parent], agent_id, {})}
@@ -35,7 +41,7 @@ def inherited(parent: Stamp, agent_id: str) -> dict[str, Any]:
 class Causal:
     _writer: Writer
 
-    def send(self, intent: str = "", *, task: str = "", cause: Cause | None = None) -> str:
+    def send(self, intent: str = "", *, task: str = "", cause: Causes = None) -> str:
         """Log that a message leaves, and return the token to put in it. Any number may receive it.
 
         `task` names the work that is handed over, so that different tasks are never taken for one.
@@ -46,7 +52,7 @@ class Causal:
             writer.commit(writer.live, "send", intent, cause, ext={TASK: task} if task else {})
             return encode_token(writer.stamp(), task)
 
-    def receive(self, token: str, intent: str = "", *, cause: Cause | None = None) -> int:
+    def receive(self, token: str, intent: str = "", *, cause: Causes = None) -> int:
         """Log that a message came. All that its sender had seen happened before what this agent does next."""
         sender, task = decode_token(token)
         with self._writer.writing() as writer:
@@ -63,7 +69,7 @@ class Causal:
         with self._writer.writing() as writer:
             return Replica(writer, resource, path, Strategies(merge))
 
-    def resolve(self, intent: str = "", *, cause: Cause | None = None) -> int:
+    def resolve(self, intent: str = "", *, cause: Causes = None) -> int:
         """Settle a divergence by making this writer's records the main line. The others stay as a branch."""
         with self._writer.writing() as writer:
             return writer.commit(writer.live, "resolve", intent, cause)

@@ -9,6 +9,7 @@ from statelog import _cancellation
 from statelog._delivery.delivery import Delivery
 from statelog._delivery.leases import HeldLease
 from statelog._write import crash
+from statelog._write.kin import Kin
 from statelog._write.migrating import bring_up_to_date
 from statelog._write.writer import Writer
 from statelog.errors import AgentBusy, AgentExists, Closed
@@ -32,9 +33,10 @@ class Registry(Generic[Handle]):
         secrets: Secrets,
         metadata: Metadata,
         handle_for: Callable[[Writer, "Registry[Handle]"], Handle],
+        notes_on_spans: bool = False,
     ) -> None:
         self._delivery, self._secrets, self._metadata = delivery, secrets, metadata
-        self._handle_for = handle_for
+        self._handle_for, self._notes_on_spans = handle_for, notes_on_spans
         self._open: dict[str, tuple[Writer, Handle]] = {}
         self._opening: set[str] = set()
         # The open agents that more than one call has returned.
@@ -53,6 +55,7 @@ class Registry(Generic[Handle]):
         resume: Resume | Literal["new"],
         on_resume: Callable[[Handle], object] | None = None,
         exclusive: Exclusive | HeldLease = False,
+        kin: Kin | None = None,
         **first: Any,
     ) -> Handle:
         """`first` has keywords of Writer.commit(), for version 0. "new" is "never" that asks the server."""
@@ -72,6 +75,7 @@ class Registry(Generic[Handle]):
             evicted = self._delivery.journal.claim(agent_id, has_lease=lease is not None)
             writer = Writer(agent_id, options, secrets, self._delivery, self._metadata, self._forget, lease)
             writer.owns_lease, writer.may_be_reopened = owns_lease, resume != "never"
+            writer.kin, writer.notes_on_spans = kin, self._notes_on_spans
             try:
                 resumed = self._resume_or_start(writer, initial, resume, evicted, first)
                 _cancellation.proceed(clean_up=lambda: self._close_unless_shared(writer))

@@ -2,6 +2,7 @@
 
 from contextvars import ContextVar
 
+from statelog_schemas.record.marks import RunMark
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.ops import Op
 
@@ -24,3 +25,10 @@ class TransactionScope:
         # The live states before and after each change from outside the transaction, and its ops.
         self.others: list[tuple[Json, Json, list[Op]]] = []
         self.has_failed = False
+
+
+class RunScope:
+    """What a writer knows of an open run."""
+
+    def __init__(self, mark: RunMark) -> None:
+        self.mark = mark

@@ -19,10 +19,11 @@ from statelog._delivery.leases import HeldLease
 from statelog._delivery.past import Found
 from statelog._state import typed
 from statelog._state.views import handed_out, view_of
-from statelog._write import scopes
-from statelog._write.scopes import TransactionScope
+from statelog._write import scopes, spans
+from statelog._write.kin import Kin
+from statelog._write.scopes import RunScope, TransactionScope
 from statelog._write.turns import Turn
-from statelog.cause import Cause
+from statelog.cause import Cause, Causes
 from statelog.errors import Closed, InvalidState, JournalError, NotDelivered
 from statelog.options import AgentOptions, Metadata, resource_use
 from statelog_schemas.errors import (
@@ -46,6 +47,18 @@ from statelog_schemas.state.ops import Editor
 CHILDREN_LISTED_MAX = 100
 # The reason on an anchor that follows records which a damaged journal has lost.
 AFTER_LOSS = "loss"
+# The reason on the first anchor after the agent was resumed with other metadata.
+NEW_METADATA = "metadata"
+# The keys of an anchor's metadata that the program did not give.
+_OUR_METADATA = {
+    "parent",
+    "children",
+    NEAR_REPLICA,
+    "pid",
+    "cpu_seconds",
+    "memory_bytes",
+    "memory_peak_bytes",
+}
 
 logger = logging.getLogger("statelog")
 
@@ -71,6 +84,7 @@ class Writer(RecordBuilder):
         self.options, self.delivery, self.lease = options, delivery, lease
         # Whether closing gives the lease back. An adapter may keep one over several openings.
         self.owns_lease = False
+        self.notes_on_spans = False
         # Whether another machine may go on with the agent after its end.
         self.may_be_reopened = True
         # Whether commit() can take long enough that a coroutine should call it on a thread.
@@ -82,6 +96,11 @@ class Writer(RecordBuilder):
         self.followers: dict[str, Callable[[Record, chain.Head], None]] = {}
         self.parent: Ref | None = None
         self.children: list[str] = []
+        # Set once it has a parent or a child in this process.
+        self.kin: Kin | None = None
+        self._last_cause: Causes = None
+        # The open blocks of Agent.run(), oldest first.
+        self.runs: tuple[RunScope, ...] = ()
         # The thread that wrote the latest record.
         self.thread = threading.get_ident()
         # Why it writes no more, as the end of a sentence. Empty while it is open.
@@ -108,13 +127,22 @@ class Writer(RecordBuilder):
             self.parent = Ref(**metadata["parent"]) if _is_ref(metadata.get("parent")) else None
             self.children = metadata["children"] if type(metadata.get("children")) is list else []
             self._near_replica |= NEAR_REPLICA in metadata
+            if not self._anchor_owed and self._is_new_metadata(metadata):
+                self._anchor_owed = NEW_METADATA
         self._near_replica |= any(NEAR_REPLICA in record.ext for record in found.records)
 
     def stamp(self, at: chain.Head | None = None) -> Stamp:
         """What another agent gets to know of the latest record's clock, or of an earlier one's."""
         head = at or self.head
         near_replica = self._near_replica or bool(head.base.resources)
-        return Stamp(self.agent_id, head.version, head.clock, near_replica).passed_on()
+        return Stamp(self.agent_id, head.version, head.clock, near_replica, self.family).passed_on()
+
+    def kin_of_child(self) -> Kin:
+        with self.lock:
+            if self.kin is None:
+                self.kin = Kin()
+                self.kin.note(self._last_cause, self.masker)
+            return Kin(self.kin)
 
     @property
     def is_writable(self) -> bool:
@@ -181,8 +209,9 @@ class Writer(RecordBuilder):
             self.delivery.acknowledge(self.agent_id, self.head.version)
 
     def heal(self) -> None:
-        """If the journal has lost records that the state builds on, log the whole state. Never raises."""
-        if self.lease or (self._generation == self._database.generation and self._anchor_owed != AFTER_LOSS):
+        """Log the whole state after the journal has lost records, or for new metadata. Never raises."""
+        has_lost = self._generation != self._database.generation or self._anchor_owed == AFTER_LOSS
+        if (self.lease or not has_lost) and self._anchor_owed != NEW_METADATA:
             return
         # Whoever holds the lock is writing, and that record will do.
         if self.is_writable and self.lock.acquire(blocking=False):
@@ -192,8 +221,10 @@ class Writer(RecordBuilder):
                     self.commit(
                         self.live, "mutate", "healed", Cause("journal", "records_lost"), if_full="exceed"
                     )
+                elif self._anchor_owed == NEW_METADATA:
+                    self.commit(self.live, "mutate", "resumed", Cause("resume", "metadata_changed"))
             except StatelogError as error:
-                logger.error("The state of agent %r was not logged after a loss. %s", self.agent_id, error)
+                logger.error("The whole state of agent %r was not logged. %s", self.agent_id, error)
             finally:
                 self.lock.release()
 
@@ -233,7 +264,7 @@ class Writer(RecordBuilder):
         live: Json,
         kind: Kind = "mutate",
         intent: str = "",
-        cause: Cause | None = None,
+        cause: Causes = None,
         *,
         if_full: IfFull = "as_configured",
         **options: Unpack[RecordOptions],
@@ -243,25 +274,33 @@ class Writer(RecordBuilder):
         Hold `lock` from ready(), through reading the state that `live` is made from, to here.
         """
         if (tracing := sys.modules.get("opentelemetry.trace")) and "trace_id" not in options:
-            _attach_span(options, tracing)
+            spans.attach(options, tracing)
+        if self.runs and "run" not in options:
+            # A thread that the block has started does not inherit its context, and takes the latest run.
+            inside = [each for each in self.runs if each in scopes.inside.get()]
+            options["run"] = (inside or self.runs)[-1].mark
         try:
-            return self._commit(live, kind, intent, cause, if_full, options)
+            version = self._commit(live, kind, intent, cause, if_full, options)
         except JournalChanged:
             # The record is built again, since it may need an anchor now.
             self._join_new_journal()
-            return self._commit(live, kind, intent, cause, if_full, options)
+            version = self._commit(live, kind, intent, cause, if_full, options)
+        if self.notes_on_spans and tracing:
+            spans.note(tracing, self.agent_id, version)
+        return version
 
     def _commit(
         self,
         live: Json,
         kind: Kind,
         intent: str,
-        cause: Cause | None,
+        cause: Causes,
         if_full: IfFull,
         options: RecordOptions,
     ) -> int:
         head, before = self.head, self.live
-        built = after, _, record, message = self.build(live, kind, intent, cause, **options)
+        given = self.kin.with_echoes(cause, self.masker) if self.kin and cause else cause
+        built = after, _, record, message = self.build(live, kind, intent, given, **options)
         if self.head is not head:
             raise InvalidInput("A validate or metadata hook must not change its own agent.")
         _cancellation.proceed()
@@ -283,6 +322,10 @@ class Writer(RecordBuilder):
                 raise
         self.thread = threading.get_ident()
         self._near_replica |= NEAR_REPLICA in record.ext
+        if cause:
+            self._last_cause = cause
+            if self.kin:
+                self.kin.note(cause, self.masker)
         if record.anchor is not None:
             self._anchor_time_us, self._anchor_owed = record.time_us, ""
         for scope in tuple(self.transactions):
@@ -341,12 +384,7 @@ class Writer(RecordBuilder):
         return checkpoints.reason(record.intent, records, elapsed_us) or self._anchor_owed
 
     def anchor_metadata(self) -> Json:
-        found = resource_use()
-        for source in (self._log_metadata, self.options.metadata):
-            try:
-                found |= values.encode(dict(source() if callable(source) else source), path=("metadata",))
-            except Exception as error:  # A broken gauge must not stop the agent.
-                found["metadata_error"] = values.encode(f"{type(error).__name__}: {error}")
+        found = resource_use() | self._given_metadata()
         if self._near_replica:
             found[NEAR_REPLICA] = True
         if self.parent is not None:
@@ -355,13 +393,28 @@ class Writer(RecordBuilder):
             found["children"] = self.children = self.children[-CHILDREN_LISTED_MAX:]
         return jsontext.loads(self.masker.value(found))
 
+    def _given_metadata(self) -> dict[str, Json]:
+        found: dict[str, Json] = {}
+        for source in (self._log_metadata, self.options.metadata):
+            try:
+                found |= values.encode(dict(source() if callable(source) else source), path=("metadata",))
+            except Exception as error:  # A broken gauge must not stop the agent.
+                found["metadata_error"] = values.encode(f"{type(error).__name__}: {error}")
+        return found
+
+    def _is_new_metadata(self, logged: dict[str, Json]) -> bool:
+        """A program that gives none has changed none. Numbers from a function are taken for gauges."""
+        sources = (self._log_metadata, self.options.metadata)
+        if not any(sources):
+            return False
+        given = jsontext.loads(self.masker.value(self._given_metadata()))
+        fixed = {name for source in sources if not callable(source) for name in source}
+        return any(
+            not jsontext.same(given.get(name), logged.get(name))
+            for name in (given.keys() | logged.keys()) - _OUR_METADATA
+            if name in fixed or type(given.get(name)) not in (int, float)
+        )
+
 
 def _is_ref(value: Json) -> bool:
     return type(value) is dict and tuple(value) == Ref._fields
-
-
-def _attach_span(options: RecordOptions, tracing: Any) -> None:
-    # Another thread may still be importing the module.
-    current = getattr(tracing, "get_current_span", None)
-    if current and (context := current().get_span_context()).is_valid:
-        options["trace_id"], options["span_id"] = f"{context.trace_id:032x}", f"{context.span_id:016x}"

@@ -63,6 +63,18 @@ class Fleet:
         """The bytes of old and new values in each change, by agent type."""
         return self._http.ask(api.GetDeltaSizes(**_range(since, until, type), limit=limit))["rows"]
 
+    def usage(
+        self,
+        since: Time | None = None,
+        until: Time | None = None,
+        *,
+        by: str = "model",
+        type: str | None = None,
+        limit: int = 100,
+    ) -> list[api.UsageRow]:
+        """Calls, tokens and cost by model, type, family, agent, tag or tags.NAME, the dearest first."""
+        return self._http.ask(api.GetUsage(**_range(since, until, type), by=by, limit=limit))["rows"]
+
     def quiet(
         self, since: Time = "10m ago", *, type: str | None = None, limit: int = 100
     ) -> list[api.LatestRow]:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any, Final, NamedTuple
 
-from statelog.cause import Cause
+from statelog.cause import Cause, Usage
 from statelog_schemas.api.reading import AnnotatedField, BlamedChange
-from statelog_schemas.api.records import AlertJson, AttributionJson, RecordJson
+from statelog_schemas.api.records import AlertJson, AttributionJson, CauseJson, RecordJson
 from statelog_schemas.api.sql import SqlAnswer
 from statelog_schemas.record import Ref
 from statelog_schemas.state import jsontext, values
@@ -28,6 +28,9 @@ class Attribution:
     trace_id: str
     span_id: str
     writer: str
+    # The calls that were made side by side with `cause`.
+    other_causes: tuple[Cause, ...] = ()
+    run_id: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,11 +96,19 @@ def value_of(text: str | None) -> Any:
 
 def attribution_of(found: AttributionJson) -> dict[str, Any]:
     """The arguments for an Attribution."""
-    cause = None
-    if call := found["cause"]:
-        cause = Cause(call["kind"], call["name"], call["id"], value_of(call["input"]), call["error"] or None)
-    same = {name: found[name] for name in _UNCONVERTED}
-    return {**same, "time": datetime.fromisoformat(found["time"]), "cause": cause}
+    return {
+        **{name: found[name] for name in _UNCONVERTED},
+        "time": datetime.fromisoformat(found["time"]),
+        "cause": _cause_of(found["cause"]) if found["cause"] else None,
+        "other_causes": tuple(map(_cause_of, found.get("other_causes", ()))),
+        "run_id": found["run"]["id"] if "run" in found else "",
+    }
+
+
+def _cause_of(call: CauseJson) -> Cause:
+    given, output = value_of(call["input"]), value_of(call.get("output"))
+    usage = Usage.reported(**call["usage"]) if "usage" in call else None
+    return Cause(call["kind"], call["name"], call["id"], given, call["error"] or None, output, usage)
 
 
 def change_of(found: BlamedChange) -> Change:
