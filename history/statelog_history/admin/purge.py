@@ -23,6 +23,7 @@ _TABLES = [
     "divergences",
     "branch_growth",
     "sealed_heads",
+    "replayed_states",
     "alert_log",
 ]
 _OURS = f"database = currentDatabase() AND table IN {_TABLES}"

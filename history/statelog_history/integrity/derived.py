@@ -1,5 +1,6 @@
 """Checking the tables that are derived from `records`, by working them out again."""
 
+import hashlib
 import secrets
 import time
 from collections.abc import Callable
@@ -7,7 +8,11 @@ from functools import partial
 from pathlib import Path
 
 from statelog_history.integrity.scan import among
+from statelog_history.queries.states import sound_heads
+from statelog_history.reader import Reader
 from statelog_schemas.proofs.audit import Problem
+from statelog_schemas.record import Ref
+from statelog_schemas.state import jsontext
 from statelog_sinks.clickhouse.derived import DERIVED, DerivedTable
 from statelog_sinks.clickhouse.engine import Engine
 from statelog_sinks.clickhouse.lines import SealedHeads, hash_prefix, stored_lines
@@ -28,7 +33,22 @@ def check_derived(store: Store, agent_id: str | None, sealed: SealedHeads) -> li
     for table in DERIVED:
         suspects = _suspects(engine, table, where)
         problems += _lasting(store, table.name, suspects, partial(_row_differences, engine, table))
-    return problems + check_main_lines(store, agent_id, sealed)
+    return problems + _check_states(store, where) + check_main_lines(store, agent_id, sealed)
+
+
+def _check_states(store: Store, where: str) -> list[Problem]:
+    """Each state that the view `states` would show must be the one that the records give."""
+    rows = store.engine.rows(
+        f"SELECT agent_id, version, hex(SHA256(assumeNotNull(state))) FROM states WHERE {where} "
+        "AND state IS NOT NULL ORDER BY agent_id"
+    )
+    shown = {name: bytes.fromhex(digest) for name, _, digest in rows}
+    message = "The table replayed_states does not match the records at version {} of agent {!r}."
+    return [
+        Problem("derived", message.format(head.version, name), name, head.version)
+        for name, head in sound_heads(Reader(store), [Ref(*row[:2]) for row in rows])
+        if hashlib.sha256(jsontext.dumps(head.state).encode()).digest() != shown[name]
+    ]
 
 
 def check_main_lines(store: Store, agent_id: str | None, sealed: SealedHeads) -> list[Problem]:

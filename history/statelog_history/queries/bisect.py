@@ -35,7 +35,9 @@ def bisect(
         if record.version < first:
             continue
         try:
-            holds = condition.holds(record, head, previous, TIME_LIMIT_SECONDS)
+            for cause in condition.causes(record):
+                if holds := condition.holds(record, head, previous, TIME_LIMIT_SECONDS, cause):
+                    return record
         except RuleTimedOut as error:
             raise LimitExceeded(
                 f"The expression is too slow at version {record.version}: {error}. Nest fewer loops."
@@ -43,8 +45,6 @@ def bisect(
         except InvalidInput as error:
             failure = error
             continue
-        if holds:
-            return record
         evaluated |= holds is not None
     if failure and not evaluated:
         raise InvalidInput(f"The expression cannot be evaluated at any version: {failure}")

@@ -4,13 +4,29 @@ from dataclasses import dataclass
 from typing import Any
 
 from statelog_history.queries.browse import equal_to, time_sql
+from statelog_history.queries.travel import HAS_CAUSE_ID
 from statelog_history.reader import Reader
-from statelog_schemas.api.fleet import ChangedRow, DeltaSizeRow, HotPathRow, LatestRow, MutatorRow, RateAnswer
+from statelog_schemas.api.fleet import (
+    ChangedRow,
+    DeltaSizeRow,
+    HotPathRow,
+    LatestRow,
+    MutatorRow,
+    RateAnswer,
+    UsageRow,
+)
 from statelog_schemas.errors import InvalidInput
 
 RATE_STEPS_MAX = 10_000
 RATE_ROWS_MAX = 200_000
 _STEPS_WANTED = 120
+_USAGE_KEYS = {
+    "model": "name",
+    "type": "agent_type",
+    "family": "family",
+    "agent": "agent_id",
+    "tag": "arrayJoin(emptyArrayToSingle(arrayMap((k, v) -> k || '=' || v, mapKeys(tags), mapValues(tags))))",
+}
 _ROUND_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
 
 
@@ -50,6 +66,29 @@ def delta_sizes(reader: Reader, scope: FleetRange, limit: int) -> list[DeltaSize
     return _rows(reader, f"delta_sizes({_times(scope)})", scope, "bytes DESC, agent_type", limit)
 
 
+def usage(reader: Reader, scope: FleetRange, by: str, limit: int) -> list[UsageRow]:
+    """Sums over the view `calls`, the dearest first."""
+    prefix, _, tag = by.partition(".")
+    if (key := "tags[%(tag)s]" if tag and prefix in ("tags", "tag") else _USAGE_KEYS.get(by)) is None:
+        raise InvalidInput(f"Usage is summed by {', '.join(_USAGE_KEYS)} or tags.NAME, not by {by!r}.")
+    filters = {"agent_type": scope.agent_type}
+    has_tokens = "coalesce(c.input_tokens, c.output_tokens) IS NOT NULL"
+    rows: list[Any] = reader.engine.dicts(
+        f"""SELECT {key} AS key, uniqExact(agent_id) AS agents, countIf(kind = 'llm_call') AS llm_calls,
+            countIf(kind = 'tool_call') AS tool_calls, countIf(error != '') AS errors,
+            sum(ifNull(c.input_tokens, 0)) AS input_tokens, sum(ifNull(c.output_tokens, 0)) AS output_tokens,
+            sum(c.cost_usd) AS cost_usd,
+            countIf(c.cost_usd IS NULL AND ({has_tokens} OR (kind = 'llm_call' AND error = ''))) AS unpriced
+        FROM calls AS c
+        WHERE {equal_to(filters)} AND time BETWEEN {time_sql(scope.since_us)} AND {time_sql(scope.until_us)}
+            AND {f"(kind = 'llm_call' OR {has_tokens})" if by == "model" else "1"}
+        GROUP BY key ORDER BY cost_usd DESC NULLS LAST, input_tokens + output_tokens DESC, key
+        LIMIT {limit:d}""",
+        filters | {"tag": tag},
+    )
+    return rows
+
+
 def quiet_agents(reader: Reader, scope: FleetRange, limit: int) -> list[LatestRow]:
     """Agents that have not ended and have been silent since the start of the range, latest first."""
     return _rows(
@@ -63,12 +102,13 @@ def changed_by(
     """Every op of one call or one trace, across agents, in order of time."""
     if not (cause_id or trace_id):
         raise InvalidInput("Name a cause id or a trace id.")
-    filters = {"cause_id": cause_id or None, "trace_id": trace_id or None}
+    filters = {"trace_id": trace_id or None}
+    caused = f"(agent_id, version) IN (SELECT agent_id, version FROM main_line WHERE {HAS_CAUSE_ID})"
     rows: list[Any] = reader.engine.dicts(
         f"""SELECT time, agent_id, version, intent, cause_name, op, path, old, new FROM changes
-        WHERE {equal_to(filters)} ORDER BY time, agent_id, version, op_index
-        LIMIT {limit:d} OFFSET {offset:d}""",
-        filters,
+        WHERE {equal_to(filters)} AND {caused if cause_id else "1"}
+        ORDER BY time, agent_id, version, op_index LIMIT {limit:d} OFFSET {offset:d}""",
+        filters | {"id": cause_id or ""},
     )
     return rows
 

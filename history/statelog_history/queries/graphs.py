@@ -15,6 +15,7 @@ from statelog_history.queries.describe import attribution, named
 from statelog_history.reader import Reader
 from statelog_schemas.api.causality import Graph, GraphNode
 from statelog_schemas.record import Record, RecordCause, Ref
+from statelog_schemas.record.calls import CALLS
 from statelog_schemas.record.clocks import RECEIVED
 
 PATHS_SHOWN = 10
@@ -25,7 +26,7 @@ FROM_ANOTHER = "arrayExists(other -> other != agent_id, parents.agent_id)"
 
 _NODE_SQL = f"""agent_id, version, agent_type, toUnixTimestamp64Micro(time), time_unknown, kind, intent,
     trace_id, span_id, writer, has_cause, [cause_kind, cause_name, cause_id, cause_input, cause_error],
-    arraySlice(ops.path, 1, {PATHS_SHOWN}), {SOURCES}, mapContains(ext, '{RECEIVED}')"""
+    arraySlice(ops.path, 1, {PATHS_SHOWN}), {SOURCES}, mapContains(ext, '{RECEIVED}'), ext['{CALLS}']"""
 _EDGE_KINDS = {"init": "spawn", "fork": "fork", "merge": "merge"}
 
 
@@ -68,9 +69,10 @@ def graph_of(nodes: Iterable[ShownRecord], truncated: bool) -> Graph:
 
 def _node(row: list[Any]) -> ShownRecord:
     names = ("agent_id", "version", "agent_type", "time_us", "time_unknown", "kind", "intent")
-    fields = dict(zip((*names, "trace_id", "span_id", "writer"), row[:-5], strict=True))
-    has_cause, cause, paths, sources, received = row[-5:]
+    fields = dict(zip((*names, "trace_id", "span_id", "writer"), row[:-6], strict=True))
+    has_cause, cause, paths, sources, received, calls = row[-6:]
     record = Record(**fields, cause=RecordCause(*cause) if has_cause else None)
+    record.ext = {CALLS: calls} if calls else {}
     return ShownRecord(
         Ref(record.agent_id, record.version),
         record.time_us,

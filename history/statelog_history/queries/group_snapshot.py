@@ -1,25 +1,21 @@
 """Consistent snapshots: a version for each agent of a group, none of which has seen beyond another's."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-from itertools import groupby
 from typing import Any
 
 from statelog_history.queries import bulk
 from statelog_history.queries.browse import time_sql
 from statelog_history.queries.reach import first_to_see, seen_by
+from statelog_history.queries.states import heads_at
 from statelog_history.reader import Reader
 from statelog_schemas.api.causality import MessageInFlight, SnapshotAnswer
-from statelog_schemas.errors import BrokenChain, InvalidInput, UnknownAgent
-from statelog_schemas.record import Ref, chain
+from statelog_schemas.errors import InvalidInput, UnknownAgent
+from statelog_schemas.record import Ref
 from statelog_schemas.record.chain import CLOCK_SKEW_US_MAX
 from statelog_schemas.record.clocks import RECEIVED, TASK
 from statelog_schemas.times import format_us
-from statelog_sinks.clickhouse.rows import ENTRY_SQL, entry_of
 
 AGENTS_MAX = 1000
 IN_FLIGHT_MAX = 10_000
-HEADS_PER_QUERY = 100
 
 _CUT = bulk.version_of("versions")
 
@@ -40,7 +36,9 @@ def snapshot(reader: Reader, agents: list[str], moment: int | Ref) -> SnapshotAn
         bounds[moment.agent_id] = moment.version
     too_late = first_to_see(reader, {name: version + 1 for name, version in bounds.items()})
     cut = {name: too_late[name] - 1 for name in bounds}
-    heads = dict(_heads(reader, [Ref(name, version) for name, version in cut.items() if version >= 0]))
+    places = [Ref(name, version) for name, version in cut.items() if version >= 0]
+    # Where a plain replay fails, the reader names what is wrong.
+    heads = {name: head or reader.head(name, cut[name]) for name, head in heads_at(reader, places)}
     return {
         "time": format_us(time_us),
         "agents": [
@@ -50,30 +48,6 @@ def snapshot(reader: Reader, agents: list[str], moment: int | Ref) -> SnapshotAn
         "not_started": [name for name in agents if name not in heads],
         "in_flight": _in_flight(reader, cut, time_us),
     }
-
-
-def _heads(reader: Reader, places: list[Ref]) -> Iterator[tuple[str, chain.Head]]:
-    """As reader.head() for each place, with two queries for many of them."""
-    upto = f"FROM main_line WHERE agent_id IN {bulk.AGENTS} AND version <= {_CUT}"
-    for start in range(0, len(places), HEADS_PER_QUERY):
-        some = dict(places[start : start + HEADS_PER_QUERY])
-        anchors = reader.engine.rows(
-            f"SELECT agent_id, max(version) {upto} AND has_anchor GROUP BY 1", _given(some)
-        )
-        firsts = dict.fromkeys(some, 0) | dict(map(tuple, anchors))
-        rows = reader.engine.rows(
-            f"""SELECT {ENTRY_SQL} {upto} AND version >= {bulk.version_of("firsts")}
-            ORDER BY agent_id, version""",
-            _given(some) | bulk.packed(firsts=firsts.values()),
-        )
-        heads = {}
-        for name, own in groupby((entry_of(row).record for row in rows), lambda record: record.agent_id):
-            with suppress(BrokenChain):
-                heads[name] = chain.replay(own)
-        for name, version in some.items():
-            # Where that did not give the version, the reader names what is wrong.
-            sound = name in heads and heads[name].version == version
-            yield name, heads[name] if sound else reader.head(name, version)
 
 
 def _given(cut: dict[str, int]) -> dict[str, Any]:

@@ -3,8 +3,15 @@
 from statelog_history.queries.points import Point
 from statelog_history.reader import Reader
 from statelog_schemas.errors import InvalidInput, NotFound, UnknownVersion
+from statelog_schemas.record.calls import CALLS
 from statelog_schemas.state import jsontext, pointer
 from statelog_schemas.times import now_us, parse_time
+
+# SQL for a record of which any cause has the parameter `id`. The second part is spelled as the index
+# by_other_cause is. The third finds the calls that release 0.1 logged as one, with an id such as "a, b".
+HAS_CAUSE_ID = f"""%(id)s != '' AND (cause_id = %(id)s
+    OR has(arrayMap(c -> c.1, JSONExtract(ext['{CALLS}'], 'Array(Tuple(id String))')), %(id)s)
+    OR (position(cause_id, ', ') > 0 AND has(splitByString(', ', cause_id), %(id)s)))"""
 
 
 def locate(reader: Reader, agent_id: str, point: Point) -> int:
@@ -21,7 +28,7 @@ def locate(reader: Reader, agent_id: str, point: Point) -> int:
     if point.before_alert is not None:
         return _before(agent_id, _alert_version(reader, agent_id, point.before_alert))
     if point.before_cause is not None:
-        found = reader.first_version(agent_id, "cause_id = %(id)s AND cause_id != ''", id=point.before_cause)
+        found = reader.first_version(agent_id, HAS_CAUSE_ID, id=point.before_cause)
         version = _found(reader, agent_id, found, f"no record with the cause id {point.before_cause!r}")
         return _before(agent_id, reader.record(agent_id, version).version)
     if point.before_change is not None:

@@ -11,7 +11,10 @@ from typing import Any
 
 from statelog_schemas.errors import InvalidInput
 
-VIEWS = ("mutations", "changes", "agents", "snapshots", "branches", "alerts", "activity")
+VIEWS = (
+    "mutations", "changes", "calls", "runs", "agents", "states", "snapshots", "branches", "alerts",
+    "activity",
+)  # fmt: skip
 VIEWS_WITH_PARAMETERS = (
     "mutation_rate", "top_mutators", "hot_paths", "delta_sizes", "quiet_agents", "field_spans",
 )  # fmt: skip

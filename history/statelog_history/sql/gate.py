@@ -1,5 +1,6 @@
 """Runs the SQL that clients send, checked and within limits that keep ingestion going."""
 
+import re
 import threading
 import time
 import uuid
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 
 import orjson
 
+from statelog_history.queries.states import refresh_states
 from statelog_history.sql import allow_list
 from statelog_history.sql.allow_list import SqlRefused
 from statelog_schemas.api.sql import SqlView
@@ -22,6 +24,7 @@ from statelog_sinks.clickhouse.store import Store
 SQL_BYTES_MAX = 64 * 1024
 _GRACE_SECONDS = 3.0
 _CHECK_SECONDS = 0.1
+_STATES = re.compile(r"\bstates\b")
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ class Gate:
         if len(sql.encode(errors="replace")) > SQL_BYTES_MAX:
             raise LimitExceeded(f"SQL may be at most {SQL_BYTES_MAX:,} bytes long.")
         limits = self._limits
+        if _STATES.search(sql):
+            refresh_states(self._store)
         if not self._slots.acquire(timeout=limits.wait_seconds):
             raise Unavailable(f"{limits.concurrent} queries are running, which is the limit. Try again.")
         # ClickHouse looks at the clock only between steps. If it overruns, the caller gets an answer all

@@ -94,6 +94,12 @@ def get_delta_sizes(request: api.GetDeltaSizes, reader: ReaderDep) -> api.DeltaS
     return {"rows": fleet.delta_sizes(reader, _range(request), request.limit)}
 
 
+@routes.add(READ, lanes.SCANS)
+def get_usage(request: api.GetUsage, reader: ReaderDep) -> api.UsageAnswer:
+    """Calls, tokens and cost, summed by model, agent type, tag, family or agent."""
+    return {"rows": fleet.usage(reader, _range(request), request.by, request.limit)}
+
+
 @routes.add(READ)
 def get_quiet(request: api.GetQuiet, reader: ReaderDep) -> api.QuietAnswer:
     """The agents that have not ended and have written nothing since a time, the latest to write first."""

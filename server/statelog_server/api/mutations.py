@@ -8,11 +8,12 @@ from typing import Annotated
 
 from fastapi import Header
 
-from statelog.cause import Cause
+from statelog.cause import Cause, Usage
 from statelog_history.reader import Reader
 from statelog_schemas.api.mutations import GivenCause, PostHeads, PostMutation, StoredHead, Written
 from statelog_schemas.errors import Conflict, InvalidInput, UnknownAgent
 from statelog_schemas.record import Record
+from statelog_schemas.record.marks import RunMark
 from statelog_schemas.record.masking import DEFAULT_SECRETS, Masker, Secrets
 from statelog_schemas.state import values
 from statelog_schemas.state.pointer import MISSING
@@ -64,17 +65,18 @@ def post_mutation(
                 return Written(version=first.version, hash=first.hash.hex(), logged=False)
         tip = Tip(head, records[-1]) if records else Tip()
         _check(request, tip, has_state, bool(known_erased(services, {agent_id: head.version + 1})))
-        fields = {"trace_id": request.trace_id, "span_id": request.span_id}
+        run = RunMark(**request.run) if request.run else None
+        causes = request.cause if isinstance(request.cause, list | None) else [request.cause]
         change = JsonChange(
             agent_id=request.agent,
             state=request.state,
             patch=request.patch,
             kind=request.kind,
             intent=request.intent,
-            cause=None if request.cause is None else _cause(request.cause),
+            cause=[*map(_cause, causes or ())],
             agent_type=request.type,
             tags=request.tags,
-            fields=fields | {"ext": ext},
+            fields={"trace_id": request.trace_id, "span_id": request.span_id, "ext": ext, "run": run},
         )
         after = extended(tip, change, secrets, _WRITER)
         if after is not tip and after.record is not None:
@@ -92,7 +94,8 @@ def post_heads(request: PostHeads, reader: ReaderDep) -> dict[str, StoredHead]:
 
 def _cause(given: GivenCause) -> Cause:
     kind, name, call_id = given.get("kind", ""), given.get("name", ""), given.get("id", "")
-    return Cause(kind, name, call_id, given.get("input"), given.get("error", ""))
+    usage = Usage(**given["usage"]) if "usage" in given else None
+    return Cause(kind, name, call_id, given.get("input"), given.get("error", ""), given.get("output"), usage)
 
 
 def _check(request: PostMutation, tip: Tip, has_state: bool, erased: bool) -> None:
@@ -120,7 +123,7 @@ def _digest(request: PostMutation, secrets: Secrets) -> str:
 def _earlier(reader: Reader, agent_id: str, ext: dict[str, str]) -> Record | None:
     if (version := reader.first_version(agent_id, f"ext['{KEY}'] = %(key)s", key=ext[KEY])) is None:
         return None
-    if (record := reader.record(agent_id, version)).ext != ext:
+    if (record := reader.record(agent_id, version)).ext.get(REQUEST) != ext[REQUEST]:
         raise Conflict(
             f"The idempotency key was used for another request, at version {version}.", version=version
         )

@@ -21,7 +21,7 @@ from statelog_server.cli.reading import Full, shortened
 from statelog_server.terminal import print_json, print_table, safe
 
 app = typer.Typer()
-fleet = typer.Typer(help="Rates, hot spots and field values across all agents.", no_args_is_help=True)
+fleet = typer.Typer(help="Rates, cost, hot spots and field values across all agents.", no_args_is_help=True)
 app.add_typer(fleet, name="fleet")
 
 SQL_BYTES_READ_MAX = 1024 * 1024
@@ -231,6 +231,31 @@ def _ranking(name: str, view: Callable[..., Sequence[Mapping[str, Any]]], summar
 _ranking("top", Fleet.top_mutators, "List the agents that wrote the most records.")
 _ranking("paths", Fleet.hot_paths, "List the paths that changed most often.")
 _ranking("sizes", Fleet.delta_sizes, "Show how large changes are, in bytes, by agent type.")
+
+
+@fleet.command()
+def usage(
+    by: Annotated[str, Option(help="model, type, family, agent, tag for all tags, or tags.NAME.")] = "model",
+    since: Since = None,
+    until: Until = None,
+    agent_type: Type = None,
+    limit: Limit = 100,
+    url: UrlOption = DEFAULT_URL,
+    token: TokenOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Sum calls, tokens and cost, over all time unless a range is given."""
+    found = connect(url, token).fleet.usage(since, until, by=by, type=agent_type, limit=limit + 1)
+    rows: list[Any] = _limited(found, limit)
+    if not as_json:
+        rows = [{by: row.pop("key"), **row, "cost_usd": _dollars(row["cost_usd"])} for row in rows]
+    _show(rows, as_json)
+    if not as_json and any(row["unpriced"] for row in rows):
+        _note("An unpriced call lacks its tokens, or its model's price. `serve --prices` adds prices.")
+
+
+def _dollars(amount: float | None) -> str:
+    return "unknown" if amount is None else f"{amount:,.6f}"
 
 
 @fleet.command()

@@ -12,6 +12,7 @@ from statelog_schemas.api.reading import POINT_TEXT
 from statelog_schemas.api.records import AttributionJson, CauseJson, RecordJson
 from statelog_schemas.api.request import given
 from statelog_schemas.errors import BrokenChain, NotFound
+from statelog_schemas.record.marks import UNLOGGED
 from statelog_server.cli.common import DEFAULT_URL, JsonOption, TokenOption, UrlOption, connect
 from statelog_server.terminal import print_json, print_table, safe
 
@@ -190,6 +191,10 @@ def cause_text(cause: CauseJson | None) -> str:
     return f"{name} failed: {shortened(cause['error'])}" if cause["error"] else name
 
 
+def _causes_text(record: AttributionJson) -> str:
+    return ", ".join(map(cause_text, [record["cause"], *record.get("other_causes", ())]))
+
+
 def _why(change: AttributionJson | None) -> list[Any]:
     if change is None:
         return ["expired", None, None, None, None]
@@ -198,17 +203,22 @@ def _why(change: AttributionJson | None) -> list[Any]:
         change["version"],
         short_time(change["time"]),
         intent,
-        cause_text(change["cause"]),
+        _causes_text(change),
         change["trace_id"],
     ]
 
 
 def print_record(record: RecordJson, full: bool, agent: str = "") -> None:
     kind = "" if record["kind"] == "mutate" else f"[{record['kind']}]"
-    cause = f"<- {cause_text(record['cause'])}" if record["cause"] else ""
+    cause = f"<- {_causes_text(record)}" if record["cause"] else ""
     trace = record["trace_id"] and f"trace {record['trace_id']}"
     title = (agent, f"v{record['version']}", short_time(record["time"]), kind, record["intent"], cause, trace)
     lines = ["  ".join(filter(None, title))]
+    if (run := record.get("run")) and run["status"]:
+        error = run["error"] and f": {shortened(run['error'], full)}"
+        lines.append(f"    run {run['id']} {run['status']}{error}")
+    if reason := record["ext"].get(UNLOGGED):
+        lines.append(f"  !! Not all was logged: {reason}")
     if problem := cast(api.CheckedRecord, record).get("problem"):
         lines.append(f"  !! {problem['message']}")
     ops = record["ops"] if full else record["ops"][:OPS_SHOWN]

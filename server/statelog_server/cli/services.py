@@ -33,6 +33,7 @@ class LogFormat(StrEnum):
 
 DataOption = Annotated[Path, Option("--data", help="The folder for this process's data.")]
 RulesOption = Annotated[Path | None, Option("--rules", help="A rules file. It is reloaded when it changes.")]
+PricesOption = Annotated[Path | None, Option("--prices", help="A file of your own prices for models.")]
 LogFormatOption = Annotated[LogFormat, Option("--log-format", help="How log lines are written.")]
 ClickHouseOption = Annotated[
     str | None,
@@ -61,6 +62,7 @@ def serve(
         str | None, Option(help="Where people reach the console, for links in alerts.")
     ] = None,
     rules: RulesOption = None,
+    prices: PricesOption = None,
     kafka: Annotated[
         str | None, Option(metavar="HOST:PORT|local", help="Go through Kafka. `local` starts a broker here.")
     ] = None,
@@ -95,6 +97,7 @@ def serve(
     configure_logging("server", log_format)
     with server_extra():
         from statelog_processors.rules.loader import RulesFile
+        from statelog_processors.rules.prices_file import load_prices
         from statelog_server import serving
         from statelog_server.runtime.settings import Settings, StoreSettings
         from statelog_sinks.notify import Receivers
@@ -108,6 +111,7 @@ def serve(
         public_url=public_url,
         tokens=[(role, token) for role, given in tokens.items() for token in given or ()],
         rules=rules,
+        prices=load_prices(prices),
         receivers=Receivers(alertmanager or [], webhook or [], webhook_secret, slack or []),
         store=StoreSettings(
             url=clickhouse, reader_url=clickhouse_reader, database=database, replicated=replicated

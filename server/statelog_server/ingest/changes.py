@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from statelog.cause import Cause
+from statelog.cause import Causes
 from statelog_schemas.record import Kind, Record, chain
 from statelog_schemas.record.builder import RecordBuilder
 from statelog_schemas.record.masking import Secrets
@@ -22,7 +22,7 @@ class JsonChange:
     patch: Any = None
     kind: Kind = "mutate"
     intent: str = ""
-    cause: Cause | None = None
+    cause: Causes = None
     agent_type: str = ""
     tags: Mapping[str, str] = field(default_factory=dict)
     fields: dict[str, Any] = field(default_factory=dict)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from statelog_history.auditor import Auditor
+from statelog_history.queries.states import refresh_states
 from statelog_schemas.errors import Unavailable
 from statelog_schemas.times import now_us
 from statelog_server.control.leases import SWEEP_SECONDS, LeaseTable
@@ -22,6 +23,7 @@ from statelog_sinks.notify import Dispatcher
 
 RETENTION_SECONDS_MAX = 3600.0
 TOMBSTONE_SECONDS = 1.0
+STATES_SECONDS = 60.0
 STORED_SECONDS_MAX = 120.0
 
 
@@ -63,6 +65,7 @@ def running_services(settings: Settings, failed: threading.Event) -> Iterator[Se
         stack.enter_context(owned_folder(data))
         store = stack.enter_context(closing(settings.store.open(data)))
         store.repair()
+        store.prices.set_own(settings.prices)
         dispatcher = Dispatcher(data / "notify", settings.receivers, settings.console_url)
         dispatcher.start()
         stack.callback(dispatcher.stop)
@@ -91,6 +94,9 @@ def _start_chores(chores: Background, services: Services) -> None:
         auditor.expire(now_us() - retention_us)
 
     chores.start("erasure", lambda: chores.persist(lambda: auditor.finish_erasures(services.forget)))
+    chores.start("price check", lambda: chores.persist(services.store.prices.catch_up))
+    if settings.store.url:  # Others can read its views without asking us.
+        chores.every(STATES_SECONDS, "replay of latest states", lambda: refresh_states(services.store))
     if not settings.kafka:
         chores.start("list of agents", lambda: chores.persist(services.active.learn_ids))
     chores.every(SWEEP_SECONDS, "lease sweep", services.leases.sweep)

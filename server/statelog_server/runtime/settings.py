@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from statelog_schemas.errors import SetupError
+from statelog_schemas.prices import Prices
 from statelog_schemas.topics import KafkaSettings
 from statelog_server.auth.callers import Role
 
@@ -42,6 +43,7 @@ class Settings:
     public_url: str | None
     tokens: list[tuple[Role, str]] = field(repr=False)
     rules: Path | None
+    prices: Prices = field(default_factory=Prices)
     receivers: "Receivers" = field(repr=False)
     store: StoreSettings
     # None is embedded mode. A bootstrap of LOCAL_KAFKA asks for a broker on kafka_port.

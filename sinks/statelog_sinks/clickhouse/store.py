@@ -12,6 +12,7 @@ from statelog_sinks.clickhouse.derived import DERIVED
 from statelog_sinks.clickhouse.divergences import Divergences
 from statelog_sinks.clickhouse.engine import SETTINGS, Engine, ServerEngine, Settings
 from statelog_sinks.clickhouse.migrate import create_database, migrate
+from statelog_sinks.clickhouse.price_table import PriceTable
 from statelog_sinks.clickhouse.rows import ENTRY_SQL, INSERT_COLUMNS, Entry, entry_of, row_of
 from statelog_sinks.clickhouse.tombstones import ERASED, Tombstones
 
@@ -32,6 +33,7 @@ class Store:
         self.engine = engine
         # Held through each insert. Whoever deletes rows takes it to keep this process from writing.
         self.write_lock = threading.RLock()
+        self.prices = PriceTable(engine)
         self._reader_url = reader_url
         self._divergences = Divergences(engine)
         self._tombstones = Tombstones(self)
@@ -102,6 +104,7 @@ class Store:
                 else:
                     rows.append(row_of(entry, actual.hex()))
             try:
+                self.prices.note(entry.record for entry in sound)
                 self.engine.insert("records", INSERT_COLUMNS, rows)
                 return self._divergences.update(sound) if sound else []
             except BaseException:
@@ -170,6 +173,8 @@ class Store:
         """
         with self.write_lock:
             where = "1" if full else self._last_batch()
+            if full:
+                self.engine.command("TRUNCATE TABLE replayed_states")
             for table in DERIVED:
                 self.engine.command(table.refill(where))
             starts = self.engine.rows(

@@ -102,6 +102,140 @@ FROM records AS r FINAL
 WHERE _wrong_hash != '' OR (agent_id, version, reinterpretAsUInt64(r.hash)) IN (SELECT * FROM off_line)
 COMMENT 'The records that are off the main line: those of a second writer, and those with a wrong hash.';
 
+CREATE OR REPLACE VIEW states AS
+SELECT
+    a.agent_id AS agent_id, agent_type, a.version AS version, time, tags, ended,
+    if(r.hash = a.hash, r.state, NULL) AS state
+FROM replayed_states AS r FINAL
+RIGHT JOIN agents AS a ON r.agent_id = a.agent_id
+COMMENT 'One row for each agent, with its latest state as JSON text. That is NULL until the server has replayed it, which it does before each query that it gets on this view.';
+
+-- Each record's mention of each of its calls, as record/calls.py reads them. A repeated delivery shows twice.
+-- The second part splits the calls that release 0.1 logged as one cause, with names such as "a, b".
+CREATE OR REPLACE VIEW call_mentions AS
+WITH
+    JSONExtract(ext['statelog.calls'], 'Array(Tuple(
+        kind String, name String, id String, input String, error String, output String, output_at Array(UInt32),
+        stage String, key String, usage Tuple(
+            input_tokens Nullable(UInt64), output_tokens Nullable(UInt64), cache_read_tokens Nullable(UInt64),
+            cache_write_tokens Nullable(UInt64), cost_usd Nullable(Float64), seconds Nullable(Float64),
+            provider String)))') AS members,
+    splitByString(', ', cause_id) AS ids,
+    splitByString(', ', cause_name) AS names,
+    position(cause_id, ', ') > 0 AND mapContains(ext, 'checkpoint') AND NOT mapContains(ext, 'statelog.calls')
+        AND length(names) = length(ids) AS is_joined,
+    if(ext['statelog.family'] = '', agent_id, ext['statelog.family']) AS root
+SELECT
+    agent_id, agent_type, version, reinterpretAsUInt64(hash) AS hash_prefix, place, time, tags, imported,
+    ext['statelog.run'] AS run_id, root AS family, trace_id, span_id,
+    if(place = 1, cause_kind, m.kind) AS said_kind,
+    if(place = 1, cause_name, m.name) AS name,
+    if(place = 1, cause_id, m.id) AS id,
+    if(place = 1, cause_input, m.input) AS input,
+    if(place = 1, cause_error, m.error) AS error,
+    if(
+        length(m.output_at) = 3,
+        substringUTF8(
+            if(m.output_at[1] = 0, anchor_state, ops.new[m.output_at[1]]), m.output_at[2] + 1, m.output_at[3]),
+        m.output
+    ) AS output,
+    m.stage AS stage, m.key AS key, m.usage.input_tokens AS input_tokens, m.usage.output_tokens AS output_tokens,
+    m.usage.cache_read_tokens AS cache_read_tokens, m.usage.cache_write_tokens AS cache_write_tokens,
+    m.usage.cost_usd AS cost_usd, m.usage.seconds AS seconds, m.usage.provider AS provider
+FROM records
+ARRAY JOIN emptyArrayToSingle(members) AS m, arrayEnumerate(emptyArrayToSingle(members)) AS place
+WHERE has_cause AND _wrong_hash = '' AND NOT is_joined
+UNION ALL
+SELECT
+    agent_id, agent_type, version, reinterpretAsUInt64(hash), place, time, tags, imported, '', root,
+    trace_id, span_id, cause_kind, names[place], ids[place], JSONExtractRaw(cause_input, place),
+    JSONExtractString(
+        arrayFirst(
+            said -> JSONExtractString(said, 'tool_call_id') = ids[place] AND JSONExtractString(said, 'status') = 'error',
+            ops.new),
+        'content'),
+    '', '', '', NULL, NULL, NULL, NULL, NULL, NULL, ''
+FROM (SELECT * FROM records PREWHERE position(cause_id, ', ') > 0)
+ARRAY JOIN arrayEnumerate(ids) AS place
+WHERE _wrong_hash = '' AND is_joined;
+
+-- For each column, the first mention that has a value counts, so that no later record changes a sealed one.
+CREATE OR REPLACE VIEW unpriced_calls AS
+WITH (m.version, m.place) AS turn
+SELECT
+    agent_id, argMin(m.agent_type, turn) AS agent_type, min(m.version) AS version, argMin(m.time, turn) AS time,
+    argMin(m.tags, turn) AS tags, argMin(m.family, turn) AS family, argMin(m.run_id, turn) AS run_id,
+    transform(
+        m.said_kind, ['tool', 'tool_result', 'user', 'input'], ['tool_call', 'tool_call', 'user_input', 'user_input'],
+        m.said_kind) AS kind,
+    argMinIf(m.name, turn, m.name != '') AS name, argMin(m.id, turn) AS id,
+    argMinIf(m.input, turn, m.input != '') AS input, argMinIf(m.output, turn, m.output != '') AS output,
+    argMinIf(m.error, turn, m.error != '') AS error, toBool(min(m.stage = 'begun')) AS pending,
+    argMin(m.input_tokens, turn) AS input_tokens, argMin(m.output_tokens, turn) AS output_tokens,
+    argMin(m.cache_read_tokens, turn) AS cache_read_tokens, argMin(m.cache_write_tokens, turn) AS cache_write_tokens,
+    argMin(m.cost_usd, turn) AS given_cost_usd, argMin(m.seconds, turn) AS seconds,
+    argMinIf(m.provider, turn, m.provider != '') AS provider,
+    argMin(m.trace_id, turn) AS trace_id, argMin(m.span_id, turn) AS span_id, argMin(m.imported, turn) AS imported,
+    toBool((agent_id, m.version, m.hash_prefix) IN (SELECT * FROM off_line)) AS on_branch
+FROM call_mentions AS m
+WHERE m.stage != 'echo' AND (
+    kind IN ('llm_call', 'tool_call', 'user_input', 'approval', 'handoff', 'directive')
+    OR coalesce(m.input_tokens, m.output_tokens) IS NOT NULL OR coalesce(m.cost_usd, m.seconds) IS NOT NULL)
+GROUP BY
+    agent_id, on_branch, kind,
+    multiIf(
+        m.key != '', 'key ' || m.key,
+        m.id != '' AND m.stage = '', 'id ' || m.id,
+        concat(m.version, ' ', m.hash_prefix, ' ', m.place));
+
+-- The cost is as Prices.cost_usd() works it out.
+CREATE OR REPLACE VIEW calls AS
+WITH
+    (SELECT groupArrayArray(patterns) FROM prices FINAL WHERE source = 'operator') AS own_patterns,
+    (SELECT groupArrayArray(rates) FROM prices FINAL WHERE source = 'operator') AS own_rates,
+    ifNull(input_tokens, 0) AS prompt,
+    toUnixTimestamp64Second(time) % 86400 AS second,
+    if(lengthUTF8(name) <= 300, arrayFirstIndex(pattern -> match(name, pattern), own_patterns), 0) AS own,
+    arrayLastIndex(
+        r -> toUnixTimestamp64Micro(time) >= r.6 AND toInt64(prompt) > r.9
+            AND if(r.8 < r.7, second >= r.7 OR second < r.8, second >= r.7 AND second < r.8),
+        listed.rates) AS applying,
+    if(own > 0, own_rates[own], listed.rates[applying]) AS rate,
+    ifNull(cache_read_tokens, 0) AS read, ifNull(cache_write_tokens, 0) AS written
+SELECT
+    agent_id, agent_type, version, time, tags, kind, name, id, input, output, error, pending,
+    input_tokens, output_tokens, cache_read_tokens, cache_write_tokens,
+    ifNull(given_cost_usd, if(
+        coalesce(input_tokens, output_tokens) IS NULL OR own + applying = 0, NULL,
+        (greatest(0, toInt64(prompt) - toInt64(read + written)) * rate.1 + ifNull(output_tokens, 0) * rate.2
+            + read * rate.3 + written * rate.4) / 1e6 + rate.5
+    )) AS cost_usd,
+    seconds, c.provider AS provider, run_id, family, trace_id, span_id, imported, on_branch
+FROM unpriced_calls AS c
+LEFT JOIN (SELECT model, provider, rates FROM prices FINAL WHERE source = 'library') AS listed
+    ON c.name = listed.model AND c.provider = listed.provider
+COMMENT 'One row for each call, however many records mention it. Those on a losing branch were made too, and are marked.';
+
+CREATE OR REPLACE VIEW runs AS
+WITH
+    r.ext['statelog.run_status'] AS mark,
+    mark IN ('succeeded', 'failed', 'stopped') AS is_end
+SELECT
+    agent_id, argMin(r.agent_type, r.version) AS agent_type, r.ext['statelog.run'] AS run_id,
+    if(countIf(mark != '') = 0, 'running', argMaxIf(mark, r.version, mark != '')) AS status,
+    argMaxIf(r.ext['statelog.run_error'], r.version, mark != '') AS error,
+    min(r.time) AS started,
+    if(argMaxIf(is_end, r.version, mark != ''), argMaxIf(r.time, r.version, mark != ''), NULL) AS ended,
+    if(max(r.time_unknown), NULL, dateDiff('microsecond', started, ended) / 1e6) AS seconds,
+    min(r.version) AS first_version, max(r.version) AS last_version, argMin(r.tags, r.version) AS tags,
+    argMin(if(r.ext['statelog.family'] = '', agent_id, r.ext['statelog.family']), r.version) AS family,
+    argMin(r.imported, r.version) AS imported,
+    toBool(min((agent_id, r.version, reinterpretAsUInt64(r.hash)) IN (SELECT * FROM off_line))) AS on_branch
+FROM records AS r
+WHERE _wrong_hash = '' AND run_id != ''
+GROUP BY agent_id, run_id
+COMMENT 'One row for each run. Its status is running, waiting, succeeded, failed or stopped.';
+
 CREATE OR REPLACE VIEW alerts AS
 SELECT
     id, rule, kind, toString(status) AS status, agent_id, agent_type, version, summary,
@@ -160,9 +294,13 @@ COMMENT 'The bytes of old and new values in each change, by agent type.';
 CREATE OR REPLACE VIEW quiet_agents AS
 SELECT agent_id, agent_type, version, time, kind, intent
 FROM agents
-WHERE NOT ended AND time < {since:DateTime64(6, 'UTC')}
+WHERE NOT ended AND time < {since:DateTime64(6, 'UTC')} AND agent_id NOT IN (
+    SELECT agent_id FROM records
+    WHERE mapContains(ext, 'statelog.run_status') AND _wrong_hash = ''
+    GROUP BY agent_id
+    HAVING argMax(ext['statelog.run_status'], version) != 'running')
 ORDER BY time DESC, agent_id
-COMMENT 'The agents that have not ended and have written nothing since a time.';
+COMMENT 'The agents that have written nothing since a time, and have neither ended nor are between runs.';
 
 -- A value is read from the record's anchor, or else from its last op at or above the path.
 CREATE OR REPLACE VIEW field_values AS
