@@ -164,7 +164,8 @@ class Agent(Causal):
         options = dataclasses.replace(
             writer.options, type=self.type, tags=self.tags, schema_version=writer.head.base.schema_version
         )
-        first = {"kind": "fork", "intent": intent, "cause": cause, "resources": origin.base.resources}
+        first: dict[str, Any] = {"kind": "fork", "intent": intent, "cause": cause}
+        first["resources"] = origin.base.resources
         first |= inherited(writer.stamp(origin), agent_id)
         child = self._registry.open(agent_id, options, live, "new", None, False, **first)
         with writer.lock:

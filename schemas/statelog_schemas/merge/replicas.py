@@ -107,7 +107,9 @@ class Knowledge:
         settled, moved_back = dict.fromkeys(times, 0), False
         # A clock's sum is greater than that of any clock before it.
         stamps = (write.stamp for own in self.writes.values() for write in own)
-        for agent_id, version, clock, _ in sorted(stamps, key=lambda each: each.version + _total(each.clock)):
+        for agent_id, version, clock, *_ in sorted(
+            stamps, key=lambda each: each.version + _total(each.clock)
+        ):
             stated_us = time_us = times[agent_id][settled[agent_id]]
             for name, earlier in times.items():
                 seen = version if name == agent_id else clock.get(name, -1)

@@ -60,9 +60,8 @@ class Usage:
 
 
 def _number(name: str, given: Any) -> int | float | None:
-    if type(given) is not int and (type(given) is bool or not isinstance(given, Real | Decimal)):
-        return None
-    if not isinstance(given, Integral) and not math.isfinite(given):
+    is_whole, is_number = isinstance(given, Integral), isinstance(given, Real | Decimal)
+    if type(given) is bool or not is_number or not (is_whole or math.isfinite(given)):
         return None
     if not 0 <= given <= USAGE_MAX:
         return None
@@ -107,7 +106,7 @@ Causes = Cause | Sequence[Cause] | None
 
 
 def listed(causes: Causes) -> Sequence[Cause]:
-    return causes if isinstance(causes, list | tuple) else () if causes is None else (causes,)  # type: ignore[return-value]
+    return causes if isinstance(causes, list | tuple) else () if causes is None else (causes,)
 
 
 def stored_cause(cause: Cause, masker: Masker) -> RecordCause:

@@ -47,7 +47,7 @@ class PriceTable:
 
     def _add(self, models: Iterable[tuple[str, str]]) -> None:
         new = {each for each in set(models) - self._looked_up if max(map(len, each)) <= MODEL_NAME_LENGTH_MAX}
-        rows = [
+        rows: list[tuple[object, ...]] = [
             ("library", *each, [], [*map(tuple, rates)]) for each in new if (rates := listed_rates(*each))
         ]
         self._engine.insert("prices", _COLUMNS, rows)
