@@ -160,6 +160,21 @@ class Alerter:
             elif found.end_arrival_us > self.now_us + self.rule.keep_firing_us:
                 self.end_after(found, self.rule.keep_firing_us)
 
+    def clear_all(self) -> None:
+        """clear() each of the rule's alerts."""
+        for rule_key, detail in list(self.alerts):
+            if rule_key == self.rule.key:
+                self.clear(detail)
+
+    def let_run_out(self) -> None:
+        """What broke the rule is over. Its firing alerts stay only as long as one on a single event."""
+        for found in list(self.alerts.values()):
+            if found.rule_key == self.rule.key:
+                if self._waits(found):
+                    self.resolve(found)
+                elif found.end_arrival_us > self.now_us + LINGER_US + self.rule.keep_firing_us:
+                    self.end_after(found, LINGER_US + self.rule.keep_firing_us)
+
     def ease(self, detail: str = "") -> None:
         """The condition does not hold just now: a pending alert ends, and a firing one runs out."""
         if self.alerts and (found := self.alerts.get((self.rule.key, detail))) and self._waits(found):

@@ -17,6 +17,7 @@ from typing import Any, ClassVar, Protocol
 from statelog_processors.core.alerting import NEVER, SECOND_US, Alerter, Identity, origin
 from statelog_schemas.messages.summaries import Fact
 from statelog_schemas.record import Record
+from statelog_schemas.record.calls import StoredCall, causes_of
 from statelog_schemas.record.chain import Head
 from statelog_schemas.state import jsontext, pointer
 from statelog_schemas.state.jsontext import Json
@@ -67,6 +68,7 @@ class AgentStep(Alerter):
     """One agent at one record or timer. A rule must not keep it, nor change the states in it."""
 
     __slots__ = (
+        "_causes",
         "agent",
         "before",
         "branch",
@@ -96,6 +98,14 @@ class AgentStep(Alerter):
         self.position = -1
         # Since when records could have reached us. Silence before that says nothing about an agent.
         self.listening_since_us = 0
+        self._causes: tuple[Record | None, list[StoredCall]] = None, []
+
+    @property
+    def causes(self) -> list[StoredCall]:
+        """All that led to the record. It is read once for all rules."""
+        if self._causes[0] is not self.record:
+            self._causes = self.record, causes_of(self.record)
+        return self._causes[1]
 
     def subject(self) -> dict[str, Any]:
         if not self.on_timer:
