@@ -55,7 +55,7 @@ def assert_mirrors(log, graph, config=THREAD, agent_id="t"):
     logged = {
         record.ext["checkpoint"]: state
         for record, state in zip(records(log, agent_id), replayed(log, agent_id), strict=True)
-        if record.ext
+        if "checkpoint" in record.ext
     }
     steps = list(graph.get_state_history(config))
     for step in steps:
@@ -157,15 +157,15 @@ def test_parallel_nodes_interrupts_updates_and_forks_on_a_delta_channel(log, run
     graph, plain = workflow(LoggedSaver(inner, log)), workflow(InMemorySaver())
     for given in ({"items": ["start"]}, Command(resume="yes")):
         assert run(graph, "invoke", given, THREAD)["notes"] == plain.invoke(given, THREAD)["notes"]
-    assert intents(log) == ["input", "input", "left, right", "join", "sent", "ask"]
+    assert intents(log) == ["input", "input", "left, right", "join", "sent", "run_waiting", "ask"]
     run(graph, "update_state", THREAD, {"notes": ["edited"]})
 
     restarted = workflow(LoggedSaver(inner, log))
     old = next(step.config for step in graph.get_state_history(THREAD) if step.next == ("join",))
     run(restarted, "invoke", None, run(restarted, "update_state", old, {"notes": ["other way"]}, "right"))
     assert_mirrors(log, graph)
-    assert intents(log)[6:9] == ["update_state", "branched", "update_state"]
-    assert (records(log, "t")[7].kind, records(log, "t")[7].parents) == ("rollback", [("t", 2)])
+    assert intents(log)[7:10] == ["update_state", "branched", "update_state"]
+    assert (records(log, "t")[8].kind, records(log, "t")[8].parents) == ("rollback", [("t", 2)])
     run(restarted, "invoke", None, old)
     assert_mirrors(log, graph)
 

@@ -1,12 +1,10 @@
-"""Logging a LangGraph graph: `builder.compile(checkpointer=LoggedSaver(saver, log))`."""
+"""Logging a LangGraph graph: `logged(graph, log)`, or from within its checkpointer with `LoggedSaver`."""
 
-from importlib.util import find_spec
+from statelog.integrations.recording import require
 
-from statelog_schemas.errors import SetupError
+require("langgraph", "langgraph")
 
-if find_spec("langgraph") is None:
-    raise SetupError('LoggedSaver needs the langgraph extra: pip install ".[langgraph]"')
+from statelog.integrations.langgraph.graph import logged  # noqa: E402
+from statelog.integrations.langgraph.saver import LoggedSaver  # noqa: E402
 
-from statelog.integrations.langgraph.saver import LoggedSaver
-
-__all__ = ["LoggedSaver"]
+__all__ = ["LoggedSaver", "logged"]

@@ -1,19 +1,16 @@
-"""A checkpoint's channels as graph.get_state() shows them. All use of LangGraph's private parts is here.
+"""A checkpoint's channels as graph.get_state() shows them, for LoggedSaver.
 
 A checkpoint alone is not enough: it lacks the value of a DeltaChannel, and a reducer's empty start.
 Both need the graph's channels, which LangGraph never passes to a checkpointer. So they are taken from
-the caller of get_tuple(), with which every run and every update begins.
+whichever part of LangGraph calls the checkpointer.
 """
 
-import asyncio
 import sys
-import weakref
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AsyncExitStack
+from collections.abc import Iterator, Mapping
 from types import FrameType
 from typing import Any
 
-from langgraph.channels import BaseChannel, BinaryOperatorAggregate, DeltaChannel, LastValue
+from langgraph.channels import BaseChannel, BinaryOperatorAggregate, LastValue
 from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint
 from langgraph.errors import EmptyChannelError
 
@@ -21,18 +18,17 @@ Specs = Mapping[str, BaseChannel[Any, Any, Any]]
 
 SENDS = "__pregel_tasks"
 _TRIGGERS = ("branch:to:", "__start__", SENDS)
-_CALLERS_MAX = 6
-_ENTERING = ("__enter__", "__aenter__")
-# The event loop keeps no task alive.
-_unwinding: set[asyncio.Task[Any]] = set()
+_CALLERS_MAX = 10
+# The state has this for a channel whose value could not be had.
+NOT_LOGGED = "<not logged>"
 
 
 def is_users(channel: str) -> bool:
     return channel == "__root__" or not channel.startswith(("__", "branch:", "join:", "start:"))
 
 
-def _langgraph_callers() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe(3)
+def langgraph_callers() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(2)
     for _ in range(_CALLERS_MAX):
         if frame is None:
             break
@@ -42,51 +38,15 @@ def _langgraph_callers() -> Iterator[FrameType]:
 
 
 def specs_of_caller() -> Specs | None:
-    for frame in _langgraph_callers():
+    for frame in langgraph_callers():
         owner = frame.f_locals.get("self")
         if specs := getattr(owner, "specs", None) or getattr(owner, "channels", None):
-            return {
-                name: spec for name, spec in specs.items() if isinstance(spec, BaseChannel) and is_users(name)
-            }
+            return users_specs(specs)
     return None
 
 
-def beginning_run() -> Any:
-    """LangGraph's loop, if the caller is one that loads its first checkpoint and has no at_end() yet."""
-    loops = (each.f_locals["self"] for each in _langgraph_callers() if each.f_code.co_name in _ENTERING)
-    return next((loop for loop in loops if hasattr(loop, "stack") and "_first" not in vars(loop)), None)
-
-
-def at_end(loop: Any, end: Callable[[], object]) -> None:
-    """Call `end` once, when the run is over and its last checkpoint is saved, however it ends."""
-    once, first = weakref.finalize(loop, end), loop._first
-
-    def first_or_end(**arguments: Any) -> Any:
-        # A loop that refuses its input never unwinds its stack.
-        try:
-            return first(**arguments)
-        except BaseException:
-            once()
-            raise
-
-    loop._first = first_or_end
-    if isinstance(loop.stack, AsyncExitStack):
-        loop.stack.push_async_callback(asyncio.to_thread, once)
-        _unwind_despite_cancellation(loop.stack)
-    else:
-        loop.stack.callback(once)
-
-
-def _unwind_despite_cancellation(stack: Any) -> None:
-    """LangGraph unwinds in a new task, which anyio's repeated cancellation ends before it begins."""
-    unwind = stack.__aexit__
-
-    def begin(*error: Any) -> Any:
-        _unwinding.add(task := asyncio.create_task(unwind(*error)))
-        task.add_done_callback(_unwinding.discard)
-        return asyncio.wait_for(asyncio.shield(task), None)
-
-    stack.__aexit__ = begin
+def users_specs(specs: Mapping[str, Any]) -> Specs:
+    return {name: spec for name, spec in specs.items() if isinstance(spec, BaseChannel) and is_users(name)}
 
 
 def stored_apart(specs: Specs | None) -> Specs:
@@ -94,7 +54,7 @@ def stored_apart(specs: Specs | None) -> Specs:
     return {
         name: spec
         for name, spec in (specs or {}).items()
-        if isinstance(spec, DeltaChannel) or hasattr(spec, "after_put")
+        if hasattr(spec, "replay_writes") or hasattr(spec, "after_put")
     }
 
 
@@ -106,18 +66,35 @@ def read_apart(specs: Specs, saver: BaseCheckpointSaver[Any], config: Any) -> Sp
 
 
 async def aread_apart(specs: Specs, saver: BaseCheckpointSaver[Any], config: Any) -> Specs:
-    from langgraph.pregel._checkpoint import achannels_from_checkpoint
-
     saved = await saver.aget_tuple(config) if specs else None
     if saved is None:
         return {}
+    # LangGraph 1.0 has no such function, and no such channel.
+    from langgraph.pregel._checkpoint import achannels_from_checkpoint
+
     return (await achannels_from_checkpoint(specs, saved.checkpoint, saver=saver, config=config))[0]
+
+
+def copies_apart(channels: Specs) -> dict[str, Any]:
+    """Those channels of a running graph as they are now, which spares reading them back."""
+    return {name: each.copy() for name, each in stored_apart(channels).items() if is_users(name)}
+
+
+def lacking(checkpoint: Checkpoint, metadata: Any) -> list[str]:
+    """The channels that are stored apart, as far as that shows without the graph."""
+    apart = metadata.get("counters_since_delta_snapshot") or ()
+    return [name for name in apart if name in checkpoint["channel_versions"]]
 
 
 def values_of(checkpoint: Checkpoint, specs: Specs | None, apart: Specs) -> dict[str, Any]:
     stored = checkpoint["channel_values"]
     if specs is None:
-        return {name: value for name, value in stored.items() if is_users(name)}
+        # A DeltaChannel's snapshot is wrapped.
+        return {
+            name: value.value if type(value).__name__ == "_DeltaSnapshot" else value
+            for name, value in stored.items()
+            if is_users(name)
+        }
     found = {}
     for name, spec in specs.items():
         if (

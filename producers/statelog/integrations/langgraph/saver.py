@@ -3,7 +3,6 @@
 import asyncio
 import copy
 import inspect
-import logging
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -11,19 +10,18 @@ from typing import Any, Self
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint, CheckpointTuple
 
+from statelog import adapter
 from statelog.adapter import HeldLease
-from statelog.integrations.langgraph import channels
-from statelog.integrations.langgraph.run_leases import RunLeases
-from statelog.integrations.langgraph.threads import Tags, Thread, Threads
+from statelog.integrations.langgraph import channels, loops
+from statelog.integrations.langgraph.checkpoints import CheckpointLog
+from statelog.integrations.langgraph.threads import WATCHER, Threads
+from statelog.integrations.recording import Tags
 from statelog.log import Log
-from statelog.options import Exclusive
-from statelog_schemas.errors import StatelogError, Unavailable
+from statelog.options import Exclusive, Lease
+from statelog_schemas.errors import Unavailable, UnknownAgent
 
 # A checkpointer is judged by the methods that its class defines, so the wrapper has only those of its own.
 _OPTIONAL = ("delete_for_runs", "copy_thread", "prune", "get_transcript", "get_delta_channel_history")
-_RUN_STOPPED = ("__interrupt__", "__error__")
-
-logger = logging.getLogger("statelog")
 
 
 class LoggedSaver(BaseCheckpointSaver[Any]):
@@ -34,6 +32,8 @@ class LoggedSaver(BaseCheckpointSaver[Any]):
 
     With `exclusive`, runs of one thread take turns across machines. A run that does not get its turn, or
     that has lost it, does fail.
+
+    `logged()` sees more than a checkpointer can. Under it, this one logs no runs.
     """
 
     def __new__(cls, saver: Any = None, *_: Any, **__: Any) -> Self:
@@ -50,12 +50,19 @@ class LoggedSaver(BaseCheckpointSaver[Any]):
         secrets: Collection[str] = (),
         exclusive: Exclusive = False,
     ) -> None:
-        self.saver, self.serde = saver, saver.serde
-        self._leases = RunLeases(log, exclusive)
-        self._threads = Threads(log, type, tags or {}, secrets, self._leases)
+        self.saver, self.serde, self.exclusive = saver, saver.serde, exclusive
+        self._threads = Threads(log, type, tags, secrets)
+        # By thread, the lease of the run that has its turn.
+        self._leases: dict[str, HeldLease] = {}
         self._takes_path = "task_path" in inspect.signature(saver.put_writes).parameters
         self._async_takes_path = "task_path" in inspect.signature(saver.aput_writes).parameters
-        self._failures: set[str] = set()
+
+    @classmethod
+    def sharing(cls, saver: BaseCheckpointSaver[Any], threads: Threads, exclusive: Exclusive) -> Self:
+        """One that logs as a graph from logged() does."""
+        made = cls(saver, threads.recorder.log, exclusive=exclusive)
+        made._threads = threads
+        return made
 
     def __getattr__(self, name: str) -> Any:
         """Such as setup()."""
@@ -68,6 +75,10 @@ class LoggedSaver(BaseCheckpointSaver[Any]):
         return self.saver.config_specs
 
     def get_next_version(self, current: Any, channel: None) -> Any:
+        # A subclass may load checkpoints in another task, so that get_tuple() has not seen the loop.
+        with self._harmless():
+            if (loop := loops.unfollowed_caller()) and WATCHER not in loop.config["configurable"]:
+                self._follow(loop, None)
         return self.saver.get_next_version(current, channel)
 
     def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> Self:
@@ -83,55 +94,67 @@ class LoggedSaver(BaseCheckpointSaver[Any]):
         return self.saver.alist(config, **filters)
 
     def get_tuple(self, config: Any) -> CheckpointTuple | None:
-        if (run := self._leases.run_that_begins(config)) is None:
-            return self._loaded(config, self.saver.get_tuple(config))
-        with self._turn(run, config, self._leases.take(config)):
-            return self._loaded(config, self.saver.get_tuple(config))
+        if (loop := self._beginning_loop(config)) is None:
+            return self.saver.get_tuple(config)
+        lease = adapter.take_lease(*terms) if (terms := self._lease_terms(config)) else None
+        with self._beginning(loop, lease):
+            return self.saver.get_tuple(config)
 
     async def aget_tuple(self, config: Any) -> CheckpointTuple | None:
-        if (run := self._leases.run_that_begins(config)) is None:
-            return self._loaded(config, await self.saver.aget_tuple(config))
-        with self._turn(run, config, await self._leases.atake(config)):
-            return self._loaded(config, await self.saver.aget_tuple(config))
+        if (loop := self._beginning_loop(config)) is None:
+            return await self.saver.aget_tuple(config)
+        lease = await adapter.atake_lease(*terms) if (terms := self._lease_terms(config)) else None
+        with self._beginning(loop, lease):
+            return await self.saver.aget_tuple(config)
 
     def put(self, config: Any, checkpoint: Checkpoint, metadata: Any, new_versions: Any) -> Any:
-        if lease := self._leases.held(config):
+        if lease := self._lease_of(config):
             _confirm(lease)
         saved = self.saver.put(config, checkpoint, metadata, new_versions)
-        with self._harmless():
-            thread = self._threads.of(config)
-            if self._threads.branches(thread, config) and (parent := self.saver.get_tuple(config)):
-                self._threads.roll_back(thread, config, self._values(thread, parent.checkpoint, config))
-            state = self._values(thread, checkpoint, saved)
-            self._threads.log(thread, config, checkpoint, metadata.get("source", ""), state)
-        if self._took_own_lease(config):
-            self._release(config)
+        if WATCHER in config["configurable"]:
+            return saved
+        log, apart = self._log_for(config)
+        try:
+            with log.run.harmless():
+                if log.needs_parent(config, metadata) and (parent := self.saver.get_tuple(config)):
+                    earlier = channels.read_apart(channels.stored_apart(log.specs), self.saver, config)
+                    log.start_from(
+                        parent.checkpoint, channels.values_of(parent.checkpoint, log.specs, earlier)
+                    )
+                now = apart or channels.read_apart(channels.stored_apart(log.specs), self.saver, saved)
+                log.log(config, checkpoint, metadata, channels.values_of(checkpoint, log.specs, now))
+        finally:
+            if apart is None:
+                log.finish(None)
+        log.run.settle()
         return saved
 
     async def aput(self, config: Any, checkpoint: Checkpoint, metadata: Any, new_versions: Any) -> Any:
-        if lease := self._leases.held(config):
+        if lease := self._lease_of(config):
             await asyncio.to_thread(_confirm, lease)
         saved = await self.saver.aput(config, checkpoint, metadata, new_versions)
-        with self._harmless():
-            threads, thread = self._threads, self._threads.of(config)
-            branches = await asyncio.to_thread(threads.branches, thread, config)
-            if branches and (parent := await self.saver.aget_tuple(config)):
-                state = await self._avalues(thread, parent.checkpoint, config)
-                await asyncio.to_thread(threads.roll_back, thread, config, state)
-            state = await self._avalues(thread, checkpoint, saved)
-            await asyncio.to_thread(
-                threads.log, thread, config, checkpoint, metadata.get("source", ""), state
-            )
-        if self._took_own_lease(config):
-            await asyncio.to_thread(self._release, config)
+        if WATCHER in config["configurable"]:
+            return saved
+        log, apart = self._log_for(config)
+        try:
+            with log.run.harmless():
+                if log.needs_parent(config, metadata) and (parent := await self.saver.aget_tuple(config)):
+                    earlier = await channels.aread_apart(channels.stored_apart(log.specs), self.saver, config)
+                    log.start_from(
+                        parent.checkpoint, channels.values_of(parent.checkpoint, log.specs, earlier)
+                    )
+                now = apart or await channels.aread_apart(channels.stored_apart(log.specs), self.saver, saved)
+                log.log(config, checkpoint, metadata, channels.values_of(checkpoint, log.specs, now))
+        finally:
+            if apart is None:
+                log.finish(None)
+        await log.run.asettle()
         return saved
 
     def put_writes(
         self, config: Any, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
         self.saver.put_writes(config, writes, task_id, *([task_path] if self._takes_path else []))
-        if any(channel in _RUN_STOPPED for channel, _ in writes):
-            self._release(config)
 
     async def aput_writes(
         self, config: Any, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
@@ -139,74 +162,82 @@ class LoggedSaver(BaseCheckpointSaver[Any]):
         await self.saver.aput_writes(
             config, writes, task_id, *([task_path] if self._async_takes_path else [])
         )
-        if any(channel in _RUN_STOPPED for channel, _ in writes):
-            await asyncio.to_thread(self._release, config)
 
     def delete_thread(self, thread_id: str) -> None:
         """Also ends the thread's agent. Its history stays: `statelog erase` removes that."""
         self.saver.delete_thread(thread_id)
-        with self._harmless():
-            self._threads.end(str(thread_id))
+        self._end_agent(str(thread_id))
 
     async def adelete_thread(self, thread_id: str) -> None:
         await self.saver.adelete_thread(thread_id)
-        with self._harmless():
-            await asyncio.to_thread(self._threads.end, str(thread_id))
+        await asyncio.to_thread(self._end_agent, str(thread_id))
+
+    def _beginning_loop(self, config: Any) -> Any:
+        return None if WATCHER in config["configurable"] else loops.unfollowed_caller()
 
     @contextmanager
-    def _turn(self, run: Any, config: Any, lease: HeldLease) -> Iterator[None]:
+    def _beginning(self, loop: Any, lease: HeldLease | None) -> Iterator[None]:
         """Around the loading of a run's first checkpoint. The lease then stays until the run ends."""
-        thread = {"configurable": {"thread_id": lease.agent_id}}
-
-        def end() -> None:
-            if self._leases.held(thread) is lease:
-                self._release(thread)
-            self._leases.give_back(lease)
-
         try:
-            # An agent that a frozen run has left open is of another lease.
-            self._release(config)
             yield
         except BaseException:
-            end()
+            if lease:
+                lease.release()
             raise
-        channels.at_end(run, end)
-
-    def _took_own_lease(self, config: Any) -> bool:
-        """As for update_state(), which no run surrounds."""
-        exclusive = self._leases.of(config)
-        return bool(exclusive) and not isinstance(exclusive, HeldLease)
-
-    def _loaded(self, config: Any, found: CheckpointTuple | None) -> CheckpointTuple | None:
         with self._harmless():
-            thread = self._threads.of(config)
-            thread.specs = channels.specs_of_caller() or thread.specs
-            if found is not None:
-                thread.remember(found.checkpoint)
-        return found
+            self._follow(loop, lease)
 
-    def _values(self, thread: Thread, checkpoint: Checkpoint, config: Any) -> dict[str, Any]:
-        apart = channels.read_apart(channels.stored_apart(thread.specs), self.saver, config)
-        return channels.values_of(checkpoint, thread.specs, apart)
+    def _follow(self, loop: Any, lease: HeldLease | None) -> None:
+        specs = channels.users_specs(loop.specs)
+        log = CheckpointLog(self._threads, loop.config, specs, loop, lease or self.exclusive)
+        if lease:
+            self._leases[lease.agent_id] = lease
 
-    async def _avalues(self, thread: Thread, checkpoint: Checkpoint, config: Any) -> dict[str, Any]:
-        apart = await channels.aread_apart(channels.stored_apart(thread.specs), self.saver, config)
-        return channels.values_of(checkpoint, thread.specs, apart)
+        def end(error: BaseException | None) -> None:
+            log.finish(error)
+            log.run.settle()
+            if lease:
+                if self._leases.get(lease.agent_id) is lease:
+                    del self._leases[lease.agent_id]
+                lease.release()
 
-    def _release(self, config: Any) -> None:
-        with self._harmless():
-            self._threads.release(self._threads.of(config))
+        loops.follow(loop, log, end)
+
+    def _log_for(self, config: Any) -> tuple[CheckpointLog, channels.Specs | None]:
+        """With the channels that are stored apart, or None for a checkpoint that no loop has made."""
+        if (made := loops.saving.get()) and made.follower.is_for(self._threads, config):
+            return made.follower, made.apart
+        exclusive = self._leases.get(str(config["configurable"]["thread_id"]), self.exclusive)
+        return CheckpointLog(self._threads, config, channels.specs_of_caller(), None, exclusive), None
+
+    def _lease_terms(self, config: Any) -> tuple[Log, str, Lease | None] | None:
+        """A subgraph takes no lease of its own: it runs inside its parent's run."""
+        where = config["configurable"]
+        if not self.exclusive or where.get("checkpoint_ns"):
+            return None
+        terms = self.exclusive if isinstance(self.exclusive, Lease) else None
+        return self._threads.recorder.log, str(where["thread_id"]), terms
+
+    def _lease_of(self, config: Any) -> HeldLease | None:
+        where = config["configurable"]
+        if watcher := where.get(WATCHER):
+            lease: HeldLease | None = watcher.lease
+            return lease
+        made = loops.saving.get()
+        return (made and made.follower.lease) or self._leases.get(str(where["thread_id"]))
+
+    def _end_agent(self, thread_id: str) -> None:
+        with self._harmless(), suppress(UnknownAgent):
+            adapter.open_agent(self._threads.recorder.log, thread_id, exclusive=self.exclusive).end(
+                "thread_deleted"
+            )
 
     @contextmanager
     def _harmless(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            level = logging.DEBUG if type(error).__name__ in self._failures else logging.WARNING
-            self._failures.add(type(error).__name__)
-            logger.log(
-                level, "A step was not logged. %s", error, exc_info=not isinstance(error, StatelogError)
-            )
+            self._threads.recorder.faults.warn(error)
 
 
 def _confirm(lease: HeldLease) -> None:

@@ -1,158 +1,178 @@
-"""The agent behind each of LangGraph's threads, open for as long as a run lasts."""
+"""A thread's agent during one run, and those of its subgraphs. `logged()` and LoggedSaver both write here."""
 
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from langgraph.checkpoint.base import Checkpoint
+from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
+from langgraph.types import Command
 
-from statelog import adapter
-from statelog.adapter import Details, Encoded
-from statelog.agent import Agent
-from statelog.integrations.langgraph.channels import Specs, has_next
-from statelog.integrations.langgraph.run_leases import RunLeases
-from statelog.integrations.langgraph.steps import NodeProgress, intent_of, logged_state
+from statelog.adapter import Details, HeldLease
+from statelog.integrations.langgraph.messages import CallsInMessages
+from statelog.integrations.langgraph.steps import NewMessages, logged_state
+from statelog.integrations.recording import RecordedRun, Recorder, Tags
+from statelog.integrations.recording.open_agent import OpenAgent
 from statelog.log import Log
-from statelog_schemas.errors import UnknownAgent
-from statelog_schemas.record import Ref
+from statelog.options import Exclusive
+from statelog_schemas.record.marks import RunStatus
+from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.pointer import MISSING
-
-Tags = Mapping[str, str] | Callable[[Any], Mapping[str, str]]
 
 # The key in a record's `ext` for its checkpoint's id.
 CHECKPOINT = "checkpoint"
-THREADS_MAX = 1000
+# The key in a run's `configurable` for its watcher, under `logged()`. LangGraph shows none with this prefix.
+WATCHER = "__pregel_statelog"
 SEARCHED_VERSIONS_MAX = 1000
 
 
-@dataclass
-class Thread:
-    agent_id: str
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    specs: Specs | None = None
-    agent: Agent | None = None
-    # The checkpoint that the agent's state is of. Ids grow with time.
-    last: str = ""
-    # By id, for the checkpoints that were last saved and last loaded.
-    progress: dict[str, NodeProgress] = field(default_factory=dict)
+def agent_id_of(thread_id: object, namespace: str) -> str:
+    return "/".join(filter(None, (str(thread_id), namespace)))
 
-    def remember(self, checkpoint: Checkpoint) -> NodeProgress:
-        progress = NodeProgress.of(checkpoint)
-        # LangGraph goes on changing the checkpoint that it has loaded.
-        progress = progress._replace(seen={node: dict(seen) for node, seen in progress.seen.items()})
-        self.progress = dict([*self.progress.items(), (checkpoint["id"], progress)][-4:])
-        return progress
+
+class Thread:
+    """One run of a graph or of a subgraph."""
+
+    def __init__(self, run: RecordedRun, calls: CallsInMessages, is_root: bool) -> None:
+        self.run, self.calls, self.is_root = run, calls, is_root
+        self.state: Json = MISSING
+        # The checkpoint that the run starts from, and the latest that is in the log. Ids grow with time.
+        self.base = self.last = ""
+        self._base_state: Json = MISSING
+        run.writer.on_resume = self._meet_log
+
+    def start_from(self, checkpoint_id: str, channels: Mapping[str, Any]) -> None:
+        """What the checkpointer holds at the start. The calls in its messages are those of earlier runs."""
+        self.state, news = logged_state(channels, MISSING)
+        self.base, self._base_state = checkpoint_id, self.state
+        self.calls.pass_over(each for new, _ in news for each in new)
+
+    def advance(self, channels: Mapping[str, Any]) -> list[NewMessages]:
+        """Take the next state, which write() will log."""
+        self.state, news = logged_state(channels, self.state)
+        return news
+
+    def write(self, intent: str, checkpoint_id: str, status: RunStatus | None = None) -> None:
+        self.run.write(self.state, intent, {CHECKPOINT: checkpoint_id} if checkpoint_id else None, status)
+        self.last = checkpoint_id
+
+    def note_answers(self, given: Any) -> None:
+        """From the input of a run that goes on."""
+        answer = given.resume if isinstance(given, Command) else None
+        if answer is None:
+            self.run.answer("", True, only_if_asked=True)
+        elif isinstance(answer, dict) and answer and all(_is_interrupt_id(each) for each in answer):
+            for question_id, each in answer.items():
+                self.run.answer(question_id, each)
+        else:
+            self.run.answer(None, answer)
+
+    def wait(self, interrupts: Sequence[Any], next_nodes: Sequence[str]) -> None:
+        """Without interrupts, the graph has come to a breakpoint. Questions go on the outermost graph."""
+        with self.run.harmless():
+            for each in {each.id: each for each in interrupts}.values() if self.is_root else ():
+                self.run.announce("approval", "interrupt", each.id, each.value)
+            if self.is_root and not interrupts:
+                self.run.announce("approval", "breakpoint", "", {"next": list(next_nodes)})
+        self.run.finish("waiting")
+
+    def finish(self, error: BaseException | None, next_nodes: Sequence[str] = ()) -> None:
+        """LangGraph also uses exceptions to leave a subgraph, and to stop between two steps."""
+        run = self.run
+        if error is None:
+            run.finish("succeeded")
+        elif isinstance(error, GraphInterrupt):
+            self.wait(error.args[0] if error.args else (), next_nodes)
+        elif isinstance(error, ParentCommand):
+            with run.harmless():
+                self._hand_over(error.args[0])
+            run.finish("succeeded")
+        elif isinstance(error, GraphBubbleUp):
+            run.finish("stopped", error)
+        else:
+            run.fail(error)
+
+    def _hand_over(self, command: Any) -> None:
+        update = command.update if isinstance(command.update, dict) else {}
+        messages = [each for value in update.values() if isinstance(value, list) for each in value]
+        results = {each.tool_call_id: each for each in messages if getattr(each, "type", "") == "tool"}
+        for call in self.run.open_calls("tool_call"):
+            self.calls.ended[call.id or ""] += 1
+            self.run.end(call, getattr(results.get(call.id), "content", None))
+        targets = command.goto if isinstance(command.goto, list | tuple) else [command.goto]
+        for node in targets if self.run.parent else ():
+            assert self.run.parent is not None
+            self.run.parent.note("handoff", str(getattr(node, "node", node)))
+
+    def _meet_log(self, target: OpenAgent) -> None:
+        """A run that starts from an older checkpoint than the log has come to is a rollback."""
+        if not "" < self.base < next((name for _, name in _checkpoints(target)), ""):
+            return
+        found = next((version for version, name in _checkpoints(target) if name <= self.base), None)
+        parents = [] if found is None else [(target.id, found)]
+        details = Details(intent="branched", parents=parents, ext={CHECKPOINT: self.base})
+        target.write(self._base_state, details, "rollback")
 
 
 class Threads:
-    def __init__(
-        self, log: Log, agent_type: str, tags: Tags, secrets: Collection[str], leases: RunLeases
-    ) -> None:
-        self._log, self._type, self._tags = log, agent_type, tags
-        self._secrets, self._leases = secrets, leases
-        self._lock = threading.Lock()
-        self._threads: dict[str, Thread] = {}
+    """Begins the runs of threads, and finds each subgraph's parent among those that are under way."""
 
-    def of(self, config: Any) -> Thread:
-        where = config["configurable"]
-        agent_id = "/".join(filter(None, (str(where["thread_id"]), where.get("checkpoint_ns"))))
-        with self._lock:
-            thread = self._threads[agent_id] = self._threads.pop(agent_id, Thread(agent_id))
-            idle = self._threads.pop(next(iter(self._threads))) if len(self._threads) > THREADS_MAX else None
-        if idle is not None:
-            self.release(idle)
+    def __init__(self, log: Log, agent_type: str, tags: Tags | None, secrets: Collection[str]) -> None:
+        self.recorder = Recorder(log, agent_type, tags, secrets)
+        self._lock = threading.Lock()
+        self._running: dict[str, Thread] = {}
+
+    def begin(
+        self,
+        config: Any,
+        thread_id: object,
+        namespace: str,
+        *,
+        parent: Thread | None = None,
+        resumes: bool = False,
+        is_run: bool = True,
+        is_new: bool = False,
+        exclusive: Exclusive | HeldLease = False,
+    ) -> Thread:
+        agent_id = agent_id_of(thread_id, namespace)
+        parent = parent or (self._around(thread_id, namespace) if namespace else None)
+        # A namespace with a task's id is used by one call of a subgraph alone.
+        is_one_call = ":" in namespace
+        run = self.recorder.begin(
+            agent_id,
+            config,
+            parent=parent.run if parent else self.recorder.running(),
+            resumes=resumes,
+            is_new=is_new,
+            ends_agent=is_run and (is_one_call or is_new),
+            is_run=is_run,
+            exclusive=exclusive,
+        )
+        thread = Thread(run, parent.calls if parent else CallsInMessages(), parent is None)
+        if is_run:
+            with self._lock:
+                self._running[agent_id] = thread
         return thread
 
-    def branches(self, thread: Thread, config: Any) -> bool:
-        """Whether the next checkpoint continues an older one than the agent's state is of."""
-        parent = config["configurable"].get("checkpoint_id") or ""
-        with thread.lock:
-            if parent > thread.last:
-                self._close(thread)  # Another process may have gone on with the thread.
-            if parent and thread.agent is None:
-                with suppress(UnknownAgent):
-                    self._open(thread, config, MISSING)
-            return "" < parent < thread.last
-
-    def roll_back(self, thread: Thread, config: Any, channels: dict[str, Any]) -> None:
-        parent = config["configurable"]["checkpoint_id"]
-        with thread.lock:
-            agent = self._open(thread, config, MISSING)
-            found = next((version for version, name in self._logged(thread) if name <= parent), None)
-            parents = [] if found is None else [Ref(thread.agent_id, found)]
-            state, _ = logged_state(channels, adapter.encoded_state(agent))
-            details = Details(intent="branched", parents=parents, ext={CHECKPOINT: parent})
-            adapter.write(agent, Encoded(state), details, "rollback")
-            thread.last = parent
-
-    def log(
-        self, thread: Thread, config: Any, checkpoint: Checkpoint, source: str, channels: dict[str, Any]
-    ) -> None:
-        before = thread.progress.get(config["configurable"].get("checkpoint_id") or "")
-        intent, ext = intent_of(source, before, thread.remember(checkpoint)), {CHECKPOINT: checkpoint["id"]}
-        with thread.lock:
-            if thread.agent is None:
-                state, cause = logged_state(channels, MISSING)
-                self._open(thread, config, Encoded(state), Details(intent=intent, cause=cause, ext=ext))
-            assert thread.agent is not None
-            if thread.last != checkpoint["id"] or source != "input":
-                logged = adapter.encoded_state(thread.agent)
-                state, cause = logged_state(channels, logged)
-                # A run's first checkpoint is of the state before its input, and seldom has news.
-                if state != logged or (source != "input" and thread.last != checkpoint["id"]):
-                    adapter.write(thread.agent, Encoded(state), Details(intent=intent, cause=cause, ext=ext))
-            thread.last = checkpoint["id"]
-            if not has_next(checkpoint):
-                # A namespace with a task's id is used by one call of a subgraph alone.
-                if ":" in (config["configurable"].get("checkpoint_ns") or ""):
-                    thread.agent.end()
-                self._close(thread)
-
-    def release(self, thread: Thread) -> None:
-        """Let another process take the next run."""
-        with thread.lock:
-            self._close(thread)
-
-    def end(self, thread_id: str) -> None:
-        config = {"configurable": {"thread_id": thread_id}}
+    def forget(self, thread_id: object, namespace: str, thread: Thread) -> None:
         with self._lock:
-            inner = [each for name, each in self._threads.items() if name.startswith(f"{thread_id}/")]
-        for each in inner:
-            self.release(each)
-        with (thread := self.of(config)).lock, suppress(UnknownAgent):
-            self._open(thread, config, MISSING).end("thread_deleted")
-            self._close(thread)
+            if self._running.get(agent_id := agent_id_of(thread_id, namespace)) is thread:
+                del self._running[agent_id]
 
-    def _open(self, thread: Thread, config: Any, initial: Any, first: Details | None = None) -> Agent:
-        if thread.agent is None:
-            tags = self._tags(config) if callable(self._tags) else self._tags
-            root = self._threads.get(str(config["configurable"]["thread_id"]))
-            if first and root is not None and (parent := root.agent) is not None:
-                first = replace(first, parents=[parent])
-            thread.agent = adapter.open_agent(
-                self._log,
-                thread.agent_id,
-                initial,
-                first,
-                type=self._type,
-                tags=tags,
-                secrets=self._secrets,
-                exclusive=self._leases.of(config),
-            )
-            thread.last = next((name for _, name in self._logged(thread)), "")
-        return thread.agent
+    def _around(self, thread_id: object, namespace: str) -> Thread | None:
+        while namespace:
+            namespace = namespace.rpartition("|")[0]
+            if found := self._running.get(agent_id_of(thread_id, namespace)):
+                return found
+        return None
 
-    def _logged(self, thread: Thread) -> Iterator[tuple[int, str]]:
-        """The versions that are of a checkpoint, newest first, as far as the journal still has them."""
-        assert thread.agent is not None
-        for version, ext in islice(adapter.recent_extensions(thread.agent), SEARCHED_VERSIONS_MAX):
-            if name := ext.get(CHECKPOINT):
-                yield version, name
 
-    def _close(self, thread: Thread) -> None:
-        agent, thread.agent, thread.last = thread.agent, None, ""
-        if agent is not None:
-            agent.close()
+def _checkpoints(target: OpenAgent) -> Iterator[tuple[int, str]]:
+    """The versions that are of a checkpoint, newest first, as far as the journal still has them."""
+    for version, ext in islice(target.recent_extensions(), SEARCHED_VERSIONS_MAX):
+        if name := ext.get(CHECKPOINT):
+            yield version, name
+
+
+def _is_interrupt_id(key: object) -> bool:
+    return isinstance(key, str) and len(key) == 32 and all(each in "0123456789abcdef" for each in key)

@@ -1,0 +1,119 @@
+"""LangGraph's loop for one run, as LoggedSaver follows it. This relies on the loop's private parts.
+
+A checkpointer is told neither when a run begins nor how it ends. So the saver looks for the loop among its
+callers, and hooks into it. Where that fails it still logs each checkpoint, but no runs.
+"""
+
+import asyncio
+import weakref
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from langgraph.errors import GraphInterrupt, GraphRecursionError
+
+from statelog.integrations.langgraph import channels
+from statelog.integrations.langgraph.channels import Specs
+
+_MARK = "_statelog_follows"
+# The event loop keeps no task alive.
+_unwinding: set[asyncio.Task[Any]] = set()
+
+
+class Saving(NamedTuple):
+    """What a loop knew when it made the checkpoint that is being saved."""
+
+    follower: Any
+    apart: Specs
+
+
+# LangGraph saves in the background, with a copy of the loop's context.
+saving: ContextVar[Saving | None] = ContextVar("statelog_saving", default=None)
+
+
+def unfollowed_caller() -> Any:
+    """The loop that calls us, unless it is followed already."""
+    for frame in channels.langgraph_callers():
+        if hasattr(loop := frame.f_locals.get("self"), "_put_checkpoint") and hasattr(loop, "stack"):
+            return None if _MARK in vars(loop) else loop
+    return None
+
+
+def follow(loop: Any, follower: Any, end: Callable[[BaseException | None], object]) -> None:
+    """Call `end` once, with what ended the run, when its last checkpoint is saved. It may wait."""
+    setattr(loop, _MARK, True)
+    outcome: list[BaseException | None] = [GeneratorExit()]
+    once = weakref.finalize(loop, lambda: end(outcome.pop()))
+    first, put_checkpoint, stack = loop._first, loop._put_checkpoint, loop.stack
+
+    def first_or_end(**arguments: Any) -> Any:
+        # A loop that refuses its input never unwinds its stack.
+        try:
+            return first(**arguments)
+        except BaseException as error:
+            outcome[0] = error
+            once()
+            raise
+
+    def put_with_context(*arguments: Any, **keywords: Any) -> Any:
+        outer = saving.set(Saving(follower, channels.copies_apart(loop.channels)))
+        try:
+            return put_checkpoint(*arguments, **keywords)
+        finally:
+            saving.reset(outer)
+
+    def unwind(*raised: Any) -> Any:
+        outcome[0] = _outcome(loop, raised[1])
+        try:
+            return type(stack).__exit__(stack, *raised)
+        except BaseException as error:
+            outcome[0] = error
+            raise
+        finally:
+            once()
+
+    async def aunwind(*raised: Any) -> Any:
+        outcome[0] = _outcome(loop, raised[1])
+        try:
+            return await type(stack).__aexit__(stack, *raised)
+        except BaseException as error:
+            outcome[0] = error
+            raise
+        finally:
+            await asyncio.to_thread(once)
+
+    def begin_aunwind(*raised: Any) -> Any:
+        # LangGraph unwinds in a new task, which anyio's repeated cancellation would end before it begins.
+        _unwinding.add(task := asyncio.create_task(aunwind(*raised)))
+        task.add_done_callback(_unwinding.discard)
+        return asyncio.wait_for(asyncio.shield(task), None)
+
+    loop._first, loop._put_checkpoint = first_or_end, put_with_context
+    if isinstance(stack, AsyncExitStack):
+        stack.__aexit__ = begin_aunwind  # type: ignore[method-assign]
+    else:
+        stack.__exit__ = unwind
+
+
+def next_nodes(loop: Any) -> list[str]:
+    return [task.name for task in getattr(loop, "tasks", {}).values()]
+
+
+def _outcome(loop: Any, error: BaseException | None) -> BaseException | None:
+    """LangGraph raises these only once it has left the loop."""
+    if error is None and loop.status == "out_of_steps":
+        return GraphRecursionError(f"Recursion limit of {loop.config['recursion_limit']} reached.")
+    if error is None and loop.status == "draining":
+        return GeneratorExit()
+    if isinstance(error, GraphInterrupt) and not (error.args and error.args[0]):
+        return Breakpoint(next_nodes(loop))
+    return error
+
+
+class Breakpoint(GraphInterrupt):
+    """An interrupt that asks nothing, before or after a node."""
+
+    def __init__(self, nodes: list[str]) -> None:
+        super().__init__()
+        self.nodes = nodes

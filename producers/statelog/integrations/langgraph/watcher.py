@@ -1,0 +1,221 @@
+"""Follows one run of a graph under `logged()`, through its stream and its callbacks.
+
+The stream gives the state after each step of the graph and of its subgraphs, in the loop's own thread, before
+the next step begins. Each subgraph has a namespace, such as `research:<task id>`, with `|` between levels.
+"""
+
+import itertools
+import os
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import UUID
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.errors import GraphInterrupt
+from langgraph.types import Command
+
+from statelog.adapter import HeldLease
+from statelog.integrations.langgraph.callbacks import CallHandler
+from statelog.integrations.langgraph.steps import INPUT, intent_after
+from statelog.integrations.langgraph.threads import WATCHER, Thread, Threads
+from statelog.integrations.recording import current_run
+
+_INTERRUPT = "__interrupt__"
+_serials = itertools.count()
+
+
+@dataclass
+class _Graph:
+    """The graph or one of its subgraphs."""
+
+    thread: Thread
+    has_checkpoints: bool = False
+    has_input: bool = False
+    # The nodes that run in the current step.
+    nodes: list[str] = field(default_factory=list)
+    # Whether models in this step have reported their calls. If none has, its messages tell of them.
+    has_heard_of_models: bool = False
+
+
+class Watcher(CallHandler):
+    """It is the callback handler of the run, and `tap` listens to its stream."""
+
+    def __init__(self, threads: Threads, given: Any, config: Any, lease: HeldLease | None) -> None:
+        super().__init__(self._thread_of, self._model_called)
+        self.serial, self.lease = next(_serials), lease
+        self._threads, self._input, self._config = threads, given, config
+        where = config["configurable"]
+        self._is_anonymous = where.get("thread_id") is None
+        self._thread_id = f"langgraph-{os.urandom(6).hex()}" if self._is_anonymous else where["thread_id"]
+        # A logged graph may itself be a subgraph, of one that is not.
+        self._namespace = where.get("checkpoint_ns", "") if "__pregel_task_id" in where else ""
+        self._resumes = given is None or isinstance(given, Command) or bool(where.get("__pregel_resuming"))
+        self._lock = threading.RLock()
+        self._root = _Graph(self._begin(self._namespace, None))
+        self._graphs: dict[str, _Graph] = {}
+        # The namespace of each subgraph, by the id that LangChain has for its run.
+        self._subgraph_runs: dict[UUID, str] = {}
+        self._interrupts: list[Any] | None = None
+        self.run = self._root.thread.run
+        if self._resumes:
+            with self.run.harmless():
+                self._root.thread.note_answers(given)
+
+    def tap(self, chunk: tuple[tuple[str, ...], str, Any]) -> None:
+        parts, mode, payload = chunk
+        with self.run.harmless(), self._lock:
+            graph = self._graph_at("|".join(parts))
+            if mode == "checkpoints":
+                self._checkpoint(graph, payload)
+            elif isinstance(payload, dict) and _INTERRUPT in payload:
+                if graph is self._root:
+                    self._interrupts = [*(self._interrupts or ()), *payload[_INTERRUPT]]
+            elif mode == "values" and not graph.has_checkpoints and not self._resumes:
+                self._step(graph, _as_channels(payload), "")
+
+    def finish(self, error: BaseException | None) -> None:
+        with self._lock:
+            if error is None and self._interrupts is not None:
+                error = GraphInterrupt(self._interrupts)
+            for namespace in sorted(self._graphs, reverse=True):
+                if self._graphs[namespace] is not self._root:
+                    self._finish_subgraph(namespace, error)
+            with self.run.harmless():
+                self._take_input(self._root, [])
+                if not self._graphs and error is None:
+                    self.run.lacks(
+                        "The graph's state was not seen. This LangGraph may be too new for statelog."
+                    )
+            self._root.thread.finish(error, self._root.nodes)
+            self._threads.forget(self._thread_id, self._namespace, self._root.thread)
+
+    def on_chain_start(
+        self, serialized: Any, inputs: Any, *, parent_run_id: Any = None, **about: Any
+    ) -> None:
+        metadata, tags = about.get("metadata") or {}, about.get("tags") or ()
+        if not any(tag.startswith("graph:step:") for tag in tags) or self._is_another_graphs():
+            return
+        namespace = metadata.get("langgraph_checkpoint_ns", "").rpartition("|")[0]
+        with self._lock:
+            graph = self._graphs.get(namespace) or self._graph_around(namespace)
+            if namespace in self._graphs and graph is not self._root:
+                self._subgraph_runs[parent_run_id] = namespace
+            if not graph.has_checkpoints:
+                graph.nodes.append(metadata.get("langgraph_node", ""))
+        current_run.set(graph.thread.run)
+
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **_: Any) -> None:
+        if (namespace := self._subgraph_runs.pop(run_id, None)) is not None:
+            self._finish_subgraph(namespace, None)
+
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        if (namespace := self._subgraph_runs.pop(run_id, None)) is not None:
+            self._finish_subgraph(namespace, error)
+
+    def _checkpoint(self, graph: _Graph, payload: Mapping[str, Any]) -> None:
+        thread, channels = graph.thread, _as_channels(payload["values"])
+        own, source = payload["config"]["configurable"]["checkpoint_id"], payload["metadata"].get("source")
+        if not graph.has_checkpoints:
+            graph.has_checkpoints = True
+            # A new input or a fork has made a checkpoint already. Otherwise this is the one that was loaded.
+            parent = (payload["parent_config"] or {}).get("configurable", {}).get("checkpoint_id", "")
+            thread.start_from(parent if source in ("input", "fork") else own, channels)
+            if source != "input":
+                graph.has_input = True
+                self._pass_over_finished(graph, payload["tasks"])
+                thread.write("resumed", own)
+        else:
+            self._step(graph, channels, own)
+        graph.nodes = list(payload["next"])
+
+    def _pass_over_finished(self, graph: _Graph, tasks: Any) -> None:
+        """Nodes that had finished before the run waited have had their calls logged."""
+        for result in (each["result"] for each in tasks if isinstance(each.get("result"), dict)):
+            for value in result.values():
+                found = value if isinstance(value, list) else [value]
+                graph.thread.calls.pass_over(each for each in found if isinstance(each, BaseMessage))
+                graph.has_heard_of_models = True
+
+    def _step(self, graph: _Graph, channels: Mapping[str, Any], checkpoint_id: str) -> None:
+        thread, intent = graph.thread, intent_after(graph.nodes)
+        news = thread.advance(channels)
+        if intent == INPUT and not graph.has_input:
+            self._take_input(graph, news)
+        else:
+            self._take_input(graph, [])
+            thread.calls.note(thread.run, news, models=not graph.has_heard_of_models, asks="")
+        graph.nodes, graph.has_heard_of_models = [], False
+        thread.write(intent, checkpoint_id)
+
+    def _take_input(self, graph: _Graph, news: Any) -> None:
+        if not graph.has_input:
+            graph.has_input, thread = True, graph.thread
+            is_from_user = graph is self._root and thread.run.parent is None and not self._resumes
+            if is_from_user and not thread.calls.note_input(thread.run, news):
+                thread.run.note("user_input", given=self._input)
+
+    def _graph_at(self, namespace: str) -> _Graph:
+        if not self._graphs and not self._is_below_root(namespace):
+            self._graphs[namespace] = self._root
+        if namespace not in self._graphs:
+            if namespace == self._namespace:
+                return self._graphs.setdefault(namespace, self._root)
+            parent = self._graph_around(namespace)
+            self._take_input(parent, [])
+            self._graphs[namespace] = _Graph(self._begin(namespace, parent.thread))
+        return self._graphs[namespace]
+
+    def _is_below_root(self, namespace: str) -> bool:
+        """LangGraph may recast a subgraph's namespace, but only adds levels for deeper ones or a count."""
+        levels = [each for each in namespace.split("|") if each and not each.isdigit()]
+        return len(levels) > len([each for each in self._namespace.split("|") if each and not each.isdigit()])
+
+    def _graph_around(self, namespace: str) -> _Graph:
+        while namespace:
+            namespace = namespace.rpartition("|")[0]
+            if found := self._graphs.get(namespace):
+                return found
+        return self._root
+
+    def _begin(self, namespace: str, parent: Thread | None) -> Thread:
+        return self._threads.begin(
+            self._config,
+            self._thread_id,
+            namespace,
+            parent=parent,
+            resumes=self._resumes,
+            is_new=self._is_anonymous and not parent,
+            exclusive=self.lease if self.lease and not parent else False,
+        )
+
+    def _finish_subgraph(self, namespace: str, error: BaseException | None) -> None:
+        with self._lock:
+            if graph := self._graphs.pop(namespace, None):
+                graph.thread.finish(error)
+                self._threads.forget(self._thread_id, namespace, graph.thread)
+
+    def _thread_of(self, metadata: Any) -> Thread | None:
+        if self._is_another_graphs():
+            return None
+        with self._lock:
+            graph = self._graph_around(metadata.get("langgraph_checkpoint_ns", ""))
+            self._take_input(graph, [])
+        return graph.thread
+
+    def _model_called(self, thread: Thread) -> None:
+        with self._lock:
+            for graph in (self._root, *self._graphs.values()):
+                graph.has_heard_of_models |= graph.thread in (thread, self._root.thread)
+
+    def _is_another_graphs(self) -> bool:
+        """A logged graph that a node runs for another thread inherits our callbacks, but logs for itself."""
+        innermost = (var_child_runnable_config.get() or {}).get("configurable", {}).get(WATCHER)
+        return innermost is not None and innermost.serial > self.serial
+
+
+def _as_channels(values: Any) -> Mapping[str, Any]:
+    """A graph of the functional API has one value, and none until it returns."""
+    return values if isinstance(values, dict) else {} if values is None else {"__root__": values}

@@ -1,0 +1,220 @@
+"""One run of an agent, as an adapter tells it."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from statelog.adapter import Encoded
+from statelog.integrations.recording.calls import Mention, OpenCall
+from statelog.integrations.recording.forms import logged_form
+from statelog.integrations.recording.run_writer import NO_ANSWER, RunStep, RunWriter
+from statelog_schemas.record.cause import Usage
+from statelog_schemas.record.marks import RunStatus
+from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.pointer import MISSING
+
+# How long the end of a call may wait for the next record, while calls beside it go on.
+HELD_SECONDS_MAX = 1.0
+
+# The run in whose tool or step the program is. An agent that starts there is its child.
+current_run: ContextVar["RecordedRun | None"] = ContextVar("statelog_current_run", default=None)
+
+Failure = str | BaseException | None
+
+
+class RecordedRun:
+    """Made by Recorder.begin(). Thread-safe.
+
+    The end of a call is held for the next record, which as a rule adds its output to the state. That way the
+    output is stored once. States are given in their logged form, and all other values as they are.
+    """
+
+    def __init__(self, writer: RunWriter, release: Callable[[], object], ends_agent: bool) -> None:
+        self.writer, self._release, self._ends_agent = writer, release, ends_agent
+        self.parent: RecordedRun | None = None
+        # The agent of its family's first run, and the tags that its children inherit.
+        self.root_id, self.tags = writer.target.id, dict[str, str]()
+        # How its parent finds it again after waiting.
+        self.as_child: OpenCall | None = None
+        self.is_finished = False
+        self._lock = threading.RLock()
+        self._held: list[Mention] = []
+        self._open: list[OpenCall] = []
+        self._waiting_children: list[OpenCall] = []
+        self._status: RunStatus | None = None
+        self._system: Json = None
+        self._unlogged = ""
+        self._timer: threading.Timer | None = None
+
+    @contextmanager
+    def harmless(self) -> Iterator[None]:
+        """Around all that an adapter does in a framework's hook."""
+        try:
+            yield
+        except Exception as error:
+            self.lacks(self.writer.target.faults.warn(error))
+
+    def lacks(self, reason: str) -> None:
+        """Have the next record say that something could not be logged."""
+        self._unlogged = reason
+
+    def note(
+        self,
+        kind: str,
+        name: str = "",
+        call_id: str = "",
+        given: Any = None,
+        output: Any = None,
+        error: Failure = None,
+        usage: Usage | None = None,
+    ) -> None:
+        """A call that is over when we hear of it, such as a user's input or a hand-over."""
+        self.end(OpenCall(kind, name, call_id, _encoded(given), None), output, error, usage)
+
+    def echo(self, kind: str, name: str = "", call_id: str = "", given: Any = None) -> None:
+        """A call that led to the next record, and is counted elsewhere."""
+        with self._lock:
+            self._held.append(Mention(OpenCall(kind, name, call_id, _encoded(given)), "echo"))
+
+    def begin_model(self, name: str, system: Any = None) -> OpenCall:
+        """The system prompt is logged with a run's first call, and whenever it changes."""
+        call, system = OpenCall("llm_call", name, ""), logged_form(system)
+        with self._lock:
+            self.flush()
+            if system and system != self._system:
+                call.input, self._system = Encoded({"system": system}), system
+            self._open.append(call)
+        return call
+
+    def begin_tool(self, name: str, call_id: str, arguments: Any) -> OpenCall:
+        """Logged at once. Call settle() before the tool runs."""
+        with self._lock:
+            self.flush()
+            call = self.announce("tool_call", name, call_id, arguments)
+            self.write(intent="tool_started")
+            call.began = time.perf_counter()
+        return call
+
+    def announce(self, kind: str, name: str, call_id: str, given: Any) -> OpenCall:
+        """Have the next record say that a call has begun, such as a question to a person."""
+        call = OpenCall(kind, name, call_id, _encoded(given), None, has_begun=True)
+        with self._lock:
+            self._open.append(call)
+            self._held.append(Mention(call, "begun"))
+        return call
+
+    def answer(self, call_id: str | None, answer: Any, only_if_asked: bool = False) -> None:
+        """A person's answer to what was asked before the run waited. None is the id of the only question."""
+        call = OpenCall("approval", "", call_id)
+        with self._lock:
+            self._held.append(Mention(call, "whole", _encoded(answer), only_if_unfinished=only_if_asked))
+
+    def discard(self, call: OpenCall) -> None:
+        """For a model call that turns out not to have been made."""
+        with self._lock:
+            if call in self._open:
+                self._open.remove(call)
+                self._system = None if call.input else self._system
+
+    def open_calls(self, kind: str) -> list[OpenCall]:
+        with self._lock:
+            return [each for each in self._open if each.kind == kind]
+
+    def end(
+        self, call: OpenCall, output: Any = None, error: Failure = None, usage: Usage | None = None
+    ) -> None:
+        if call.began is not None:
+            usage = replace(usage or Usage(), seconds=round(time.perf_counter() - call.began, 6))
+        mention = Mention(call, "ended" if call.has_begun else "whole", _encoded(output), error, usage)
+        with self._lock:
+            if call in self._open:
+                self._open.remove(call)
+            elif call.has_begun or call.began is not None:
+                return
+            self._held.append(mention)
+            if self._timer is None and any(each.began is not None for each in self._open):
+                self._timer = threading.Timer(HELD_SECONDS_MAX, self.flush)
+                self._timer.daemon = True
+                self._timer.start()
+
+    def write(
+        self,
+        state: Json = MISSING,
+        intent: str = "",
+        ext: Mapping[str, str] | None = None,
+        status: RunStatus | None = None,
+    ) -> None:
+        """Log a state, with the calls that are held. With a status, finish() need not log another record."""
+        self._submit(RunStep(state=state, intent=intent, ext=ext or {}, status=status))
+
+    def flush(self) -> None:
+        with self._lock:
+            if self._held or self._unlogged:
+                self.write(intent="calls_ended")
+
+    def finish(self, status: RunStatus, error: Failure = None, state: Json = MISSING) -> None:
+        """Log how the run has ended, and let go of its agent. Only the first call counts."""
+        with self._lock:
+            if self.is_finished:
+                return
+            with self.harmless():
+                self._log_end(status, error, state)
+            self.leave()
+        if status == "waiting" and self.parent and self.as_child:
+            self.parent._waiting_children.append(self.as_child)
+
+    def leave(self) -> None:
+        """Let go of the agent without logging an end, as after an edit that is no run."""
+        with self._lock:
+            self.flush()
+            self.is_finished = True
+            self.afterwards(self._release)
+
+    def fail(self, error: BaseException, state: Json = MISSING) -> None:
+        """A run that was cancelled or interrupted, or whose stream was left, counts as stopped."""
+        self.finish("failed" if isinstance(error, Exception) else "stopped", error, state)
+
+    def afterwards(self, job: Callable[[], object] | None) -> None:
+        """Once all so far is written, do something that may wait, and that never raises."""
+        if job is not None:
+            self.writer.target.sequencer.do(job, is_slow=True)
+
+    def settle(self) -> None:
+        """Wait until all that has been written is in the journal, or after finish() is delivered."""
+        self.writer.target.sequencer.settle()
+
+    async def asettle(self) -> None:
+        await self.writer.target.sequencer.asettle()
+
+    def _log_end(self, status: RunStatus, error: Failure, state: Json) -> None:
+        cut_off = [each for each in self._open if status != "waiting" or not each.has_begun]
+        for call in cut_off if status != "succeeded" else ():
+            # With several under way, there is no telling which of them has failed.
+            self.end(call, error=error if error and len(cut_off) == 1 else NO_ANSWER)
+        step = RunStep(state=state, intent=f"run_{status}", status=status, error=error)
+        if self._ends_agent and status != "waiting":
+            step.kind = "end"
+        if status != self._status or step.kind == "end" or self._held or self._unlogged:
+            self._submit(step)
+
+    def _submit(self, step: RunStep) -> None:
+        with self._lock:
+            if self.is_finished:
+                return
+            step.mentions, self._held = self._held, []
+            step.unlogged, self._unlogged = self._unlogged, ""
+            step.still_open, self._status = [*self._open, *self._waiting_children], step.status
+            if self._timer is not None:
+                self._timer.cancel()
+                self._timer = None
+            target = self.writer.target
+            target.sequencer.do(partial(self.writer.write, step), target.may_wait)
+
+
+def _encoded(value: Any) -> Encoded | None:
+    return value if value is None or isinstance(value, Encoded) else Encoded(logged_form(value))

@@ -1,0 +1,117 @@
+import functools
+import json
+from contextlib import asynccontextmanager
+
+from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, Tool, UsageLimits
+from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+from pydantic_ai.usage import RequestUsage
+
+from statelog.integrations.pydantic_ai import StatelogCapability
+from tests.support.frameworks.script import (
+    INPUT_TOKENS,
+    MODEL,
+    NEEDS_APPROVAL,
+    OUTPUT_TOKENS,
+    SYSTEM_PROMPT,
+    Driver,
+)
+
+
+class MeteredModel(FunctionModel):
+    """FunctionModel estimates the tokens of a stream. This reports those of the script."""
+
+    @asynccontextmanager
+    async def request_stream(self, *arguments, **keywords):
+        async with super().request_stream(*arguments, **keywords) as stream:
+            events = stream._get_event_iterator
+
+            async def metered():
+                async for event in events():
+                    yield event
+                stream._usage = RequestUsage(input_tokens=INPUT_TOKENS, output_tokens=OUTPUT_TOKENS)
+
+            stream._get_event_iterator = metered
+            yield stream
+
+
+def model_for(script):
+    async def respond(messages, info):
+        reply = script.next()
+        calls = [ToolCallPart(name, args, call_id) for call_id, name, args in reply.calls]
+        usage = RequestUsage(input_tokens=INPUT_TOKENS, output_tokens=OUTPUT_TOKENS)
+        return ModelResponse(calls or [TextPart(reply.text)], usage=usage)
+
+    async def stream(messages, info):
+        reply = script.next()
+        for letter in reply.text:
+            yield letter
+        for index, (call_id, name, args) in enumerate(reply.calls):
+            yield {index: DeltaToolCall(name, json.dumps(args), tool_call_id=call_id)}
+
+    return MeteredModel(respond, stream_function=stream, model_name=MODEL)
+
+
+def as_tool(function):
+    @functools.wraps(function)
+    def reporting(**arguments):
+        try:
+            return function(**arguments)
+        except Exception as error:
+            raise ToolFailed(str(error)) from error
+
+    return Tool(reporting, requires_approval=function.__name__ == NEEDS_APPROVAL)
+
+
+class Scripted(Driver):
+    def build(self):
+        self.saved, self.questions = b"[]", []
+
+    def use(self, log):
+        capabilities = [] if log is None else [StatelogCapability(log, **self.options)]
+
+        def agent_for(name, script):
+            return Agent(
+                model_for(script),
+                name=name,
+                instructions=SYSTEM_PROMPT,
+                tools=[*map(as_tool, self.tools)],
+                output_type=[str, DeferredToolRequests],
+                capabilities=capabilities,
+            )
+
+        self.agent = agent_for("shop", self.script)
+        if self.helper_script:
+            helper = agent_for("helper", self.helper_script)
+
+            @self.agent.tool_plain
+            async def research(request: str) -> str:
+                """Ask a helper."""
+                return (await helper.run(request)).output
+
+    def options_for(self, approves):
+        answers = DeferredToolResults(approvals=dict.fromkeys(self.questions, approves))
+        return {
+            "message_history": ModelMessagesTypeAdapter.validate_json(self.saved),
+            "conversation_id": self.agent_id,
+            "deferred_tool_results": None if approves is None else answers,
+            "usage_limits": UsageLimits(request_limit=1000),
+        }
+
+    def keep(self, result, output):
+        self.saved = result.all_messages_json()
+        self.questions = [each.tool_call_id for each in getattr(output, "approvals", ())]
+        return output
+
+    def run_sync(self, text=None, approves=None):
+        result = self.agent.run_sync(text, **self.options_for(approves))
+        return self.keep(result, result.output)
+
+    async def arun(self, text=None, approves=None):
+        if self.style != "stream":
+            result = await self.agent.run(text, **self.options_for(approves))
+            return self.keep(result, result.output)
+        async with self.agent.run_stream(text, **self.options_for(approves)) as result:
+            output = await result.get_output()
+        return self.keep(result, output)
