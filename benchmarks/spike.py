@@ -1,6 +1,7 @@
-"""Scores SpikeDetector on nine series of the Numenta Anomaly Benchmark, and on Poisson traffic.
+"""Scores SpikeDetector and RateDetector on series of the Numenta Anomaly Benchmark, and on Poisson traffic.
 
-Usage: python -m benchmarks.spike [FOLDER], where FOLDER holds NAB's windows.json and data/.
+Usage: python -m benchmarks.spike [FOLDER], where FOLDER holds NAB's windows.json and data/, and
+perhaps more/ with further series in the same layout.
 """
 
 import csv
@@ -10,12 +11,15 @@ import math
 import statistics
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy
 
-from statelog_processors.rules.spike_detector import SpikeDetector
+from benchmarks.rate_traffic import DAY, SHAPES, rule_alerts, traffic
+from statelog_processors import RateDetector, SpikeDetector
+from statelog_processors.rules.kinds.spikes import INTERVAL_US
 from tests.support.shared import SHARED
 
 FALSE_ALERT_COST = 0.11
@@ -74,7 +78,7 @@ def score(everything: list[Series], earned: list[float]) -> float:
     return 100 * (sum(earned) + windows) / (2 * windows)
 
 
-def alert_rows(detector: SpikeDetector, counts: list[float]) -> list[int]:
+def alert_rows(detector: SpikeDetector | RateDetector, counts: Sequence[float]) -> list[int]:
     return [row for row, count in enumerate(counts) if detector.observe(count)]
 
 
@@ -131,10 +135,76 @@ def report_poisson(trials: int = 2000, long_run: int = 200_000) -> None:
     print(f"observe() takes {(time.process_time() - started) / long_run * 1e6:.1f} µs of CPU")
 
 
+def halves(everything: list[Series]) -> tuple[list[Series], list[Series]]:
+    """The series that RateDetector was designed on, and those held out: every other one, by name."""
+    by_name = sorted(everything, key=lambda series: series.name)
+    return by_name[0::2], by_name[1::2]
+
+
+def report_halves(folder: Path) -> None:
+    everything = load_series(folder)
+    print(f"NAB, standard profile, {folder.name}/")
+    print("              series  windows  RateDetector  SpikeDetector")
+    parts = zip(("design", "held out", "all"), (*halves(everything), everything), strict=True)
+    for name, part in parts:
+        rate, spike = (
+            score(part, [points(series, alert_rows(detector(), series.values)) for series in part])
+            for detector in (RateDetector, SpikeDetector)
+        )
+        windows = sum(len(series.windows) for series in part)
+        print(f"  {name:10} {len(part):7} {windows:8} {rate:13.1f} {spike:14.1f}")
+
+
+def report_false_alerts(types: int = 10, days: int = 38, learning_days: int = 8) -> None:
+    random = numpy.random.default_rng(1)
+    print(
+        f"Alerts on healthy traffic, in all of {types} types: on day 1, to day {learning_days}, to day {days}"
+    )
+    print("  shape           rate  the default rule      RateDetector")
+    edges = [0, DAY, learning_days * DAY, days * DAY]
+    for shape, rate in itertools.product([*SHAPES, "sporadic"], (0.5, 5, 50, 5000)):
+        by_rule: list[int] = []
+        by_detector: list[int] = []
+        for _ in range(types):
+            counts = traffic(shape, rate, days, random)
+            by_rule += [alert.started_us // INTERVAL_US for alert in rule_alerts(counts)]
+            by_detector += alert_rows(RateDetector(), counts)
+        cells = (f"{n:6}" for rows in (by_rule, by_detector) for n in numpy.histogram(rows, edges)[0])
+        print(f"  {shape:13} {rate:6}{''.join(cells)}")
+
+
+def report_changes(trials: int = 50) -> None:
+    random = numpy.random.default_rng(1)
+    print("A steady rate changes after a day: how often the default rule alerts in 2 h, and the median delay")
+    for rate in (1, 3, 10, 50, 5000):
+        cells = []
+        for factor in (0, 0.05, 0.3, 3, 20):
+            delays = []
+            for _ in range(trials):
+                counts = random.poisson(rate, DAY).tolist() + random.poisson(rate * factor, 24).tolist()
+                starts = (alert.started_us // INTERVAL_US - DAY for alert in rule_alerts(counts))
+                # An interval is judged a minute after its end.
+                delays += [5 * start + 6 for start in starts if start >= 0][:1]
+            delay = f"{statistics.median_low(delays):3} min" if delays else " " * 7
+            cells.append(f"x{factor}: {len(delays) / trials:4.0%} {delay}")
+        print(f"  {rate:5}  {'   '.join(cells)}")
+    counts, detector = random.poisson(50, 30 * DAY).tolist(), RateDetector()
+    started = time.process_time()
+    alert_rows(detector, counts)
+    cpu_us = (time.process_time() - started) / len(counts) * 1e6
+    saved = len(json.dumps(detector.dump(), separators=(",", ":")))
+    print(f"RateDetector.observe() takes {cpu_us:.0f} µs of CPU, and its memory is {saved:,} bytes of JSON")
+
+
 if __name__ == "__main__":
     nab = Path(sys.argv[1]) if len(sys.argv) > 1 else SHARED / "data" / "nab"
     if (nab / "windows.json").exists():
         report_nab(nab)
+        for each in (nab, nab / "more"):
+            if (each / "windows.json").exists():
+                report_halves(each)
     else:
         print(f"NAB is skipped: {nab} holds no windows.json")
     report_poisson()
+    report_false_alerts()
+    report_changes()

@@ -1,11 +1,16 @@
-"""The spike rule: an agent against its own past, a young agent against its type, and a type as a whole."""
+"""The spike rule: an agent against its own past, a young agent against its type, and a type as a whole.
+
+This module judges short buckets, a second by default. `type_rate` judges a type over longer intervals.
+"""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from statelog_processors.core.alerting import CLOCK_JUMP_US, NEVER, PAUSE_US_MAX, SECOND_US, origin
 from statelog_processors.core.rule import AgentStep, GroupRule, GroupStep, Rule
+from statelog_processors.rules.daily_peaks import DailyPeaks, habit, slot_at
 from statelog_processors.rules.kinds.timing import seconds
+from statelog_processors.rules.kinds.type_rate import RateMemory, TypeRate
 from statelog_processors.rules.source import Source
 from statelog_processors.rules.spike_detector import SpikeDetector
 from statelog_processors.rules.steady_clock import SteadyClock
@@ -18,6 +23,9 @@ BURST_RECORDS_MIN = 100
 # An alert ends after this many buckets without a busy one.
 CALM_BUCKETS = 10
 TYPE_CHARACTERS_MAX = 500
+INTERVAL_US, INTERVAL_US_MIN = 300 * SECOND_US, 10 * SECOND_US
+# A burst that comes every day may be this many times its usual size.
+HABIT_FACTOR = 2
 
 
 def _observe_silence(detector: SpikeDetector, buckets: int, bucket_us: int) -> None:
@@ -26,20 +34,32 @@ def _observe_silence(detector: SpikeDetector, buckets: int, bucket_us: int) -> N
         detector.observe_empty(buckets)
 
 
-class _WithDetector:
+def _is_habit(bursts: DailyPeaks, time_us: int, count: int) -> bool:
+    """Note a burst. True if bursts of about its size are known at this time of day."""
+    slot = slot_at(time_us)
+    bursts.note(slot, count)
+    return count <= HABIT_FACTOR * (habit(bursts.by_day(slot)) or 0)
+
+
+class _WithParts:
     Memory: Any
+    # The fields of the memory that are not JSON values, and their classes, which have dump() and load().
+    # What an earlier release saved lacks some, and those start anew.
+    PARTS: ClassVar[dict[str, Any]]
 
     def save(self, memory: Any) -> Any:
-        return replace(memory, detector=memory.detector.dump())
+        return replace(memory, **{name: getattr(memory, name).dump() for name in self.PARTS})
 
     def restore(self, saved: Any) -> Any:
         if saved is None:
             return self.Memory()
-        return self.Memory(**saved | {"detector": SpikeDetector.load(saved["detector"])})
+        parts = {name: part.load(saved[name]) for name, part in self.PARTS.items() if name in saved}
+        return self.Memory(**saved | parts)
 
 
-class Spike(_WithDetector, Rule):
+class Spike(_WithParts, Rule):
     kind = "spike"
+    PARTS: ClassVar = {"detector": SpikeDetector, "past_bursts": DailyPeaks}
 
     @dataclass(slots=True)
     class Memory(SteadyClock):
@@ -53,12 +73,25 @@ class Spike(_WithDetector, Rule):
         burst_buckets: int = 0
         burst_peak: int = 0
         reported: bool = False
+        past_bursts: DailyPeaks = field(default_factory=DailyPeaks)
 
     def __init__(self, settings: Source) -> None:
-        fields = settings.fields(optional=["bucket", "at_least"])
+        fields = settings.fields(optional=["bucket", "at_least", "interval", "drops"])
         self.bucket_us = fields["bucket"].duration_us() if "bucket" in fields else SECOND_US
         self.at_least = fields["at_least"].count(1) if "at_least" in fields else 15
-        self.group_rule = TypeSpike(self.bucket_us, self.at_least)
+        # The type hears of buckets, so an interval is a whole number of them.
+        interval_us = -(-INTERVAL_US // self.bucket_us) * self.bucket_us
+        if "interval" in fields:
+            interval_us = fields["interval"].duration_us()
+            if interval_us % self.bucket_us or interval_us < INTERVAL_US_MIN:
+                raise fields["interval"].mistake(
+                    f"expected at least {seconds(INTERVAL_US_MIN)}, "
+                    f"and a whole number of buckets of {seconds(self.bucket_us)}"
+                )
+        drops = "drops" not in fields or fields["drops"].choice(["true", "false"]) == "true"
+        self.group_rule = TypeSpike(
+            self.bucket_us, self.at_least, TypeRate(interval_us, self.at_least, drops)
+        )
 
     def on_record(self, step: AgentStep, memory: Memory) -> None:
         record = step.record
@@ -112,7 +145,7 @@ class Spike(_WithDetector, Rule):
             return {"peak": peak, "buckets": buckets, "time_us": step.time_us, "origin": origin(step.record)}
         if memory.limit is None:
             memory.limit = min(memory.detector.burst_count, NEVER)
-        if count > memory.limit:
+        if count > memory.limit and not _is_habit(memory.past_bursts, step.time_us, count):
             step.violate(
                 f"{count:,} records in {seconds(self.bucket_us)} is far above this agent's own past.",
                 {"count": count, "threshold": round(memory.limit, 1), "against": "its past"},
@@ -121,7 +154,7 @@ class Spike(_WithDetector, Rule):
         return None
 
 
-class TypeSpike(_WithDetector, GroupRule):
+class TypeSpike(_WithParts, GroupRule):
     # How long a bucket stays open for records that are still on their way.
     SETTLE_US = 2 * SECOND_US
     OPEN_BUCKETS_MAX = 3600
@@ -131,6 +164,12 @@ class TypeSpike(_WithDetector, GroupRule):
     PEER_FACTOR = 5
     SURGE_AGENTS_MIN = 3
     SURGE_FACTOR = 3
+    PARTS: ClassVar = {
+        "detector": SpikeDetector,
+        "past_bursts": DailyPeaks,
+        "past_surges": DailyPeaks,
+        "rate": RateMemory,
+    }
 
     @dataclass(slots=True)
     class Memory:
@@ -148,15 +187,20 @@ class TypeSpike(_WithDetector, GroupRule):
         reached: list[int] = field(default_factory=lambda: [0] * 40)
         # Bursts of young agents that wait for the rest of the type to be heard from.
         bursts: dict[str, dict[str, Any]] = field(default_factory=dict)
+        # When young agents had bursts, and when the whole type surged.
+        past_bursts: DailyPeaks = field(default_factory=DailyPeaks)
+        past_surges: DailyPeaks = field(default_factory=DailyPeaks)
+        rate: RateMemory = field(default_factory=RateMemory)
 
-    def __init__(self, bucket_us: int, at_least: int) -> None:
-        self.bucket_us, self.at_least = bucket_us, at_least
+    def __init__(self, bucket_us: int, at_least: int, rate: TypeRate) -> None:
+        self.bucket_us, self.at_least, self.rate = bucket_us, at_least, rate
 
     def on_facts(self, step: GroupStep, memory: Memory, facts: list[Fact]) -> None:
         if memory.closed * self.bucket_us > step.now_us + 2 * CLOCK_JUMP_US:
             # The arrival clock has come back from a jump. No bucket would be open until it got there again.
             memory.open, memory.closed, memory.closed_at_us = {}, -1, 0
         for _, arrival_us, (bucket, count, is_first, burst) in facts:
+            self.rate.count(step, memory.rate, bucket * self.bucket_us, arrival_us)
             memory.agents += is_first
             if not count & (count - 1):
                 memory.reached[count.bit_length() - 1] += 1
@@ -182,7 +226,8 @@ class TypeSpike(_WithDetector, GroupRule):
 
     def due_us(self, memory: Memory) -> int:
         bursts_us = min((burst["due_us"] for burst in memory.bursts.values()), default=NEVER)
-        return min(bursts_us, self._settled_us(memory, min(map(int, memory.open))) if memory.open else NEVER)
+        bucket_us = self._settled_us(memory, min(map(int, memory.open))) if memory.open else NEVER
+        return min(bursts_us, bucket_us, memory.rate.due_us)
 
     def on_timer(self, step: GroupStep, memory: Memory) -> None:
         for agent_id, burst in list(memory.bursts.items()):
@@ -192,6 +237,7 @@ class TypeSpike(_WithDetector, GroupRule):
             if self._settled_us(memory, bucket) > step.now_us:
                 break
             self._close(step, memory, bucket)
+        self.rate.on_timer(step, memory.rate)
 
     def forget(self, memory: Memory, agent_id: str) -> None:
         memory.bursts.pop(agent_id, None)
@@ -214,6 +260,8 @@ class TypeSpike(_WithDetector, GroupRule):
         known = memory.agents > self.PEERS_MIN and others[0] >= self.PEER_BUCKETS_MIN
         if not step.is_open(agent_id) and not (known and burst["peak"] >= self.PEER_FACTOR * usual):
             return False
+        if _is_habit(memory.past_bursts, burst["time_us"], burst["peak"]):
+            return True
         step.violate(
             f"{burst['peak']:,} records in {seconds(self.bucket_us)}, "
             f"where agents of its type seldom reach {usual:,}.",
@@ -227,6 +275,7 @@ class TypeSpike(_WithDetector, GroupRule):
 
     def _close(self, step: GroupStep, memory: Memory, bucket: int) -> None:
         total, agents, busiest, _ = memory.open.pop(str(bucket))
+        time_us = bucket * self.bucket_us
         if memory.busy:
             _observe_silence(memory.detector, bucket - memory.closed - 1, self.bucket_us)
         else:
@@ -238,7 +287,9 @@ class TypeSpike(_WithDetector, GroupRule):
             and total > max(memory.limit, self.at_least)
             and agents >= self.SURGE_AGENTS_MIN
             and busiest <= total / 2
+            and not _is_habit(memory.past_surges, time_us, total)
         ):
+            self.rate.note_burst(memory.rate, time_us, total)
             step.violate(
                 f"Agents of this type wrote {total:,} records in {seconds(self.bucket_us)}; "
                 f"{memory.usual:,.0f} are usual, and no single agent stands out.",
@@ -249,11 +300,13 @@ class TypeSpike(_WithDetector, GroupRule):
                     "against": "the type's past",
                 },
                 lasts_us=CALM_BUCKETS * self.bucket_us + self.SETTLE_US,
-                started_us=bucket * self.bucket_us,
+                started_us=time_us,
                 occasion=f"{step.group}@{bucket}",
             )
         else:
             step.ease()
+            if busiest >= self.at_least and busiest > total / 2:
+                self.rate.note_burst(memory.rate, time_us, busiest)  # That agent is judged by itself.
         memory.detector.observe(total)
         memory.busy += 1
         memory.usual += (total - memory.usual) / min(memory.busy, 200)
