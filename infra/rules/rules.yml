@@ -1,6 +1,4 @@
-# The default rules. The workers reload this file when it changes; docs/rules.md lists every kind.
-rules:
-  - {alert: Spike, spike: {}, labels: {severity: warning}}
-  - {alert: LargeDelta, large_delta: {}, labels: {severity: warning}}
-  - {alert: Loop, loop: {repeats: 3}, labels: {severity: warning}}
-  - {alert: PingPong, ping_pong: {}, labels: {severity: warning}}
+# The workers reload this file when it changes; docs/rules.md lists the default rules and every kind.
+# To switch a default off, write `defaults: {except: [Spike]}`. To add a rule, list it under `rules`.
+defaults: true
+rules: []

@@ -10,6 +10,19 @@ rules:
   - {alert: Growth, agents: {type: growth}, growth: {above: 100, per: 1m}}
   - {alert: Loop, agents: {type: loop}, loop: {repeats: 3}}
   - {alert: KeepsFailing, agents: {type: failing}, repeated_failure: {repeats: 3}}
+  - {alert: RunFailed, agents: {type: failed_run}, failed_run: {}}
+  - {alert: Doubling, agents: {type: doubling}, doubling: {times: 2, at_least: 2KB}}
+  - {alert: Spawning, agents: {type: spawning}, spawning: {depth: 2, agents: 5, per: 1m}}
+  - alert: BigPayout
+    agents: {type: call}
+    call: "call.name != 'payout' || call.input.amount <= state.limit"
+  - alert: LongPrompt
+    agents: {type: call}
+    call: "call.usage.input_tokens <= 1000"
+    summary: "{call.name} was sent {call.usage.input_tokens} tokens by {agent.id}."
+  - alert: Forbidden
+    agents: {type: causes}
+    invariant: "mutation.cause.name != 'delete'"
   - {alert: FlipFlop, agents: {type: flip_flop}, flip_flop: {path: /plan, flips: 4}}
   - {alert: Invariant, agents: {type: invariant}, invariant: "state.risk <= 1.0"}
   - {alert: Lasting, agents: {type: lasting}, for: 10s, invariant: "state.risk <= 1.0"}

@@ -79,6 +79,121 @@ tests:
               - {cause: {name: open, input: {file: f$version}}}
     expect: [{alert: KeepsFailing, agent: failing, version: 3}]
 
+  - name: loops are judged by their results
+    agents:
+      - id: cycling
+        type: loop
+        steps:
+          - repeat: 4
+            steps: [{cause: {name: open, input: a, output: empty}}, {cause: {name: grep, input: b, output: none}}]
+      - id: batch
+        type: loop
+        steps: [{repeat: 4, cause: [{name: open, input: a, output: empty}, {name: open, input: b, output: empty}]}]
+      - id: same-id
+        type: loop
+        steps:
+          - repeat: 4
+            steps:
+              - cause: {name: open, id: call_0, input: a, stage: begun, key: k}
+              - cause: {name: open, id: call_0, input: a, stage: ended, key: k, output: empty}
+      - {id: graph, type: loop, steps: [{repeat: 4, steps: [{node: plan}, {node: check}]}]}
+      - {id: polling, type: loop, steps: [{repeat: 9, cause: {name: status, input: job, output: $version done}}]}
+      - id: asked
+        type: loop
+        steps:
+          - repeat: 4
+            steps:
+              - {cause: {kind: user_input, input: My balance?}, run: running}
+              - {cause: {name: balance, input: {}, output: 12}, run: succeeded}
+    expect:
+      - {alert: Loop, agent: cycling, version: 6}
+      - {alert: Loop, agent: batch, version: 3}
+      - {alert: Loop, agent: same-id, version: 6}
+      - {alert: Loop, agent: graph, version: 6, summary: plan and check ran in turn 3 times with the same results.}
+
+  - name: failed runs
+    agents:
+      - id: failing
+        type: failed_run
+        steps: [{repeat: 3, steps: [{run: running}, {run: {status: failed, error: "KeyError: 'plan'"}}]}]
+      - {id: mended, type: failed_run, steps: [{run: running}, {run: failed}, {run: running}, {run: succeeded}]}
+      - {id: stopped, type: failed_run, steps: [{run: running}, {run: waiting}, {run: stopped}]}
+      - {id: crashed, type: failed_run, steps: [{run: running}, {run: failed, kind: crash}]}
+    expect:
+      - {alert: RunFailed, agent: failing, version: 2, status: firing, summary: "A run failed: KeyError: 'plan'"}
+      - {alert: RunFailed, agent: mended, version: 2, status: resolved}
+      - {alert: Crash, agent: crashed}
+
+  - name: doubling
+    agents:
+      - id: doubling
+        type: doubling
+        initial: &a [&line forty characters of text in every line., *line, *line, *line, *line, *line, *line]
+        steps: [{state: &b [*a, *a]}, {state: &c [*b, *b]}, {state: &d [*c, *c]}, {state: [*d, *d]}]
+      - {id: linear, type: doubling, initial: [*a], steps: [{repeat: 30, append: {"": *a}}]}
+    expect: [{alert: Doubling, agent: doubling, version: 3}]
+
+  - name: spawning
+    agents:
+      - {id: deep, type: spawning}
+      - {id: child, type: spawning, parent: deep}
+      - {id: grandchild, type: spawning, parent: child}
+      - {id: beyond, type: spawning, parent: grandchild, copies: 2}
+      - {id: worker, type: spawning, family: wide, copies: 9}
+      - {id: morning, type: spawning, family: steady, depth: 2, copies: 5}
+      - {id: later, type: spawning, family: steady, copies: 5, start: 61s}
+    expect:
+      - {alert: Spawning, agent: deep, summary: Its sub-agents spawn sub-agents more than 2 levels deep.}
+      - {alert: Spawning, agent: wide, summary: Its family spawned more than 5 agents in 60 s.}
+
+  - name: each call is judged once, with the state beside it
+    agents:
+      - id: paying
+        type: call
+        initial: {limit: 500}
+        steps:
+          - cause: {name: payout, input: {amount: 900}, stage: begun, key: a}
+          - cause: {name: payout, input: {amount: 900}, stage: ended, key: a, output: paid}
+          - cause: [{name: search, input: fees}, {name: payout, input: {amount: 20}}, {name: payout, input: {amount: 600}}]
+          - set: {/limit: 1000}
+          - cause: {name: payout, input: {amount: 900}}
+          - cause: {kind: llm_call, name: some-model, usage: {input_tokens: 1200, cost_usd: 0.01}}
+    expect:
+      - alert: BigPayout
+        version: 1
+        summary: >-
+          This does not hold for a call to payout: call.name != 'payout' || call.input.amount <= state.limit,
+          where call.name is "payout", call.input.amount is 900, state.limit is 500.
+      - {alert: BigPayout, version: 3}
+      - {alert: LongPrompt, version: 6, summary: some-model was sent 1200 tokens by paying.}
+
+  - name: an invariant sees each of a record's causes
+    agents:
+      - {id: last, type: causes, steps: [{cause: [{name: read}, {name: write}, {name: delete}]}]}
+      - {id: first, type: causes, steps: [{cause: [{name: delete}, {name: read}]}]}
+      - {id: neither, type: causes, steps: [{cause: [{name: read}, {name: write}]}]}
+    expect:
+      - {alert: Forbidden, agent: first}
+      - alert: Forbidden
+        agent: last
+        summary: "This does not hold: mutation.cause.name != 'delete', where mutation.cause.name is \"delete\"."
+
+  - name: an agent is idle between runs and while it waits, and stalled only in a run
+    agents:
+      - {id: between, type: stall, steps: [{run: running}, {run: succeeded}, {after: 1h, run: running}, {run: failed}]}
+      - {id: waiting, type: stall, steps: [{run: running}, {run: waiting}]}
+      - {id: hung, type: stall, steps: [{run: running}, {run: succeeded}, {after: 1h, run: running}]}
+    wait: 1h
+    expect: [{alert: Stall, agent: hung, version: 3}]
+
+  - name: what could not be logged is an alert beside any rules file
+    agents: [{id: holed, steps: [{set: {/n: 1}}, {unlogged: The journal was full.}, {set: {/n: 2}}]}]
+    expect:
+      - alert: Unlogged
+        version: 2
+        status: firing
+        summary: Not all that the agent did was logged. The journal was full.
+
   - name: flip-flop
     agents:
       - id: torn

@@ -43,7 +43,8 @@ def test_the_alert_says_what_repeats_and_how_often():
     alerts = sorted(alerts_of(single, cycle, batch), key=lambda alert: alert.agent_id)
     assert [alert.summary for alert in alerts] == [
         "search was called 3 times in a row with the same input, and gave the same result.",
-        "The calls to open and grep were made in turn 3 times with the same inputs, and gave the same results.",
+        "The calls to open and grep were made in turn 3 times with the same inputs, and gave the same "
+        "results.",
         "The calls to open (2) and grep were made together 3 times with the same inputs, and gave the same "
         "results.",
     ]

@@ -167,7 +167,7 @@ def test_the_limit_is_set_for_a_file_or_a_rule_and_changes_no_identity():
     assert usual.by_key.keys() == limited.by_key.keys()
     with pytest.raises(RulesError, match="to 30s"):
         parse_rules(b"{time_limit: 5m, rules: []}")
-    with pytest.raises(RulesError, match="only invariant, schema and python"):
+    with pytest.raises(RulesError, match="only invariant, call, schema and python"):
         parse_rules(b"rules: [{alert: A, stall: 5m, time_limit: 1s}]")
 
 

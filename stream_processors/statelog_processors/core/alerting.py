@@ -4,6 +4,7 @@ Each deadline is kept on two clocks. The agent's own makes a backlog give the sa
 traffic. The arrival clock ends or fires an alert when the agent sends nothing more.
 """
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -26,6 +27,8 @@ PAUSE_US_MAX = 7 * 24 * HOUR_US
 LINGER_US = 300 * SECOND_US
 OPEN_ALERTS_MAX = 100
 SHOWN_CHARACTERS_MAX = 500
+# In a rule's own summary, `{state.risk}` stands for the alert's value of that name.
+PLACEHOLDER = re.compile(r"(?<!\{)\{([A-Za-z_][^{}]*)\}")
 
 
 @dataclass(slots=True)
@@ -39,6 +42,8 @@ class Identity:
     annotations: dict[str, str] = field(default_factory=dict)
     for_us: int = 0
     keep_firing_us: int = 0
+    # Its author's sentence, which takes the place of the kind's.
+    summary: str = ""
 
 
 @dataclass(slots=True)
@@ -81,6 +86,15 @@ def shorten(text: str, limit: int = SHOWN_CHARACTERS_MAX) -> str:
 def spell(value: Json) -> str:
     """A value as it reads in a sentence."""
     return "nothing" if value is MISSING else shorten(jsontext.dumps(value), 80)
+
+
+def _filled(summary: str, values: dict[str, Json]) -> str:
+    def text(found: re.Match[str]) -> str:
+        if found[1] not in values:
+            return found[0]
+        return shorten(value, 80) if type(value := values[found[1]]) is str else spell(value)
+
+    return PLACEHOLDER.sub(text, summary)
 
 
 def _shown(value: Json) -> Json:
@@ -126,6 +140,11 @@ class Alerter:
 
     def is_open(self, detail: str = "") -> bool:
         return (self.rule.key, detail) in self.alerts
+
+    def opens_anew(self, detail: str = "") -> bool:
+        """Whether violate() would make a new alert."""
+        found = self.alerts.get((self.rule.key, detail))
+        return found is None or (self.notify and not found.alert.notify)
 
     def violate(
         self,
@@ -222,6 +241,9 @@ class Alerter:
         if branch := given.pop("branch", ""):
             # The main line has a record with this version too, and may break the same rule.
             occasion, values = f"{occasion}@{branch}", values | {"off_main_line": True}
+        if rule.summary:
+            values = values | {"finding": summary}
+            summary = _filled(rule.summary, values)
         alert = Alert(
             id=alert_id(rule.key, given["agent_id"], given["version"], occasion),
             rule=rule.name,

@@ -244,6 +244,12 @@ class Rule(Remembering):
         """Called when a rules file is loaded. A mistake raised here refuses the whole file."""
         settings.fields()
 
+    def show(self, name: str) -> None:
+        """Called at loading with each `{name}` in the rule's own summary. InvalidInput refuses the file.
+
+        By default any name is taken, and one that is not among an alert's values stays as it was written.
+        """
+
     def on_record(self, step: AgentStep, memory: Any) -> None:
         """Called once for each record, in version order, with the states before and after it.
 

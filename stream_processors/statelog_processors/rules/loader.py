@@ -5,16 +5,27 @@ import logging
 import re
 from pathlib import Path
 
-from statelog_processors.core.alerting import SECOND_US, Identity
+from statelog_processors.core.alerting import PLACEHOLDER, SECOND_US, SHOWN_CHARACTERS_MAX, Identity
 from statelog_processors.core.chain_alerts import NAMES as INTEGRITY_NAMES
 from statelog_processors.core.rule import AgentFilter, Rule, RuleSet, digest
-from statelog_processors.rules.kinds import calls, checks, paths, sharing, sizes, spikes, timing, waiting
+from statelog_processors.rules.kinds import (
+    calls,
+    checks,
+    paths,
+    runaway,
+    sharing,
+    sizes,
+    spikes,
+    timing,
+    waiting,
+)
 from statelog_processors.rules.limited.runner import (
     TIME_LIMIT_SECONDS,
     TIME_LIMIT_SECONDS_MAX,
     TIME_LIMIT_SECONDS_MIN,
 )
 from statelog_processors.rules.source import RulesError, Source, parse, read_file
+from statelog_schemas.errors import InvalidInput
 
 _CLASSES: tuple[type[Rule], ...] = (
     timing.Rate,
@@ -22,10 +33,13 @@ _CLASSES: tuple[type[Rule], ...] = (
     timing.Stall,
     sizes.LargeDelta,
     sizes.Growth,
+    runaway.Doubling,
+    runaway.Spawning,
     calls.Loop,
     calls.RepeatedFailure,
     paths.FlipFlop,
     checks.Invariant,
+    checks.EachCall,
     paths.Transitions,
     paths.References,
     paths.Immutable,
@@ -33,6 +47,7 @@ _CLASSES: tuple[type[Rule], ...] = (
     checks.Schema,
     checks.Python,
     timing.Crash,
+    timing.FailedRun,
     timing.Unlogged,
     timing.ClockSkew,
     sharing.Conflicts,
@@ -42,11 +57,17 @@ _CLASSES: tuple[type[Rule], ...] = (
 )
 KINDS = {kind.kind: kind for kind in _CLASSES}
 
-DEFAULT_RULES = b"""
-rules:
+# What is in force without a rules file.
+DEFAULT_RULES = b"defaults: true"
+# A file gets these only if it asks for them.
+_DEFAULTS = b"""
   - {alert: Spike, spike: {}, labels: {severity: warning}}
   - {alert: LargeDelta, large_delta: {}, labels: {severity: warning}}
   - {alert: Loop, loop: {repeats: 3}, labels: {severity: warning}}
+  - {alert: RepeatedFailure, repeated_failure: {repeats: 4}, labels: {severity: warning}}
+  - {alert: RunFailed, failed_run: {}, labels: {severity: warning}}
+  - {alert: RunawayGrowth, doubling: {}, labels: {severity: warning}}
+  - {alert: RunawaySpawning, spawning: {}, labels: {severity: warning}}
   - {alert: PingPong, ping_pong: {}, labels: {severity: warning}}
 """
 # These stay on beside any file, unless it has a rule of the same name and kind.
@@ -58,7 +79,9 @@ _STANDING_RULES = b"""
   - {alert: ReplicaDrift, drift: {}, labels: {severity: critical}}
   - {alert: Deadlock, deadlock: {}, labels: {severity: critical}}
 """
-_COMMON_FIELDS = ("agents", "for", "keep_firing_for", "labels", "annotations", "time_limit")
+# Files that were written for release 0.1 may have these names on rules of any kind.
+_YIELDING_NAMES = ("Unlogged",)
+_COMMON_FIELDS = ("agents", "for", "keep_firing_for", "summary", "labels", "annotations", "time_limit")
 _LABEL = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 NAME_CHARACTERS_MAX = 200
 
@@ -74,22 +97,46 @@ def load_rules(path: Path | None) -> RuleSet:
 
 def parse_rules(content: bytes, file: str = "rules", folder: Path | None = None) -> RuleSet:
     """Without a `folder` the rules may name no file and no Python module, as befits a stranger's text."""
-    fields = parse(content, file, folder).fields("rules", optional=["gap_grace", "time_limit"])
+    whole = parse(content, file, folder)
+    fields = whole.fields(optional=["rules", "defaults", "gap_grace", "time_limit"])
+    if "rules" not in fields and "defaults" not in fields:
+        raise whole.mistake('the field "rules" is missing')
     cpu_seconds = _time_limit(fields["time_limit"]) if "time_limit" in fields else TIME_LIMIT_SECONDS
-    standing = {rule.identity.name: rule for rule in map(_rule, parse(_STANDING_RULES, "", None).items())}
+    standing = _built_in(_STANDING_RULES)
+    defaults = _defaults(fields["defaults"], standing) if "defaults" in fields else {}
     rules: dict[str, Rule] = {}
-    for source in fields["rules"].items():
+    for source in fields["rules"].items() if "rules" in fields else ():
         rule = _rule(source, cpu_seconds)
         name = rule.identity.name
         if name in rules:
             raise source.mistake(f'two rules are named "{name}"')
-        if name in INTEGRITY_NAMES or (name in standing and standing[name].kind != rule.kind):
+        is_taken = name in standing and standing[name].kind != rule.kind and name not in _YIELDING_NAMES
+        if name in INTEGRITY_NAMES or is_taken:
             raise source.mistake(f'"{name}" is the name of a built-in alert; choose another')
         rules[name] = rule
-    ruleset = RuleSet(list((standing | rules).values()))
+    ruleset = RuleSet(list((standing | defaults | rules).values()))
     if "gap_grace" in fields:
         ruleset.gap_grace_us = fields["gap_grace"].duration_us()
     return ruleset
+
+
+def _built_in(content: bytes) -> dict[str, Rule]:
+    return {rule.identity.name: rule for rule in map(_rule, parse(content, "", None).items())}
+
+
+def _defaults(source: Source, standing: dict[str, Rule]) -> dict[str, Rule]:
+    """The default rules that a file asks for, with `true` or with `{except: [names]}`."""
+    defaults = _built_in(_DEFAULTS)
+    if not source.is_mapping:
+        if type(wanted := source.json()) is not bool:
+            raise source.mistake("expected true, false, or {except: [names]}")
+        return defaults if wanted else {}
+    unwanted = source.fields("except")["except"].items()
+    for item in unwanted:
+        if item.text() in standing or item.text() in INTEGRITY_NAMES:
+            raise item.mistake(f'"{item.text()}" is always on, and cannot be switched off')
+    names = {item.choice(defaults, "default rule") for item in unwanted}
+    return {name: rule for name, rule in defaults.items() if name not in names}
 
 
 def _rule(source: Source, cpu_seconds: float = TIME_LIMIT_SECONDS) -> Rule:
@@ -114,6 +161,10 @@ def _rule(source: Source, cpu_seconds: float = TIME_LIMIT_SECONDS) -> Rule:
         identity.labels = _labels(fields["labels"])
     if "annotations" in fields:
         identity.annotations = _labels(fields["annotations"])
+    # Prometheus has a rule's summary among its annotations, and so do many files.
+    identity.summary = identity.annotations.get("summary", "")
+    if "summary" in fields:
+        identity.summary = _summary(fields["summary"], rule)
     if "for" in fields:
         identity.for_us = fields["for"].duration_us(zero=True)
     if "keep_firing_for" in fields:
@@ -121,8 +172,20 @@ def _rule(source: Source, cpu_seconds: float = TIME_LIMIT_SECONDS) -> Rule:
     if isinstance(rule, checks.ProgrammedRule):
         rule.cpu_seconds = _time_limit(fields["time_limit"]) if "time_limit" in fields else cpu_seconds
     elif "time_limit" in fields:
-        raise fields["time_limit"].mistake("only invariant, schema and python rules have a time limit")
+        raise fields["time_limit"].mistake("only invariant, call, schema and python rules have a time limit")
     return rule
+
+
+def _summary(source: Source, rule: Rule) -> str:
+    summary = " ".join(source.text().split())
+    if not 0 < len(summary) <= SHOWN_CHARACTERS_MAX:
+        raise source.mistake(f"a summary has from 1 to {SHOWN_CHARACTERS_MAX} characters")
+    try:
+        for name in PLACEHOLDER.findall(summary):
+            rule.show(name)
+    except InvalidInput as error:
+        raise source.mistake(str(error)) from None
+    return summary
 
 
 def _time_limit(source: Source) -> float:

@@ -6,8 +6,10 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import Any
 
+from statelog_processors.rules.progress.results import parsed
 from statelog_schemas.record import Record, RecordCause
-from statelog_schemas.record.calls import StoredCall, causes_of
+from statelog_schemas.record.calls import KIND_SPELLINGS, StoredCall, causes_of
+from statelog_schemas.record.cause import AMOUNTS, TOKEN_COUNTS
 from statelog_schemas.state import jsontext, type_tags, values
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.pointer import Tokens
@@ -50,6 +52,19 @@ def mutation_of(record: Record, cause: StoredCall | None = None) -> dict[str, An
         "time": from_us(record.time_us),
         "cause": fields | {"input": plain(jsontext.loads(cause.input or "null"))},
         "paths": [op.path for op in record.ops],
+    }
+
+
+def call_of(cause: StoredCall) -> dict[str, Any]:
+    """What an expression knows as `call`. A figure of its usage that is not known is 0."""
+    return {
+        "kind": KIND_SPELLINGS.get(cause.kind, cause.kind),
+        "name": cause.name,
+        "id": cause.id,
+        "input": plain(parsed(cause.input)),
+        "output": plain(parsed(cause.output)),
+        "error": cause.error,
+        "usage": {name: getattr(cause.usage, name, None) or 0 for name in (*TOKEN_COUNTS, *AMOUNTS)},
     }
 
 

@@ -1,6 +1,7 @@
 """YAML files that people write, read so that each mistake has a line and a column."""
 
 import difflib
+import json
 import math
 import re
 from collections.abc import Collection
@@ -49,6 +50,11 @@ class Source:
     # which may name neither.
     folder: Path | None
     about: str = ""
+
+    @classmethod
+    def of(cls, value: Json) -> "Source":
+        """A value that a program has made, to be read as if it were in a file."""
+        return cls(_node_of(value), "", YAML(typ="safe", pure=True), None)
 
     def mistake(self, message: str) -> RulesError:
         return _mistake(self.file, self.node.start_mark, f"{self.about}{message}")
@@ -110,7 +116,8 @@ class Source:
     def choice(self, allowed: Collection[str], what: str = "value") -> str:
         if (text := self.text()) in allowed:
             return text
-        close = difflib.get_close_matches(text[:80].lower(), allowed, n=1)
+        lowered = {each.lower(): each for each in allowed}
+        close = [lowered[each] for each in difflib.get_close_matches(text[:80].lower(), lowered, n=1)]
         hint = f'did you mean "{close[0]}"?' if close else f"expected one of: {', '.join(allowed) or 'none'}"
         raise self.mistake(f'unknown {what} "{text[:80]}"; {hint}')
 
@@ -166,21 +173,33 @@ class Source:
             raise self.mistake("the value cannot be read") from None
 
 
-def read_file(path: Path) -> bytes:
+def _node_of(value: Json) -> Any:
+    if type(value) is dict:
+        return nodes.MappingNode(
+            f"{_TAG}map", [(_node_of(key), _node_of(item)) for key, item in value.items()]
+        )
+    if type(value) is list:
+        return nodes.SequenceNode(f"{_TAG}seq", [_node_of(item) for item in value])
+    tag = "null" if value is None else type(value).__name__
+    return nodes.ScalarNode(_TAG + tag, value if type(value) is str else json.dumps(value))
+
+
+def read_file(path: Path, scale: int = 1) -> bytes:
     try:
         with path.open("rb") as file:
-            return file.read(FILE_BYTES_MAX + 1)
+            return file.read(scale * FILE_BYTES_MAX + 1)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         raise RulesError(f"{path}: cannot be read: {reason}", line=1, column=1) from None
 
 
-def parse(content: bytes, file: str, folder: Path | None) -> Source:
-    if len(content) > FILE_BYTES_MAX:
-        raise _mistake(file, None, f"the file is larger than {FILE_BYTES_MAX:,} bytes")
+def parse(content: bytes, file: str, folder: Path | None, scale: int = 1) -> Source:
+    """The file may have `scale` times the usual bytes and values."""
+    if len(content) > scale * FILE_BYTES_MAX:
+        raise _mistake(file, None, f"the file is larger than {scale * FILE_BYTES_MAX:,} bytes")
     yaml = YAML(typ="safe", pure=True)
     try:
-        _check_shape(content, file)
+        _check_shape(content, file, scale)
         node = yaml.compose(content)
     except MarkedYAMLError as error:
         problem = ", ".join(filter(None, (error.context, error.problem)))
@@ -209,7 +228,7 @@ def _hint(content: bytes, problem: str) -> str:
     return ""
 
 
-def _check_shape(content: bytes, file: str) -> None:
+def _check_shape(content: bytes, file: str, scale: int) -> None:
     """Measure the document as if its aliases were written out, before anything recurses into it."""
     count = size = deepest = 0
     opened: list[tuple[str | None, int, int, int]] = []
@@ -238,5 +257,5 @@ def _check_shape(content: bytes, file: str) -> None:
             deepest = max(deepest, deepest_before)
         if deepest > DEPTH_MAX:
             raise _mistake(file, event.start_mark, f"the file is nested more than {DEPTH_MAX} deep")
-        if count > NODES_MAX or size > EXPANDED_BYTES_MAX:
+        if count > scale * NODES_MAX or size > scale * EXPANDED_BYTES_MAX:
             raise _mistake(file, event.start_mark, "the file holds too many values, counting its aliases")

@@ -10,6 +10,7 @@ from typing import Any
 
 from statelog_processors.rules.cel.syntax import Node, mistake
 from statelog_schemas.record import RecordCause
+from statelog_schemas.record.cause import AMOUNTS, TOKEN_COUNTS
 from statelog_schemas.state.pointer import Tokens
 
 # The name of a type, or the fields of an object with their types. Integers and doubles are all "number".
@@ -29,6 +30,15 @@ VARIABLES: dict[str, Type] = {
         "paths": "list",
     },
     "agent": {"id": "string", "type": "string", "tags": "map"},
+}
+# Those of an expression that must hold for each call.
+CALL_VARIABLES: dict[str, Type] = VARIABLES | {
+    "call": {
+        **dict.fromkeys(("kind", "name", "id", "error"), "string"),
+        "input": ANY,
+        "output": ANY,
+        "usage": dict.fromkeys((*TOKEN_COUNTS, *AMOUNTS), "number"),
+    }
 }
 _TYPE_NAMES = (
     "int", "uint", "double", "bool", "string", "bytes", "list", "map", "type", "null_type", "optional_type",
@@ -106,6 +116,7 @@ _HINTS = {
     **dict.fromkeys(("sum", "min", "max", "abs", "round", "reduce"), "CEL has none; use a python rule"),
     **dict.fromkeys(("lower", "lowerAscii", "toLowerCase"), "write text.matches('(?i)PATTERN')"),
     **dict.fromkeys(("includes", "contains", "keys"), "write x in list, key in map or text.contains(part)"),
+    "call": 'write a "call" rule, or mutation.cause',
     "now": "mutation.time is the time of the record",
     "get": "write has(state.key) ? state.key : DEFAULT",
     "True": "write true",
@@ -119,16 +130,16 @@ _HINTS = {
 class Checker:
     """Raises InvalidInput with the place of the first mistake."""
 
-    def __init__(self, text: str, tree: Node) -> None:
-        self._text = text
-        # For each of VARIABLES that the expression reads: the paths into it, in the order of the text.
+    def __init__(self, text: str, tree: Node, variables: dict[str, Type] = VARIABLES) -> None:
+        self._text, self._variables = text, variables
+        # For each variable that the expression reads: the paths into it, in the order of the text.
         self.paths: dict[str, list[Tokens]] = {}
         if (result := _name(self._type(tree, ()))) not in ("bool", ANY):
             raise mistake(text, tree.place, f"it gives a {result}, not true or false")
 
     def _type(self, node: Node, bound: tuple[str, ...]) -> Type:
         """`bound` holds the variables of the loops around the node."""
-        if (read := self._read(node)) and read[0] in VARIABLES and read[0] not in bound:
+        if (read := self._read(node)) and read[0] in self._variables and read[0] not in bound:
             self._note(*read)
         if node.form == "literal":
             return node.name
@@ -173,9 +184,9 @@ class Checker:
             return ANY
         if node.name in _TYPE_NAMES:
             return "type"
-        if node.name not in VARIABLES:
-            raise self._unknown(node, "variable", node.name, [*VARIABLES, *bound])
-        return VARIABLES[node.name]
+        if node.name not in self._variables:
+            raise self._unknown(node, "variable", node.name, [*self._variables, *bound])
+        return self._variables[node.name]
 
     def _field(self, node: Node, bound: tuple[str, ...], may_be_absent: bool = False) -> Type:
         owner_node, key = node.parts[0], str(self._key(node))
@@ -225,7 +236,7 @@ class Checker:
             [field] = field.parts
         if field.form != "field":
             raise mistake(self._text, field.start, 'write has(state.key), or "some key" in state')
-        if (read := self._read(field)) and read[0] in VARIABLES and read[0] not in bound:
+        if (read := self._read(field)) and read[0] in self._variables and read[0] not in bound:
             self._note(*read)
         self._field(field, bound, may_be_absent=True)
         return "bool"

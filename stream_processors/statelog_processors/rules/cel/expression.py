@@ -1,17 +1,20 @@
 """A CEL expression on one version of an agent."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from datetime import datetime
 from typing import Any
 
-from statelog_processors.rules.cel.checker import LOOPS, STATES, Checker
+from statelog_processors.rules.cel.checker import LOOPS, STATES, VARIABLES, Checker, Type
 from statelog_processors.rules.cel.evaluation import Evaluator
 from statelog_processors.rules.cel.syntax import parse
 from statelog_processors.rules.limited.runner import LimitedFunction
-from statelog_processors.rules.plain import causes_to_judge, mutation_of, plain, prune
+from statelog_processors.rules.plain import call_of, causes_to_judge, mutation_of, plain, prune
 from statelog_schemas.record import Record
 from statelog_schemas.record.calls import StoredCall
 from statelog_schemas.record.chain import Head
+from statelog_schemas.state import pointer
+from statelog_schemas.state.jsontext import Json
 
 # Without a loop or a regular expression, each node of an expression is evaluated once, in a time that is
 # linear in its operands. No operand is larger than the text and all the values that the expression names.
@@ -22,10 +25,12 @@ IN_PROCESS_WORK_MAX = 1_000_000
 class Expression:
     """Raises InvalidInput if the text is not an expression that can run."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, variables: dict[str, Type] = VARIABLES) -> None:
         self.text = text.strip()
         tree = parse(self.text)
-        read = Checker(self.text, tree).paths
+        read = Checker(self.text, tree, variables).paths
+        # By a name such as "state.risk", the variable and the path of each value that it reads.
+        self.named = {".".join((name, *path)): (name, path) for name in read for path in read[name]}
         self.variables = set(read)
         # What it reads of `state` and `previous`. Passing CEL a large state whole is slow.
         self.paths = {name: read[name] for name in STATES if name in read}
@@ -66,10 +71,42 @@ class Expression:
         variables: dict[str, Any] = {
             name: plain(prune(states[name], paths)) for name, paths in self.paths.items()
         }
-        if "mutation" in self.variables:
-            variables["mutation"] = mutation_of(record, cause)
-        if "agent" in self.variables:
-            variables["agent"] = {"id": record.agent_id, "type": record.agent_type, "tags": record.tags}
+        variables |= _context(record, cause, self.variables)
         if self._in_process and len(pickle.dumps(variables)) <= self._in_process_bytes_max:
             return self._in_process(variables)
         return bool(self._limited.call(cpu_seconds, variables))
+
+
+def values_at(
+    named: dict[str, tuple[str, pointer.Tokens]],
+    record: Record,
+    head: Head,
+    before: Head | None,
+    cause: StoredCall | None,
+) -> dict[str, Json]:
+    """What such names as those of `Expression.named` stand for, as an alert shows it."""
+    variables = {"state": head.state, "previous": before and before.state}
+    variables |= _context(record, cause, {variable for variable, _ in named.values()})
+    return {
+        name: _json(pointer.lookup(variables[variable], path)) for name, (variable, path) in named.items()
+    }
+
+
+def _context(record: Record, cause: StoredCall | None, wanted: Collection[str]) -> dict[str, Any]:
+    """The variables that are not states."""
+    variables: dict[str, Any] = {}
+    if "mutation" in wanted:
+        variables["mutation"] = mutation_of(record, cause)
+    if "agent" in wanted:
+        variables["agent"] = {"id": record.agent_id, "type": record.agent_type, "tags": record.tags}
+    if "call" in wanted and cause is not None:
+        variables["call"] = call_of(cause)
+    return variables
+
+
+def _json(value: Any) -> Json:
+    if type(value) is dict:
+        return {key: _json(item) for key, item in value.items()}
+    if type(value) is list:
+        return [_json(item) for item in value]
+    return value.isoformat() if isinstance(value, datetime) else value

@@ -1,17 +1,20 @@
 """Rules that users program: a CEL expression, a JSON Schema, or a Python function."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
-from statelog_processors.core.alerting import LINGER_US, shown_cause
+from statelog_processors.core.alerting import LINGER_US, shorten, shown_cause, spell
 from statelog_processors.core.rule import AgentStep, Rule, RuleTimedOut
-from statelog_processors.rules.cel.expression import Expression
+from statelog_processors.rules.cel.checker import ANY, CALL_VARIABLES, VARIABLES, Type
+from statelog_processors.rules.cel.expression import Expression, values_at
 from statelog_processors.rules.json_schema import SchemaCheck
 from statelog_processors.rules.limited.runner import TIME_LIMIT_SECONDS, LimitedFunction, Runner
 from statelog_processors.rules.plain import causes_to_judge, mutation_of, plain, prune
+from statelog_processors.rules.progress.tracker import CallTracker
 from statelog_processors.rules.python_function import PythonCheck
 from statelog_processors.rules.source import Source, parse, read_file
 from statelog_schemas.errors import InvalidInput
+from statelog_schemas.record.calls import StoredCall, calls_of
 from statelog_schemas.state import jsontext, pointer
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.pointer import MISSING, Tokens
@@ -22,15 +25,90 @@ class ProgrammedRule(Rule):
     cpu_seconds = TIME_LIMIT_SECONDS
 
 
-class Invariant(ProgrammedRule):
-    kind = "invariant"
+class _ExpressionRule(ProgrammedRule):
+    variables: ClassVar[dict[str, Type]] = VARIABLES
 
     def __init__(self, settings: Source) -> None:
         text = settings.text()
         try:
-            self.expression = Expression(text)
+            self.expression = Expression(text, self.variables)
         except (InvalidInput, RuleTimedOut) as error:
             raise settings.mistake(str(error)) from None
+        # The values that its alerts show.
+        self.named = dict(self.expression.named)
+
+    def show(self, name: str) -> None:
+        variable, *path = name.split(".")
+        if name in self.named or name == "finding":
+            return
+        known = self.variables.get(variable)
+        for key in path:
+            known = known.get(key) if isinstance(known, dict) else known if known in (ANY, "map") else None
+        if known is None:
+            raise InvalidInput(f"{{{name}}} names no value; write one such as {{state.key}} or {{agent.id}}")
+        self.named[name] = variable, tuple(path)
+
+    def _finding(self, step: AgentStep, cause: StoredCall | None) -> tuple[str, dict[str, Json]]:
+        """The expression with the values that it read, as words and by name."""
+        values = values_at(self.named, step.record, step.head, step.before, cause)
+        read = ", ".join(f"{name} is {spell(values[name])}" for name in self.expression.named)
+        text = shorten(" ".join(self.expression.text.split()), 200)
+        return f"{text}, where {read}." if read else text, values
+
+
+class EachCall(_ExpressionRule):
+    """Judges a call when it is first mentioned, which for an adapter's tool call is before it runs."""
+
+    kind = "call"
+    variables = CALL_VARIABLES
+    Memory = CallTracker
+
+    def restore(self, saved: Any) -> CallTracker:
+        return CallTracker.restored(saved)
+
+    def on_record(self, step: AgentStep, memory: CallTracker) -> None:
+        if step.record.cause is None:
+            return
+        failure = None
+        for place, call in self._new_calls(step, memory):
+            try:
+                if (
+                    self.expression.holds(step.record, step.head, step.before, self.cpu_seconds, call)
+                    is False
+                ):
+                    self._report(step, place, call)
+            except InvalidInput as error:
+                failure = failure or error  # The calls beside it must still be judged.
+        if failure is not None:
+            raise failure
+
+    @staticmethod
+    def _new_calls(step: AgentStep, tracker: CallTracker) -> list[tuple[int, StoredCall]]:
+        """Each with its place among the record's calls."""
+        found = []
+        for place, call in enumerate(calls_of(step.record)):
+            if tracker.mention(call, step.record.version, wary=True).is_first:
+                found.append((place, call))
+                if call.kind in ("llm_call", "user_input"):
+                    tracker.new_turn(wary=True)
+        return found
+
+    def _report(self, step: AgentStep, place: int, call: StoredCall) -> None:
+        finding, values = self._finding(step, call)
+        step.violate(
+            f"This does not hold for a call to {shorten(call.name, 80) or call.kind}: {finding}",
+            values,
+            detail=f"{step.record.version}/{place}",
+            lasts_us=LINGER_US,
+            cause=shown_cause(call),
+        )
+
+
+class Invariant(_ExpressionRule):
+    kind = "invariant"
+
+    def __init__(self, settings: Source) -> None:
+        super().__init__(settings)
         self.paths, variables = self.expression.paths, self.expression.variables
         if "mutation" not in variables and self.paths:
             self.reads = [path for paths in self.paths.values() for path in paths]
@@ -44,21 +122,14 @@ class Invariant(ProgrammedRule):
         if holds:
             step.clear()
         elif holds is not None:
+            finding, values = self._finding(step, cause) if step.opens_anew() else ("", {})
             step.violate(
-                f"This does not hold: {' '.join(self.expression.text.split())}",
-                {} if step.is_open() else self._values_read(step),
+                f"This does not hold: {finding}",
+                values,
                 path=pointer.join(self._culprit(step)),
                 lasts_us=LINGER_US if self.on_change else None,
                 cause=shown_cause(cause or step.record.cause),
             )
-
-    def _values_read(self, step: AgentStep) -> dict[str, Json]:
-        states = {"state": step.head.state, "previous": step.before and step.before.state}
-        return {
-            ".".join((name, *path)): pointer.lookup(states[name], path)
-            for name, paths in self.paths.items()
-            for path in paths
-        }
 
     def _culprit(self, step: AgentStep) -> Tokens:
         paths = self.paths.get("state", [])
@@ -141,6 +212,9 @@ class Python(ProgrammedRule):
         for cause in causes_to_judge(step.record):
             mutation = mutation_of(step.record, cause) | {"agent_id": step.agent.key}
             if (problem := self.check.call(self.cpu_seconds, state, previous, mutation)) is not None:
-                step.violate(problem, {}, cause=shown_cause(cause))
+                values = {
+                    pointer.join(path): pointer.lookup(state, path) for path in self.reads or () if path
+                }
+                step.violate(problem, values, cause=shown_cause(cause))
                 return
         step.clear()

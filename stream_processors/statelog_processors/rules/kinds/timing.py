@@ -1,12 +1,12 @@
-"""Rules on when records come: too fast, not at all, or by a wrong clock. And crashes and holes."""
+"""Rules on when records come, and on crashes, failed runs and holes in the log."""
 
 from dataclasses import dataclass, field
 
 from statelog_processors.core.alerting import HOUR_US, NEVER, SECOND_US, shorten
-from statelog_processors.core.rule import AgentStep, Rule, touches
+from statelog_processors.core.rule import AgentStep, Rule, digest, touches
 from statelog_processors.rules.source import Source
 from statelog_processors.rules.steady_clock import SteadyClock
-from statelog_schemas.record.marks import UNLOGGED
+from statelog_schemas.record.marks import RUN, RUN_ERROR, RUN_STATUS, UNLOGGED
 from statelog_schemas.state import pointer
 
 
@@ -106,6 +106,39 @@ class Crash(Rule):
             step.violate(summary, {"error": error}, lasts_us=HOUR_US)
         elif step.alerts and record.kind != "end":
             step.clear()
+
+
+class FailedRun(Rule):
+    kind = "failed_run"
+
+    @dataclass(slots=True)
+    class Memory:
+        # A digest of the run that failed last, since a later record may say so again.
+        run: str = ""
+
+    def on_record(self, step: AgentStep, memory: Memory) -> None:
+        ext = step.record.ext
+        if not (status := ext.get(RUN_STATUS)):
+            return
+        if status != "failed":
+            memory.run = ""
+            if status == "succeeded":
+                step.clear()
+        elif (run := digest(ext.get(RUN))) != memory.run:
+            memory.run = run
+            if step.record.kind == "crash":
+                return  # That has an alert of its own.
+            error = ext.get(RUN_ERROR, "").strip()
+            step.violate(
+                f"A run failed: {_gist(error)}" if error else "A run failed.",
+                {"run": ext.get(RUN, ""), "error": error},
+                lasts_us=HOUR_US,
+            )
+
+
+def _gist(error: str) -> str:
+    """A traceback ends with its point, while an exception's own text begins with it."""
+    return error.splitlines()[-1 if error.startswith("Traceback") else 0]
 
 
 class Unlogged(Rule):

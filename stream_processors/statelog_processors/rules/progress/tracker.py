@@ -57,7 +57,7 @@ class CallTracker:
         return cls(saved.get("count", 0), running, ids)
 
     def mention(self, cause: StoredCall, version: int, *, wary: bool = False) -> Mention:
-        """With `wary`, a known id is a new call whenever its input is another, and only then."""
+        """With `wary`, a known id is a new call whenever its input is another, whatever the results."""
         if cause.stage:
             return self._staged(cause, version)
         result = short_digest(cause.error or cause.output) if cause.error or cause.output else ""
