@@ -1,17 +1,31 @@
-"""`statelog rules`: check a rules file, test it on scripts, and try it on stored history."""
+"""`statelog rules`: check a rules file, test it, try it on stored history, and make a test of an alert."""
 
+import json
+import os
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from statelog import History
+from statelog_schemas.api.fleet import GetAlerts
+from statelog_schemas.api.records import AlertJson
+from statelog_schemas.errors import InvalidInput
+from statelog_schemas.record import Record
+from statelog_schemas.record.marks import FAMILY
 from statelog_schemas.times import format_us, now_us, parse_time
 from statelog_server.cli.common import DEFAULT_URL, JsonOption, TokenOption, UrlOption, connect, server_extra
 from statelog_server.terminal import print_json, print_table, safe
 
+# History.records() takes this many agents at a time.
+AGENTS_PER_REQUEST = 100
+
 app = typer.Typer()
-rules = typer.Typer(help="Check, test and backtest alert rules.", no_args_is_help=True)
+rules = typer.Typer(
+    help="Check, test and backtest alert rules, and make tests of alerts.", no_args_is_help=True
+)
 app.add_typer(rules, name="rules")
 
 
@@ -100,3 +114,68 @@ def backtest(
         f"{name} {count:,}" for name, count in Counter(each.rule for each in alerts).most_common()
     )
     print(f"Would have fired: {safe(counts) or 'nothing'}.")
+
+
+@rules.command()
+def extract(
+    alert_id: Annotated[str, typer.Argument(metavar="ALERT", help="An alert's id, from `statelog alerts`.")],
+    file: Annotated[
+        Path | None, typer.Option("--rules", help="The rules file in force. Without one, the default rules.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A new file to write. Without one, standard output.")
+    ] = None,
+    url: UrlOption = DEFAULT_URL,
+    token: TokenOption = None,
+) -> None:
+    """Write a test for `statelog rules test` that gives an alert again, from the history that led to it."""
+    with server_extra():
+        from statelog_processors.rules import extraction
+        from statelog_processors.rules.loader import load_rules
+
+        ruleset = load_rules(file)
+    # A test finds its rules from its own folder, which is not known for standard output.
+    named = file and (
+        os.path.relpath(file.resolve(), output.resolve().parent) if output else str(file.resolve())
+    )
+    with connect(url, token) as history:
+        if not (found := history.ask_all(GetAlerts(alert_id=alert_id)) if alert_id else []):
+            raise InvalidInput(f"No alert has the id {alert_id[:80]!r}. `statelog alerts` lists them.")
+        alert = found[0]
+        incident = extraction.Incident(
+            alert["id"],
+            alert["rule"],
+            alert["agent_id"],
+            alert["version"],
+            alert["summary"],
+            parse_time(alert["started"], 0),
+            json.loads(alert["values"]),
+        )
+        records = _records_behind(history, alert, incident.started_us, extraction.RECORDS_MAX)
+        text = extraction.extract(incident, records, ruleset, named)
+    if output is None:
+        typer.echo(text.encode(), nl=False)
+        return
+    try:
+        with output.open("x", encoding="utf-8") as written:
+            written.write(text)
+    except OSError as error:
+        raise InvalidInput(f"{output} cannot be made: {error.strerror}.") from None
+    print(f"Wrote {safe(str(output))}. Run it with `statelog rules test`.")
+
+
+def _records_behind(history: History, alert: AlertJson, started_us: int, spawns_max: int) -> Iterator[Record]:
+    """The records of the agents that an alert is about."""
+    if alert["kind"] == "spawning":
+        rows = history.sql(
+            f"SELECT agent_id FROM mutations WHERE version = 0 AND ext['{FAMILY}'] = "
+            f"unhex('{alert['agent_id'].encode().hex()}') "
+            f"ORDER BY abs(toUnixTimestamp64Micro(time) - {started_us}) LIMIT {spawns_max}"
+        )
+        for first in range(0, len(rows), AGENTS_PER_REQUEST):
+            members = [row["agent_id"] for row in rows[first : first + AGENTS_PER_REQUEST]]
+            yield from (record for record in history.records(members) if not record.version)
+    elif alert["kind"] == "spike" and json.loads(alert["values"]).get("against") != "its past":
+        yield from history.records(type=alert["agent_type"])
+    else:
+        yield from history.records([alert["agent_id"], *alert["related"]][:AGENTS_PER_REQUEST])
