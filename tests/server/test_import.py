@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 import statelog
+from statelog_schemas.record.calls import causes_of
 from statelog_schemas.record.masking import DEFAULT_SECRETS, Secrets
 from statelog_schemas.state import values
 from statelog_server.ingest.importing.importer import Builder, Options
@@ -81,10 +82,10 @@ def test_a_transcript_has_a_record_for_each_message(messages, shape):
         text = json.dumps(messages if shape == "list" else {"messages": messages}, indent=1)
     tips, problems = built(text)
     assert (tips[-1].head.state, problems) == ({"messages": messages}, [])
-    assert [tuple(tip.record.cause) for tip in tips[1:]] == [
-        ("user_input", "", "", "", ""),
-        ("tool_call", "search", "c1", '{"q":"fees"}', ""),
-        ("tool_call", "search", "c1", '{"q":"fees"}', "Error: down"),
+    assert [[call[:5] for call in causes_of(tip.record)] for tip in tips[1:]] == [
+        [("user_input", "", "", '"Fees?"', "")],
+        [("llm_call", "", "", "", ""), ("tool_call", "search", "c1", '{"q":"fees"}', "")],
+        [("tool_call", "search", "c1", '{"q":"fees"}', "Error: down")],
     ]
 
 

@@ -1,4 +1,7 @@
-"""The JSON values in a file, each with its place. A file is one document, or JSON Lines, perhaps in gzip."""
+"""The JSON values in a file, each with its place. A file is one document, or JSON Lines, perhaps in gzip.
+
+The one binary format is OTLP's protobuf, whose messages are given as bytes.
+"""
 
 import gzip
 import io
@@ -20,6 +23,11 @@ RATIO_FREE_BYTES = 16 * MIB
 
 _WHOLE_LINE = re.compile(rb"\n(?:[{[].*[]}]\r?$|data:)", re.MULTILINE)
 _EVENT_FIELDS = (b"event:", b"id:", b"retry:", b":")
+_ARCHIVES = {
+    b"PK\x03\x04": "a zip archive",
+    b"\x28\xb5\x2f\xfd": "packed with zstd",
+    b"SQLite f": "a database",
+}
 
 
 class Item(NamedTuple):
@@ -65,9 +73,30 @@ def items(source: IO[bytes], on_read: Callable[[int], None] = lambda _: None) ->
             unpacked := _Counted(gzip.GzipFile(fileobj=stream), check_ratio), 2 * RATIO_FREE_BYTES
         )
     try:
-        yield from _values(stream)
+        yield from _messages(stream) if _is_protobuf(stream.peek(4096)[:4096]) else _values(stream)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InvalidInput(f"The gzip data is damaged or cut short: {error}") from None
+
+
+def _is_protobuf(head: bytes) -> bool:
+    """A request starts with the byte of a line break, and has the tag 0x12, which JSON text never has."""
+    return b"\x12" in head and (head[0] == 0x0A or (head[0] < 8 and head[4:5] == b"\n"))
+
+
+def _messages(stream: IO[bytes]) -> Iterator[Item]:
+    """One request, or several that each follow their length, as the Collector's file exporter writes them."""
+    if (prefix := stream.read(4)).startswith(b"\n"):
+        yield Item(_within_limit(prefix + stream.read(VALUE_BYTES_MAX)))
+        return
+    number = 0
+    while prefix:
+        number, size = number + 1, int.from_bytes(prefix)
+        if size > VALUE_BYTES_MAX:
+            raise LimitExceeded(f"Message {number} is over the limit of {VALUE_BYTES_MAX // MIB} MiB.")
+        if len(body := stream.read(size)) < size or len(prefix) < 4:
+            raise InvalidInput(f"Message {number} is cut short.")
+        yield Item(body, part=f"message {number}")
+        prefix = stream.read(4)
 
 
 def _values(stream: IO[bytes]) -> Iterator[Item]:
@@ -75,6 +104,8 @@ def _values(stream: IO[bytes]) -> Iterator[Item]:
     if (first := next(lines, None)) is None:
         raise InvalidInput("The file is empty.")
     number, text = first
+    if kind := next((kind for mark, kind in _ARCHIVES.items() if text.startswith(mark)), ""):
+        raise InvalidInput(f"The file is {kind}, which no --format reads. Get its runs out as JSON first.")
     if b"\0" in text[:4]:
         raise InvalidInput("The file is not UTF-8 text. Save it in that encoding.")
     if (item := _parsed(text, number)).problem:
@@ -102,9 +133,7 @@ def _lines(stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:
 
 def _within_limit(content: bytes) -> bytes:
     if len(content) > VALUE_BYTES_MAX:
-        raise LimitExceeded(
-            f"One JSON value may have {VALUE_BYTES_MAX // MIB} MiB. Split it into JSON Lines."
-        )
+        raise LimitExceeded(f"One value may have {VALUE_BYTES_MAX // MIB} MiB. Split it into JSON Lines.")
     return content
 
 

@@ -1,28 +1,38 @@
-"""Changes to records, and those that the server lacks to the server.
+"""Files to records.
 
-A record depends on nothing but the file and the options. So a second import makes the same ones, and one
-of a file that has grown goes on where the first stopped.
+A record depends on nothing but the file, the options and what earlier imports stored. So a second import
+makes the same ones, and one of a file that has grown goes on where the first stopped.
+
+A file is read more than once. A survey comes first, which stores nothing: it tells the format, refuses a file
+that would be misread, and finds the agents, so that the server can be asked about them.
 """
 
-import json
-from collections.abc import Callable, Mapping
+import shutil
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
-from typing import IO
+from itertools import chain, islice
+from tempfile import TemporaryFile
+from typing import IO, Any
 
-from statelog.http import Http
 from statelog_schemas.errors import InvalidInput
-from statelog_schemas.limits import MIB
-from statelog_schemas.record import decode_batch
-from statelog_schemas.record.framing import join_batch
 from statelog_schemas.record.masking import Secrets
+from statelog_schemas.record.model import Ref
+from statelog_schemas.state.pointer import MISSING
 from statelog_server.ingest.changes import JsonChange, Tip, extended
 from statelog_server.ingest.importing import files
-from statelog_server.ingest.importing.formats import Format, Reading, parts
+from statelog_server.ingest.importing.conversation import CUT, LATEST
+from statelog_server.ingest.importing.files import Item
+from statelog_server.ingest.importing.first_release import formats as first_release
+from statelog_server.ingest.importing.formats import HEAD_VALUES, READERS, Format, detect, parts, refusal
+from statelog_server.ingest.importing.readers.base import FormatReader
+from statelog_server.ingest.importing.readers.plain import has_call_details
+from statelog_server.ingest.importing.stored import ImportedAgent, ImportedAgents
 
 WRITER = "import"
-BATCH_RECORDS_MAX = 5000
-BATCH_BYTES_MAX = 8 * MIB
 PROBLEMS_PER_FILE_MAX = 100
+
+_PLAIN = (Format.changes, Format.states)
 
 
 @dataclass(frozen=True)
@@ -34,106 +44,269 @@ class Options:
     tags: Mapping[str, str] = field(default_factory=dict)
 
 
-class Builder:
-    """No I/O but reading the source. Each record goes to `emit`, and each problem to `report`."""
+@dataclass
+class FileOutcome:
+    """How a file was read. `format` is None if it was refused. `notes` are no problems, but good to know."""
 
-    def __init__(self, options: Options, emit: Callable[[Tip], None], report: Callable[[str], None]) -> None:
-        self._options, self._emit, self._report = options, emit, report
-        self._tips: dict[str, Tip] = {}
+    format: Format | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _Survey:
+    format: Format | None = None
+    refusal: str = ""
+    # The agents whose records may depend on earlier imports.
+    agent_ids: Collection[str] = ()
+    has_call_details: bool = False
+
+
+class Builder:
+    """No I/O but reading the source and asking `stored`. Records go to `emit`, and problems to `report`."""
+
+    def __init__(
+        self,
+        options: Options,
+        emit: Callable[[Tip], None],
+        report: Callable[[str], None],
+        stored: ImportedAgents | None = None,
+    ) -> None:
+        self.options, self.emit, self.report, self.stored = options, emit, report, stored
 
     def read(
         self, source: IO[bytes], file: str, stem: str, on_read: Callable[[int], None] = lambda _: None
-    ) -> None:
-        reading, problems, changes = Reading(stem, self._options.format), 0, 0
-        try:
-            for item in (part for whole in files.items(source, on_read) for part in parts(whole)):
-                try:
-                    for change in reading.changes(item):
-                        self._apply(change)
-                        changes += 1
-                except InvalidInput as error:
-                    self._report(f"{item.place(file)}: {error}")
-                    if (problems := problems + 1) == PROBLEMS_PER_FILE_MAX:
-                        raise InvalidInput(f"After {problems} problems, the rest was not read.") from None
-        except InvalidInput as error:
-            self._report(f"{file}: {error}")
-        else:
-            if not (changes or problems):
-                self._report(f"{file}: It holds no state and no tool call.")
-        # Files that name one agent do not continue each other, so that their order makes no difference.
-        self._tips.clear()
-
-    def _apply(self, change: JsonChange) -> None:
-        options = self._options
-        agent_id = options.prefix + change.agent_id
-        tip, time_us = self._tips.get(agent_id, Tip()), change.fields.get("time_us")
-        fields: dict[str, object] = {
-            "imported": True,
-            "time_unknown": time_us is None,
-            "time_us": time_us or 0,
-        }
-        if time_us is not None and time_us < tip.head.time_us:
-            fields["ext"] = {"source_time_us": str(time_us)}
-        agent_type, tags = options.agent_type or change.agent_type, {**change.tags, **options.tags}
-        change = replace(change, agent_id=agent_id, agent_type=agent_type, tags=tags, fields=fields)
-        if (after := extended(tip, change, options.secrets, WRITER)) is not tip:
-            self._tips[agent_id] = after._replace(message=b"")
-            self._emit(after)
+    ) -> FileOutcome:
+        with ExitStack() as stack:
+            if not source.seekable() or source.tell():
+                shutil.copyfileobj(source, copy := stack.enter_context(TemporaryFile()))
+                source = copy
+            return _FileImport(self, source, file, stem).run(on_read)
 
 
-class Uploader:
-    def __init__(self, http: Http, report: Callable[[str], None]) -> None:
-        self._http, self._report = http, report
-        self.added = self.known = 0
-        self.agents: dict[str, None] = {}
-        self._waiting: list[tuple[str, int, str, bytes]] = []
-        self._waiting_bytes = 0
-        self._refused: set[str] = set()
+class _Chains:
+    """The agents of one file. Files that name one agent do not continue each other, whatever their order."""
 
-    def take(self, tip: Tip) -> None:
-        assert tip.record is not None
-        if tip.record.version == 0 and tip.record.agent_id in self.agents:
-            self.flush()
-            self._refused.discard(tip.record.agent_id)
-        self.agents[tip.record.agent_id] = None
-        self._waiting.append((tip.record.agent_id, tip.record.version, tip.record.hash.hex(), tip.message))
-        self._waiting_bytes += len(tip.message)
-        if len(self._waiting) >= BATCH_RECORDS_MAX or self._waiting_bytes >= BATCH_BYTES_MAX:
-            self.flush()
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._tips: dict[str, Tip] = {}
 
-    def flush(self) -> None:
-        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
-        if not waiting:
-            return
-        body = {"agents": list({agent_id for agent_id, *_ in waiting})}
-        heads = json.loads(self._http.request("POST", "/v1/heads", params={"fresh": "true"}, json=body))
-        # A hash covers all before it, so one comparison for each agent is enough.
-        shared = {
-            name: (v, digest)
-            for name, v, digest, _ in waiting
-            if name in heads and v <= heads[name]["version"]
-        }
-        for agent_id, (version, digest) in shared.items():
-            if agent_id not in self._refused and digest != self._stored_hash(
-                agent_id, version, heads[agent_id]
-            ):
-                self._refused.add(agent_id)
-                self._report(
-                    f"Agent {agent_id!r} is stored with another history. Import it under a --prefix."
-                )
-        taken = [each for each in waiting if each[0] not in self._refused]
-        new = [message for name, version, _, message in taken if version > shared.get(name, (-1,))[0]]
-        for messages in filter(
-            None, (new[:-1], new[-1:]) if sum(map(len, new)) > 2 * BATCH_BYTES_MAX else [new]
-        ):
-            self._http.request("POST", "/v1/records", body=join_batch(messages))
-        self.added += len(new)
-        self.known += len(taken) - len(new)
+    def next_version(self, agent_id: str) -> int:
+        return self._tips.get(agent_id, Tip()).head.version + 1
 
-    def _stored_hash(self, agent_id: str, version: int, head: dict[str, object]) -> object:
-        if version == head["version"]:
-            return head["hash"]
-        page = self._http.request(
-            "GET", "/v1/records", params={"agent": agent_id, "first": version, "last": version}
+    def extend(self, change: JsonChange) -> Tip | None:
+        """The agent after the change, or None if there is nothing to log."""
+        options, fields = self._options, dict(change.fields)
+        tip, time_us = self._tips.get(change.agent_id, Tip()), fields.get("time_us")
+        unknown = time_us is None or fields.get("time_unknown", False)
+        fields |= {"imported": True, "time_unknown": unknown, "time_us": time_us or 0}
+        if time_us is not None and not unknown and time_us < tip.head.time_us:
+            fields["ext"] = {**fields.get("ext", {}), "source_time_us": str(time_us)}
+        fields["parents"] = [
+            Ref(options.prefix + name, max(0, self.next_version(name) - 1) if version == LATEST else version)
+            for name, version in fields.get("parents", ())
+        ]
+        if family := fields.get("family"):
+            fields["family"] = family._replace(root=options.prefix + family.root)
+        named = replace(
+            change,
+            agent_id=options.prefix + change.agent_id,
+            agent_type=options.agent_type or change.agent_type,
+            tags={**change.tags, **options.tags},
+            fields=fields,
         )
-        return next((record.hash.hex() for record in decode_batch(page)), None)
+        if (after := extended(tip, named, options.secrets, WRITER)) is tip:
+            return None
+        self._tips[change.agent_id] = after._replace(message=b"")
+        return after
+
+
+class _FileImport:
+    def __init__(self, builder: Builder, source: IO[bytes], file: str, stem: str) -> None:
+        self._builder, self._options = builder, builder.options
+        self._source, self._file, self._stem = source, file, stem
+        self._stored: dict[str, ImportedAgent] = {}
+        self._problems = 0
+        self._reported: set[str] = set()
+
+    def run(self, on_read: Callable[[int], None]) -> FileOutcome:
+        outcome = FileOutcome()
+        try:
+            survey = self._survey()
+            first_format, marks = self._first_release_marks(survey)
+            self._look_up({*survey.agent_ids, *marks}, {version for version, _ in marks.values()})
+            older = {
+                name
+                for name, (version, digest) in marks.items()
+                if name in self._stored and self._stored[name].hashes.get(version) == digest
+            }
+            only_older = bool(older) and older == marks.keys() and first_format is not Format.changes
+            if older:
+                # Release 0.1 took whatever it did not know for states, and no more of that may be stored.
+                misread = first_format in _PLAIN and (
+                    bool(survey.refusal) or survey.format is not first_format
+                )
+                outcome.format = first_format
+                outcome.notes.append(
+                    f"It is stored as release 0.1 reads {first_format}, so it is read that way again. "
+                    "To have it read as today, import it under a --prefix."
+                )
+                self._read_as_first_release(older, misread, on_read if only_older else lambda _: None)
+            if only_older:
+                return outcome
+            if survey.refusal:
+                raise InvalidInput(survey.refusal)
+            outcome.format = survey.format
+            reader = self._read(survey.format or Format.states, older, on_read)
+            outcome.notes += reader.notes
+            if count := reader.unreadable_times:
+                outcome.notes.append(f"{count:,} of its times could not be read, and count as unknown.")
+        except InvalidInput as error:
+            self._builder.report(f"{self._file}: {error}")
+        return outcome
+
+    def _items(
+        self, split: Callable[[Item], Iterator[Item]], on_read: Callable[[int], None] = lambda _: None
+    ) -> Iterator[Item]:
+        """The file's values. Where the rest cannot be read, the last item says why."""
+        self._source.seek(0)
+        try:
+            for whole in files.items(self._source, on_read):
+                yield from split(whole)
+        except InvalidInput as error:
+            yield Item(None, problem=str(error))
+
+    def _readable(self, split: Callable[[Item], Iterator[Item]]) -> Iterator[Item]:
+        """The values as far as they can be read. The pass that stores them reports the rest."""
+        bad = 0
+        for item in self._items(split):
+            if not item.problem:
+                yield item
+            elif (bad := bad + 1) == PROBLEMS_PER_FILE_MAX:
+                return
+
+    def _survey(self) -> _Survey:
+        chosen, items = self._options.format, self._readable(parts)
+        head = list(islice(items, HEAD_VALUES))
+        try:
+            survey = _Survey(chosen or (detect(head) if head else None))
+        except InvalidInput as error:
+            return _Survey(refusal=str(error))
+        if survey.format is None or chosen is Format.states or survey.format is Format.otlp:
+            return survey
+        reader = READERS[survey.format](self._stem)
+        for item in chain(head, items):
+            with suppress(InvalidInput):
+                reader.read(item.value)
+            reader.changes.clear()
+            survey.has_call_details = survey.has_call_details or has_call_details(item.value)
+            if reader.unknown and not chosen:
+                survey.refusal = refusal(reader.unknown)
+                break
+        survey.agent_ids = reader.conversations.keys()
+        return survey
+
+    def _first_release_marks(self, survey: _Survey) -> tuple[Format | None, dict[str, tuple[int, str]]]:
+        """For each agent that release 0.1 makes of this file, the first record that differs today."""
+        chosen = self._options.format
+        is_plain = survey.format in _PLAIN and not survey.refusal
+        is_same = is_plain and not (survey.format is Format.changes and survey.has_call_details)
+        if not self._builder.stored or is_same or (chosen and chosen not in first_release.FORMATS):
+            return None, {}
+        reading, chains = first_release.FirstReading(self._stem, chosen), _Chains(self._options)
+        marks: dict[str, tuple[int, str]] = {}
+        for item in self._readable(first_release.parts):
+            with suppress(InvalidInput):
+                for change in reading.changes(item):
+                    tip = None if change.agent_id in marks else chains.extend(change)
+                    if tip and (not is_plain or has_call_details(item.value)):
+                        marks[change.agent_id] = (tip.head.version, tip.head.hash.hex())
+            if marks and reading.format is Format.states:
+                break
+        return reading.format, marks
+
+    def _look_up(self, agent_ids: Collection[str], versions: Collection[int]) -> None:
+        if agent_ids and (stored := self._builder.stored):
+            prefix = self._options.prefix
+            found = stored.look_up([prefix + name for name in agent_ids], versions)
+            self._stored = {name.removeprefix(prefix): agent for name, agent in found.items()}
+
+    def _read_as_first_release(
+        self, agent_ids: set[str], misread: bool, on_read: Callable[[int], None]
+    ) -> None:
+        reading, chains = first_release.FirstReading(self._stem, self._options.format), _Chains(self._options)
+        for item in self._items(first_release.parts, on_read):
+            tips = []
+            try:
+                for change in reading.changes(item):
+                    if change.agent_id in agent_ids and (tip := chains.extend(change)):
+                        tips.append((tip, self._stored[change.agent_id]))
+            except InvalidInput as error:
+                self._problem(item.place(self._file), error)
+            for tip, stored in tips:
+                if misread and tip.head.version > stored.latest_version:
+                    raise InvalidInput(
+                        f"It is stored as {reading.format}, which it does not seem to be, so its new "
+                        f"part was not stored. Import it under a --prefix, or pass --format {reading.format}."
+                    )
+                self._builder.emit(tip)
+
+    def _read(self, chosen: Format, left_out: set[str], on_read: Callable[[int], None]) -> FormatReader:
+        reader, chains = READERS[chosen](self._stem, self._cuts, self._first_state), _Chains(self._options)
+        count = 0
+
+        def store(place: str) -> None:
+            nonlocal count
+            changes, count = reader.changes.copy(), count + len(reader.changes)
+            reader.changes.clear()
+            for change in changes:
+                if change.agent_id in left_out or self._is_overtaken(change, chains):
+                    continue
+                try:
+                    tip = chains.extend(change)
+                except InvalidInput as error:
+                    self._problem(place, error)
+                else:
+                    if tip:
+                        self._builder.emit(tip)
+
+        for item in self._items(parts, on_read):
+            try:
+                if item.problem:
+                    raise InvalidInput(item.problem)
+                reader.read(item.value)
+            except InvalidInput as error:
+                self._problem(item.place(self._file), error)
+            store(item.place(self._file))
+        reader.finish()
+        store(self._file)
+        is_excused = reader.notes or (reader.may_be_empty and not self._options.format)
+        if not (count or self._problems or is_excused):
+            raise InvalidInput(reader.if_empty)
+        return reader
+
+    def _cuts(self, agent_id: str) -> Collection[int]:
+        return self._stored[agent_id].cuts if agent_id in self._stored else ()
+
+    def _first_state(self, agent_id: str) -> Any:
+        stored = self._builder.stored
+        return (
+            stored.first_state(self._options.prefix + agent_id)
+            if stored and agent_id in self._stored
+            else MISSING
+        )
+
+    def _is_overtaken(self, change: JsonChange, chains: _Chains) -> bool:
+        """Whether this is the cut of an earlier copy of a file, of which more has been stored."""
+        cut, stored = change.fields.get("ext", {}).get(CUT), self._stored.get(change.agent_id)
+        if not (cut and stored) or int(cut) in stored.cuts:
+            return False
+        return 0 < chains.next_version(change.agent_id) <= stored.latest_version
+
+    def _problem(self, place: str, error: InvalidInput) -> None:
+        # A file whose agents are partly those of release 0.1 is read both ways.
+        if (problem := f"{place}: {error}") not in self._reported:
+            self._reported.add(problem)
+            self._builder.report(problem)
+        self._problems += 1
+        if self._problems == PROBLEMS_PER_FILE_MAX:
+            raise InvalidInput(f"After {self._problems} problems, the rest was not read.")

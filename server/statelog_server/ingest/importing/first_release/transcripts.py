@@ -16,7 +16,7 @@ def is_message(value: Any) -> bool:
     return type(value) is dict and type(value.get("role")) is str
 
 
-class Conversation:
+class FirstTranscript:
     """Each message is a record that adds it to /messages. A result has the cause of its call."""
 
     def __init__(self, agent_id: str, agent_type: str) -> None:
@@ -71,7 +71,7 @@ def chat(document: Any, agent_id: str) -> Iterator[JsonChange]:
     """A list of messages, or an object that holds one beside its set-up, as a request does."""
     document = {"messages": document} if type(document) is list else document
     messages = typed(document, "messages", list)
-    conversation = Conversation(
+    conversation = FirstTranscript(
         name_of(document, "agent", "agent_id", "conversation_id", "id") or agent_id, "chat"
     )
     setup = {key: value for key, value in document.items() if key != "messages"}
@@ -84,7 +84,7 @@ def chat(document: Any, agent_id: str) -> Iterator[JsonChange]:
 def tau_bench(result: Any, stem: str) -> Iterator[JsonChange]:
     info = typed(result, "info", dict)
     agent_id = f"{stem}/task{name_of(result, 'task_id')}-trial{name_of(result, 'trial') or 0}"
-    conversation = Conversation(agent_id, "tau-bench")
+    conversation = FirstTranscript(agent_id, "tau-bench")
     yield conversation.begin({"task": info.get("task")}, {})
     yield from _numbered(conversation, typed(result, "traj", list))
     outcome = {
@@ -117,7 +117,7 @@ def swe_agent(run: Any, agent_id: str) -> Iterator[JsonChange]:
     yield _ending(agent_id, {"info": run.get("info")})
 
 
-def _numbered(conversation: Conversation, messages: list[Any]) -> Iterator[JsonChange]:
+def _numbered(conversation: FirstTranscript, messages: list[Any]) -> Iterator[JsonChange]:
     for number, message in enumerate(messages, 1):
         try:
             yield from conversation.say(message)

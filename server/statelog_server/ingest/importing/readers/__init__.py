@@ -1,0 +1,1 @@
+"""One reader for each format. base.py says what a reader does, and ../formats.py lists them."""
