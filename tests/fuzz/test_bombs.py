@@ -42,6 +42,11 @@ def unpacking_to_gigabytes(piece):
     return gzip.compress(piece * (2**24 // len(piece))) * 200
 
 
+def nested_sub_agents():
+    opening = b'{"schema_version": "ATIF-v1.7", "subagent_trajectories": ['
+    return opening * 400 + b"]}" * 400
+
+
 @pytest.mark.parametrize(
     ("reader", "content", "words"),
     [
@@ -61,6 +66,13 @@ def unpacking_to_gigabytes(piece):
         ("import", lambda: unpacking_to_gigabytes(b"\n"), "unpack it first"),
         ("import", lambda: unpacking_to_gigabytes(b"{}\n"), "unpack it first"),
         ("import", lambda: gzip.compress(b"[\n") + unpacking_to_gigabytes(b"[],"), "unpack it first"),
+        ("import", lambda: b"\x07\xff\xff\xff\n\x12", "cut short"),
+        ("import", lambda: b"\0\0\0\2\n\0\xff\xff\xff\xff\x12", "over the limit"),
+        ("import", lambda: b"\n\x02\x12\x00" * 5_000_000, "more than 2,000,000 values"),
+        ("import", lambda: gzip.compress(b"\n\x12") + unpacking_to_gigabytes(b"\0"), "unpack it first"),
+        ("import", nested_sub_agents, "nested more than 20"),
+        ("import", lambda: b'{"role": "user", "content": "' + b"x" * 20_000_000 + b'"}', "limit"),
+        ("import", lambda: b'{"role": "user", "content": ' + b"[" * 900 + b"]" * 900 + b"}", "nested more"),
     ],
 )
 def test_a_bomb_is_refused(tmp_path, reader, content, words):
