@@ -109,3 +109,13 @@ SCENARIOS = {
         agents=2,
     ),
 }
+
+# Only LangGraph and the OpenAI Agents SDK pass a sub-agent's question on to the caller.
+ASKING_HELPER = Scenario(
+    [RESEARCH, Say("Paid.")],
+    ["Pay.", True],
+    [INPUT, ANSWERED, used("research"), ANSWERED, ("approval", "", ""), used("payout"), ANSWERED, ANSWERED],
+    ["succeeded", "succeeded"],
+    helper=[PAYOUT, Say("Done.")],
+    agents=2,
+)

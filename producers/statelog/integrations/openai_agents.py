@@ -28,6 +28,7 @@ from statelog_schemas.state.pointer import MISSING
 require("agents", "openai-agents")
 
 from agents import RunConfig, RunHooks, RunState  # noqa: E402
+from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result  # noqa: E402
 from agents.lifecycle import RunHooksBase  # noqa: E402
 from agents.models import get_default_model  # noqa: E402
 from agents.run import AgentRunner, set_default_agent_runner  # noqa: E402
@@ -44,6 +45,7 @@ _HOSTED = (
     "image_generation_call",
     "mcp_call",
 )
+_FAILURE = "_statelog_failure"
 
 
 class RunStart(NamedTuple):
@@ -263,6 +265,7 @@ class _Hooks(RunHooks[Any]):
             call_id = getattr(context, "tool_call_id", "")
             if asked := next((each for each in self._asked if each[:2] == (call_id, tool.name)), None):
                 self._asked.remove(asked)
+            _listen_for_failures(tool)
             arguments = _parsed(getattr(context, "tool_arguments", None))
             self._tools[id(context)] = self.run.begin_tool(tool.name, call_id, arguments)
         await self.run.asettle()
@@ -270,8 +273,8 @@ class _Hooks(RunHooks[Any]):
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: Any) -> None:
         with self.run.harmless():
-            if call := self._tools.pop(id(context), None):
-                error = self._errors.pop(call.id or "", None)
+            if (call := self._tools.pop(id(context), None)) and not _is_asking(context):
+                error = self._errors.pop(call.id or "", None) or vars(context).pop(_FAILURE, None)
                 self.run.end(call, None if error else result, error)
         await self._own.on_tool_end(context, agent, tool, result)
 
@@ -330,6 +333,27 @@ class _ErrorListener:
             self._errors[failure.call_id] = failure.error
         message = self._own(failure) if self._own else None
         return await message if inspect.isawaitable(message) else message
+
+
+def _listen_for_failures(tool: Any) -> None:
+    """A tool's own failure_error_function hides its exception from everything else, so we wrap that."""
+    own = getattr(tool, "_failure_error_function", None)
+    if own is None or hasattr(own, _FAILURE):
+        return
+
+    def noting(context: Any, error: Exception) -> Any:
+        vars(context)[_FAILURE] = error
+        return own(context, error)
+
+    setattr(noting, _FAILURE, True)
+    tool._failure_error_function = noting
+
+
+def _is_asking(context: Any) -> bool:
+    """Whether the tool is a sub-agent that waits for a person. Its call goes on when the run does."""
+    call = getattr(context, "tool_call", None)
+    nested = call and peek_agent_tool_run_result(call, scope_id=get_agent_tool_state_scope(context))
+    return bool(nested and nested.interruptions)
 
 
 def _setting(config: Any, name: str) -> Any:

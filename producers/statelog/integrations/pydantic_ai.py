@@ -81,6 +81,7 @@ class StatelogCapability(AbstractCapability[Any]):
         run, call = turn.run, None
         with run.harmless():
             turn.log(ctx, "tools_answered")
+            turn.output_tools = {each.name for each in request_context.model_request_parameters.output_tools}
             call = run.begin_model(request_context.model.model_name, _system_prompt(request_context))
         try:
             response = await handler(request_context)
@@ -143,6 +144,8 @@ class _Turn:
         # For each call id, the results that are on their way from tools whose end has been logged.
         self._ended: Counter[str] = Counter()
         self._has_begun = False
+        # A structured answer comes as a call of one of these. It is the run's output, and no tool runs.
+        self.output_tools: set[str] = set()
 
     def log(self, ctx: RunContext[Any], intent: str, messages: Sequence[Any] | None = None) -> None:
         messages = ctx.messages if messages is None else messages
@@ -191,6 +194,8 @@ class _Turn:
             self._ended[part.tool_call_id] -= 1
         else:
             outcome = getattr(part, "outcome", "retried")
+            if part.tool_name in self.output_tools and outcome != "retried":
+                return
             if outcome == "denied":
                 self.run.answer(part.tool_call_id, False)
             asked = (call for each in messages[-4:] for call in getattr(each, "tool_calls", ()))

@@ -8,8 +8,6 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langgraph._internal._config import ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel import Pregel
-from langgraph.pregel.protocol import StreamProtocol
-from langgraph.runtime import Runtime
 
 from statelog import adapter
 from statelog.adapter import HeldLease
@@ -24,9 +22,8 @@ from statelog_schemas.errors import InvalidInput
 
 Graph = TypeVar("Graph", bound=Pregel[Any, Any, Any, Any])
 
-# LangGraph's own keys in `configurable`. Subgraphs inherit them.
-_STREAM, _RUNTIME, _CHECKPOINTER = "__pregel_stream", "__pregel_runtime", "__pregel_checkpointer"
-_MODES: Any = {"checkpoints", "values", "updates"}
+# The key in `configurable` by which Agent Server, or a parent graph, gives a graph its checkpointer.
+_CHECKPOINTER = "__pregel_checkpointer"
 
 
 def logged(
@@ -73,7 +70,7 @@ class _Logging:
             yield from graph.stream(input, config, **options)
             return
         lease = adapter.take_lease(*terms) if (terms := self._lease_terms(config)) else None
-        watcher, failure = self._watch(graph, input, config, lease, is_async=False), None
+        watcher, failure = self._watch(graph, input, config, lease, options), None
         try:
             with closing(graph.stream(input, config, **options)) as chunks:
                 yield from chunks
@@ -91,9 +88,12 @@ class _Logging:
         watcher, failure = None, None
         if self._is_to_watch(config):
             lease = await adapter.atake_lease(*terms) if (terms := self._lease_terms(config)) else None
-            watcher = self._watch(graph, input, config, lease, is_async=True)
+            watcher = self._watch(graph, input, config, lease, options)
+            config["callbacks"] = _with(config["callbacks"], ToolBarrier(watcher))
         try:
             async with aclosing(graph.astream(input, config, **options)) as chunks:
+                if watcher and options.get("subgraphs"):
+                    watcher.tap.generator = chunks
                 async for chunk in chunks:
                     yield chunk
         except BaseException as error:
@@ -135,15 +135,11 @@ class _Logging:
         terms = exclusive if isinstance(exclusive, Lease) else None
         return self._threads.recorder.log, str(where["thread_id"]), terms
 
-    def _watch(self, graph: Any, given: Any, config: Any, lease: HeldLease | None, is_async: bool) -> Watcher:
+    def _watch(self, graph: Any, given: Any, config: Any, lease: HeldLease | None, options: Any) -> Watcher:
         watcher, where = Watcher(self._threads, given, config, lease), config["configurable"]
         with watcher.run.harmless():
-            config["callbacks"] = _with(
-                config.get("callbacks"), watcher, *([ToolBarrier(watcher)] * is_async)
-            )
-            where[WATCHER], where[_STREAM] = watcher, _tapped(where.get(_STREAM), watcher)
-            # LangGraph takes a run with a stream for a subgraph's, which inherits its runtime and its store.
-            where.setdefault(_RUNTIME, Runtime(store=self.store))
+            config["callbacks"], where[WATCHER] = _with(config.get("callbacks"), watcher), watcher
+            watcher.tap.install(where, self.store, options)
             if lease:
                 graph.checkpointer = self._logged_saver(self.checkpointer)
         return watcher
@@ -166,23 +162,9 @@ class _Logging:
         return LoggedSaver.sharing(saver, self._threads, self._exclusive)
 
 
-def _with(callbacks: Any, *handlers: BaseCallbackHandler) -> Any:
+def _with(callbacks: Any, handler: BaseCallbackHandler) -> Any:
     if callbacks is None or isinstance(callbacks, list):
-        return [*(callbacks or ()), *handlers]
+        return [*(callbacks or ()), handler]
     manager = callbacks.copy()
-    for handler in handlers:
-        manager.add_handler(handler, inherit=True)
+    manager.add_handler(handler, inherit=True)
     return manager
-
-
-def _tapped(outer: StreamProtocol | None, watcher: Watcher) -> StreamProtocol:
-    if outer is None:
-        return StreamProtocol(watcher.tap, _MODES)
-
-    def both(chunk: Any) -> None:
-        if chunk[1] in _MODES:
-            watcher.tap(chunk)
-        if chunk[1] in outer.modes:
-            outer(chunk)
-
-    return StreamProtocol(both, _MODES | outer.modes)

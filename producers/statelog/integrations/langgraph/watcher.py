@@ -20,6 +20,7 @@ from langgraph.types import Command
 from statelog.adapter import HeldLease
 from statelog.integrations.langgraph.callbacks import CallHandler
 from statelog.integrations.langgraph.steps import INPUT, intent_after
+from statelog.integrations.langgraph.tap import Tap
 from statelog.integrations.langgraph.threads import WATCHER, Thread, Threads
 from statelog.integrations.recording import current_run
 
@@ -45,7 +46,7 @@ class Watcher(CallHandler):
 
     def __init__(self, threads: Threads, given: Any, config: Any, lease: HeldLease | None) -> None:
         super().__init__(self._thread_of, self._model_called)
-        self.serial, self.lease = next(_serials), lease
+        self.serial, self.lease, self.tap = next(_serials), lease, Tap(self._hear)
         self._threads, self._input, self._config = threads, given, config
         where = config["configurable"]
         self._is_anonymous = where.get("thread_id") is None
@@ -64,7 +65,7 @@ class Watcher(CallHandler):
             with self.run.harmless():
                 self._root.thread.note_answers(given)
 
-    def tap(self, chunk: tuple[tuple[str, ...], str, Any]) -> None:
+    def _hear(self, chunk: tuple[tuple[str, ...], str, Any]) -> None:
         parts, mode, payload = chunk
         with self.run.harmless(), self._lock:
             graph = self._graph_at("|".join(parts))
@@ -120,9 +121,9 @@ class Watcher(CallHandler):
         own, source = payload["config"]["configurable"]["checkpoint_id"], payload["metadata"].get("source")
         if not graph.has_checkpoints:
             graph.has_checkpoints = True
-            # A new input or a fork has made a checkpoint already. Otherwise this is the one that was loaded.
-            parent = (payload["parent_config"] or {}).get("configurable", {}).get("checkpoint_id", "")
-            thread.start_from(parent if source in ("input", "fork") else own, channels)
+            # A new input or a fork has made a checkpoint already. Any other is the one that was loaded.
+            named = self._config["configurable"].get("checkpoint_id") if graph is self._root else ""
+            thread.start_from(named or ("" if source in ("input", "fork") else own), channels)
             if source != "input":
                 graph.has_input = True
                 self._pass_over_finished(graph, payload["tasks"])
