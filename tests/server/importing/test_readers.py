@@ -327,3 +327,10 @@ def test_a_session_that_outgrows_a_state_keeps_its_latest_messages_there():
     found = read(lines(messages))
     kept = found.state("stem")["messages"]
     assert (kept == messages[-len(kept) :], 5 < len(kept) < 13, len(found.calls())) == (True, True, 18)
+
+
+def test_secrets_in_a_later_message_are_masked():
+    login = {"role": "assistant", "content": samples.use("a", "login", password="hunter2")}
+    found = read([*samples.CHAT, login, {"role": "user", "content": samples.result("a", "Welcome")}])
+    assert found.story()[-1][1::2] == ("login", "Welcome")
+    assert "hunter2" not in repr(found.records())

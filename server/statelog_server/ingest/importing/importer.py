@@ -16,8 +16,10 @@ from tempfile import TemporaryFile
 from typing import IO, Any
 
 from statelog_schemas.errors import InvalidInput
+from statelog_schemas.record.builder import RecordBuilder
 from statelog_schemas.record.masking import Secrets
 from statelog_schemas.record.model import Ref
+from statelog_schemas.state.patch import apply_logged
 from statelog_schemas.state.pointer import MISSING
 from statelog_server.ingest.changes import JsonChange, Tip, extended
 from statelog_server.ingest.importing import files
@@ -114,10 +116,25 @@ class _Chains:
             tags={**change.tags, **options.tags},
             fields=fields,
         )
-        if (after := extended(tip, named, options.secrets, WRITER)) is tip:
+        # Only records in a run are new since release 0.1, whose records must be built just as it built them.
+        is_step = tip.record is not None and "run" in fields and change.state is MISSING
+        if (after := (_stepped if is_step else extended)(tip, named, options.secrets, WRITER)) is tip:
             return None
         self._tips[change.agent_id] = after._replace(message=b"")
         return after
+
+
+def _stepped(tip: Tip, change: JsonChange, secrets: Secrets, writer_id: str) -> Tip:
+    """As extended() for a patch, but it looks for secrets only in what has changed.
+
+    An import's secrets are the same throughout. To search all messages for each would take quadratic time.
+    """
+    assert tip.record is not None
+    builder = RecordBuilder(change.agent_id, writer_id, secrets, change.agent_type, change.tags)
+    builder.resume(tip.head, tip.record)
+    state = apply_logged(builder.live, change.patch) if change.patch else builder.live
+    built = builder.build(state, change.kind, change.intent, change.cause, **change.fields)
+    return tip if built.record is None else Tip(built.head, built.record, built.message)
 
 
 class _FileImport:
