@@ -71,7 +71,9 @@ class ChatReader(FormatReader):
         earlier, self._said[agent_id] = self._said.get(agent_id), messages
         # A log of requests repeats the conversation so far in each.
         known = len(earlier) if earlier and messages[: len(earlier)] == earlier else 0
-        conversation.earliest_us = time_of(setup) or 0
+        # The object's own time may be that of its end, so it serves only if the messages have none.
+        if not (is_message(dig(messages, 0)) and time_of(messages[0])):
+            conversation.earliest_us = time_of(setup) or 0
         if earlier and not known:
             conversation.add(SourceEntry(intent="started again", state={**setup, "messages": []}))
         if system := text_of(setup.get("system") or setup.get("instructions")):
