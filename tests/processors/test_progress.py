@@ -167,6 +167,16 @@ def test_hand_overs_are_a_loop_unless_something_new_is_said(is_stuck):
     assert [rule for rule, _ in fired(agent)] == is_stuck * ["Loop"]
 
 
+@pytest.mark.parametrize("is_stuck", [True, False])
+def test_a_conversation_without_tools_is_a_loop_if_the_same_is_said(is_stuck):
+    agent = Caller().user()
+    for turn in range(5):
+        for text in ("A draft." if is_stuck else f"Draft {turn}.", "Try again."):
+            agent.log(Call("llm_call", "some-model", output=text), {"messages": said(agent, text)})
+    summaries = [alert.summary for alert in alerts_of(agent)]
+    assert summaries == is_stuck * ["The model repeated the same 2 messages 3 times, and called no tool."]
+
+
 def test_one_answer_to_many_questions_is_no_loop():
     agent = Caller().user().node("load")
     for _ in range(10):

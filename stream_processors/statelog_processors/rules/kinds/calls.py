@@ -110,7 +110,7 @@ class _CallRule(Rule):
 class Loop(_CallRule):
     """Tool calls are judged alone, since a stuck model words each attempt anew.
 
-    Steps of a graph and hand-overs are judged apart from them, and only while no tool is called.
+    Steps of a graph, hand-overs and the model's messages are judged apart, and only while no tool is called.
     """
 
     kind = "loop"
@@ -165,9 +165,9 @@ class Loop(_CallRule):
 
     def on_other(self, step: AgentStep, memory: Memory, cause: StoredCall) -> None:
         if cause.kind == "llm_call":
-            # Nothing but a later step or hand-over looks at this, and only after an earlier one.
-            if cause.output and memory.steps.actions:
-                self._add_step(step, memory, "", short_digest(cause.output), "said")
+            if cause.output not in ("", '""'):
+                is_turn = cause.stage and results.joins_conversation(step.record)
+                self._add_step(step, memory, "", short_digest(cause.output), "output" if is_turn else "said")
         elif cause.kind == "handoff" and cause.stage:
             if cause.stage != "ended":
                 self._add_step(step, memory, cause.name, short_digest(parsed(cause.input)), "output")
@@ -233,10 +233,16 @@ class Loop(_CallRule):
             step.clear(self.STEPS)
         if outcome != "said" and (stretch := steps.stretch(self.repeats)):
             counted = [turns for turns in stretch if turns[0].outcome != "said"]
-            names, repeats = list(dict.fromkeys(turns[0].name for turns in counted)), min(map(len, counted))
-            what = f"{names[0]} ran" if len(names) == 1 else f"{_listed(names)} ran in turn"
+            names = [name for name in dict.fromkeys(turns[0].name for turns in counted) if name]
+            repeats = min(map(len, counted))
+            if names:
+                what = f"{names[0]} ran" if len(names) == 1 else f"{_listed(names)} ran in turn"
+                summary = f"{what} {repeats} times with the same results."
+            else:
+                what = "message" if len(counted) == 1 else f"{len(counted)} messages"
+                summary = f"The model repeated the same {what} {repeats} times, and called no tool."
             step.violate(
-                f"{what} {repeats} times with the same results.",
+                summary,
                 {"steps": names, "repeats": repeats, "since_version": counted[0][0].began},
                 detail=self.STEPS,
                 lasts_us=LASTS_US,

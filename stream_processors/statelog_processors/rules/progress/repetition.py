@@ -13,8 +13,8 @@ from statelog_processors.core.alerting import NEVER
 # The most different requests that a cycle or a batch can have and still be seen.
 REQUESTS_MAX = 32
 
-# How an action ended. What a model "said" can show progress, but is no evidence of a loop by itself: it may
-# rightly give one answer to many questions.
+# How an action ended. What a model "said" outside a conversation can show progress, but is no evidence of a
+# loop by itself: it may rightly give one answer to many questions.
 Outcome = Literal["output", "failure", "unknown", "said"]
 
 

@@ -99,6 +99,13 @@ def _words(value: Json, depth: int) -> Iterator[str]:
         yield from (word for word in dict.fromkeys([text, *text.split()[:16]]) if 0 < len(word) <= 200)
 
 
+def joins_conversation(record: Record) -> bool:
+    """Whether the record adds to a conversation, outside a graph, so that the model will see it."""
+    return GRAPH_STEP not in record.ext and any(
+        op.op == "add" and op.path.rpartition("/")[0] in ("/messages", "/events") for op in record.ops
+    )
+
+
 def writes_digest(record: Record, state: Json) -> str:
     """What a graph's step wrote, wherever in a list it landed. `state` is the state after it."""
     writes = []
