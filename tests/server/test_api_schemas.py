@@ -9,7 +9,18 @@ import pytest
 from fastapi import FastAPI
 
 import statelog
-from statelog_schemas.api import causality, fleet, health, ingest, integrity, leases, mutations, reading, sql
+from statelog_schemas.api import (
+    causality,
+    fleet,
+    health,
+    ingest,
+    integrity,
+    leases,
+    mutations,
+    reading,
+    sql,
+    traces,
+)
 from statelog_schemas.errors import SetupError
 from statelog_schemas.record.framing import join_batch
 from statelog_server.api.routing import Routes, refuse_unguarded_routes
@@ -17,6 +28,7 @@ from statelog_server.cli import HELP_GROUPS, build
 from tests.support.chains import Chain
 from tests.support.programs import eventually
 from tests.support.server import cli
+from tests.support.spans import export, post
 
 SINCE = "2001-01-01"
 MAY_BE_EMPTY = {
@@ -39,6 +51,7 @@ def server(module_server, tmp_path_factory):
         )
         lead.checkpoint("half")
         helper.receive(lead.send("task"))
+        helper.record({}, cause=statelog.Cause("llm_call", "gpt-4o", usage=statelog.Usage(900, 40)))
         lead.send("never received")
         lead.record({"n": (1, 2)}, "dropped its status")
         for name in ("one", "two"):
@@ -68,6 +81,7 @@ REQUESTS = [
     leases.ReleaseLease(agent="leased", holder="holder-1"),
     mutations.PostMutation(agent="posted", state={"n": 1}, cause={"name": "x"}),
     mutations.PostHeads(agents=["lead"]),
+    traces.PostTraces(body=orjson.dumps(export({"name": "It has no ids."}))),
     reading.GetReplay(agent="lead"),
     reading.GetRecords(agent="lead"),
     reading.GetState(agent="lead"),
@@ -86,6 +100,7 @@ REQUESTS = [
     fleet.GetTopMutators(),
     fleet.GetHotPaths(),
     fleet.GetDeltaSizes(),
+    fleet.GetUsage(),
     fleet.GetQuiet(since="now"),
     fleet.GetHeld(path="/status", value='"busy"'),
     fleet.GetDurations(path="/status"),
@@ -154,7 +169,9 @@ def test_real_answers_have_the_declared_members_and_no_others(server, document):
         for name, schema in document["components"]["schemas"].items()
     }
     for request in REQUESTS:
-        content, answer = declared[request.route], server.http.ask_bytes(request)
+        is_otlp = isinstance(request, traces.PostTraces)
+        content = declared[request.route]
+        answer = post(server, request.body).data if is_otlp else server.http.ask_bytes(request)
         assert bool(answer) == bool(content), request
         if content and "application/json" in content:
             schema = content["application/json"]["schema"] | {"components": {"schemas": closed}}

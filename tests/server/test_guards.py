@@ -11,7 +11,7 @@ from tests.support.server import Server, cli
 
 TOKENS = ["--write-token", "write", "--read-token", "read", "--admin-token", "admin"]
 PUBLIC = {"/livez", "/healthz", "/readyz"}
-FOR_WRITERS = {("POST", "/v1/records"), ("POST", "/v1/mutations")}
+FOR_WRITERS = {("POST", "/v1/records"), ("POST", "/v1/mutations"), ("POST", "/v1/traces")}
 FOR_WRITERS |= {("POST", f"/v1/leases{rest}") for rest in ("", "/renew", "/release", "/records")}
 FOR_RESUMING = {("GET", "/v1/records"), ("GET", "/v1/replay"), ("POST", "/v1/sync")}
 FOR_RESUMING |= {("POST", "/v1/heads"), ("GET", "/v1/replicas"), ("POST", "/v1/records/compare")}

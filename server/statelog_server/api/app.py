@@ -16,6 +16,7 @@ from statelog_server.api import (
     mutations,
     reading,
     sql,
+    traces,
 )
 from statelog_server.api.guards import Guards
 from statelog_server.api.routing import install, refuse_unguarded_routes
@@ -24,6 +25,7 @@ from statelog_server.runtime.services import Services
 GROUPS = (
     ingest.routes,
     mutations.routes,
+    traces.routes,
     leases.routes,
     reading.routes,
     fleet.routes,
@@ -50,4 +52,5 @@ def create_app(services: Services) -> FastAPI:
     console.add_console(app)
     refuse_unguarded_routes(app, public_paths={OPENAPI_PATH, *console.PATHS})
     app.add_middleware(Guards, settings=services.settings)
+    app.add_middleware(traces.OtlpErrors)
     return app

@@ -44,7 +44,8 @@ def described(kind: RequestClass, *, tells_lag: bool) -> dict[str, Any]:
         success["content"] = dict.fromkeys(others, _BINARY)
     options["responses"] = {options.get("status_code", 200): success}
     if kind.sent_as == "bytes":
-        options["openapi_extra"] = {"requestBody": {"content": {"application/octet-stream": _BINARY}}}
+        body_types = getattr(kind, "body_types", ("application/octet-stream",))
+        options["openapi_extra"] = {"requestBody": {"content": dict.fromkeys(body_types, _BINARY)}}
     return options
 
 

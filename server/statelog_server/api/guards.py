@@ -11,8 +11,8 @@ from statelog_schemas.limits import MESSAGE_BYTES_MAX, MIB
 from statelog_server.api.errors import error_response
 from statelog_server.runtime.settings import Settings, is_loopback
 
-# Routes that take records or states. Every other body is a query or a short document.
-LARGE_BODY_PATHS = ("/v1/records", "/v1/mutations", "/v1/leases/records")
+# Routes that take records, states or spans. Every other body is a query or a short document.
+LARGE_BODY_PATHS = ("/v1/records", "/v1/mutations", "/v1/leases/records", "/v1/traces")
 SMALL_BODY_BYTES_MAX = 4 * MIB
 
 _RESPONSE_HEADERS = {

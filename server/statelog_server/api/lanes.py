@@ -42,6 +42,8 @@ class Lane:
 RECORDS = Lane("records", 40, stores=True)
 # The JSON route reads the agent's state first, so its requests last longer than those with records.
 MUTATIONS = Lane("mutations", 40, stores=True)
+# Spans are read in Python, and a large request takes much memory meanwhile.
+TRACES = Lane("traces", 8, stores=True)
 LEASES = Lane("leases", 4)
 HEALTH = Lane("health", 4)
 ADMINISTRATION = Lane("administration", 8)
@@ -56,7 +58,20 @@ SCANS = Lane("scans", 4, waiting_max=64)
 SQL = Lane("sql", 2, waiting_max=64)
 AUDITS = Lane("audits", 2, waiting_max=64, seconds_min=3600)
 
-LANES = (RECORDS, MUTATIONS, LEASES, HEALTH, ADMINISTRATION, SYNCS, RESUMES, LOOKUPS, SCANS, SQL, AUDITS)
+LANES = (
+    RECORDS,
+    MUTATIONS,
+    TRACES,
+    LEASES,
+    HEALTH,
+    ADMINISTRATION,
+    SYNCS,
+    RESUMES,
+    LOOKUPS,
+    SCANS,
+    SQL,
+    AUDITS,
+)
 
 
 class _Places:

@@ -91,6 +91,7 @@ def serve(
     seal_every: Annotated[str, Option(help="How often to seal the log. 0s seals on demand only.")] = "10m",
     retention: Annotated[str | None, Option(help="Drop records older than this, such as 90d.")] = None,
     read_timeout: Annotated[str, Option(help="End a read that runs longer than this.")] = "5m",
+    span_wait: Annotated[str, Option(help="How long an OpenTelemetry span waits for its parents.")] = "6s",
     log_format: LogFormatOption = LogFormat.text,
 ) -> None:
     """Run the API, the console and the pipeline."""
@@ -126,6 +127,7 @@ def serve(
         retention_us=parse_duration(retention) if retention else None,
         log_format=log_format,
         read_seconds=parse_duration(read_timeout) / 1e6,
+        span_wait_us=parse_duration(span_wait),
     )
     raise typer.Exit(serving.serve(settings))
 

@@ -14,6 +14,8 @@ from statelog_schemas.times import now_us
 from statelog_server.control.leases import SWEEP_SECONDS, LeaseTable
 from statelog_server.control.waiting_line import WaitingLines
 from statelog_server.ingest.active import ActiveAgents
+from statelog_server.ingest.otlp.buffer import SpanBuffer
+from statelog_server.ingest.otlp.receiver import SpanReceiver
 from statelog_server.runtime.background import Background
 from statelog_server.runtime.folders import owned_folder
 from statelog_server.runtime.pipeline import OnTaken, Pipeline
@@ -36,6 +38,7 @@ class Services:
     auditor: Auditor
     active: ActiveAgents
     leases: LeaseTable
+    spans: SpanReceiver
     waiting: WaitingLines = field(default_factory=WaitingLines)
     # New at each start, since any start may follow a restore. Journals then compare what they delivered.
     epoch: str = field(default_factory=lambda: secrets.token_hex(8))
@@ -52,6 +55,7 @@ class Services:
     def forget(self, tombstones: Mapping[str, str]) -> None:
         """Remove erased agents from everything that the server keeps beside the store."""
         self.store.refresh_tombstones()
+        self.spans.forget(tombstones)
         self.pipeline.forget(tombstones)
         self.active.forget(tombstones)
         self.leases.forget(tombstones)
@@ -77,7 +81,9 @@ def running_services(settings: Settings, failed: threading.Event) -> Iterator[Se
         auditor = Auditor(store, data / "keys", data / "seals")
         # A record is acknowledged before it is inserted, so a false tombstone in between must not drop it.
         store.obey_only(auditor.accounts_for_tombstone)
-        services = Services(settings, store, pipeline, dispatcher, auditor, active, leases)
+        buffer = stack.enter_context(closing(SpanBuffer(data / "spans.sqlite")))
+        spans = SpanReceiver(buffer, pipeline, store, active, settings.span_wait_us)
+        services = Services(settings, store, pipeline, dispatcher, auditor, active, leases, spans)
         _start_chores(stack.enter_context(Background(failed)), services)
         yield services
 
@@ -99,6 +105,7 @@ def _start_chores(chores: Background, services: Services) -> None:
         chores.every(STATES_SECONDS, "replay of latest states", lambda: refresh_states(services.store))
     if not settings.kafka:
         chores.start("list of agents", lambda: chores.persist(services.active.learn_ids))
+    chores.start("logging of spans", lambda: services.spans.run(chores.stopping))
     chores.every(SWEEP_SECONDS, "lease sweep", services.leases.sweep)
     if settings.kafka or settings.store.url:
         chores.every(TOMBSTONE_SECONDS, "tombstone check", lambda: _read_tombstones(services.store))

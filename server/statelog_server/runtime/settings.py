@@ -57,6 +57,8 @@ class Settings:
     retention_us: int | None
     log_format: str
     read_seconds: float
+    # How long a span that was posted waits for its ancestors.
+    span_wait_us: int
 
     def __post_init__(self) -> None:
         if not is_loopback(self.host) and not self.tokens:

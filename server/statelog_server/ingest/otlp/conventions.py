@@ -103,9 +103,16 @@ _TAG_NAMES = {
     "user": ("user.id", "enduser.id"),
 }
 _MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
+# These carry attributes that the span itself may also have.
+_DETAIL_EVENTS = (
+    "gen_ai.client.inference.operation.details",
+    "gen_ai.content.prompt",
+    "gen_ai.content.completion",
+)
 _CANCELLATIONS = ("CancelledError", "KeyboardInterrupt", "GeneratorExit", "RunCancelled", "AbortError")
-# These steer a run, and are no failure.
-_SIGNALS = ("GraphInterrupt", "NodeInterrupt", "ParentCommand", "ApprovalRequired", "CallDeferred")
+_INTERRUPTS, _DEFERRALS = ("GraphInterrupt", "NodeInterrupt"), ("ApprovalRequired", "CallDeferred")
+# These exceptions steer a run, and are no failure.
+_SIGNALS = (*_INTERRUPTS, *_DEFERRALS, "ParentCommand")
 
 
 class Export(NamedTuple):
@@ -143,6 +150,9 @@ def _whole(export: Export) -> list[Span]:
 
 
 def _understood(given: WireSpan) -> Span:
+    for name, facts in given.events:
+        if name in _DETAIL_EVENTS:
+            given.attributes = facts | given.attributes
     attributes = given.attributes
     span = Span(
         trace_id=given.trace_id,
@@ -243,7 +253,7 @@ def _usage(attributes: Attributes) -> dict[str, Json]:
 
 def _exchange(given: WireSpan) -> tuple[list[Message], list[Message]]:
     """What a model was given and what it said, from the first form that has each."""
-    attributes, events = dict(given.attributes), list(given.events)
+    attributes, events = given.attributes, list(given.events)
     # Version 1 of pydantic-ai's format has the events in an attribute.
     for each in listed(embedded(attributes.get("events"))):
         if type(each) is dict:
@@ -256,8 +266,6 @@ def _exchange(given: WireSpan) -> tuple[list[Message], list[Message]]:
         elif name == "gen_ai.choice" and type(body) is dict:
             message = embedded(body.get("message", body))
             said.append(message if type(message) is dict else {"content": message})
-        elif name.startswith("gen_ai."):
-            attributes = facts | attributes
     prompts = (
         attributes.get("gen_ai.input.messages"),
         unflattened(attributes, "llm.input_messages"),
@@ -351,13 +359,13 @@ def _read_work(span: Span, given: WireSpan) -> None:
 
 def _read_approvals(span: Span, given: WireSpan) -> None:
     attributes, (kind, message) = given.attributes, _exception(given)
-    if kind in ("GraphInterrupt", "NodeInterrupt"):
+    if kind in _INTERRUPTS:
         span.waits = True
         name = span.name if span.role == "tool" else ""
         span.questions = [{"id": key, "name": name, "input": value} for key, value in _interrupts(message)]
     elif (
         span.role == "tool"
-        and (deferral := attributes.get("pydantic_ai.tool.deferral.name", kind)) in _SIGNALS[3:]
+        and (deferral := attributes.get("pydantic_ai.tool.deferral.name", kind)) in _DEFERRALS
     ):
         span.waits = True
         if deferral == "ApprovalRequired":

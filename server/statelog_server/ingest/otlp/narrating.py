@@ -23,6 +23,7 @@ from statelog_server.ingest.otlp.transcript import Transcript
 # Every agent that is made from spans has this tag.
 SOURCE_TAG, SOURCE = "source", "otlp"
 ABANDONED = "The span that ends this run never came."
+REFUSED = "The call was not approved."
 
 _ENDS = ("succeeded", "failed", "stopped")
 
@@ -94,16 +95,16 @@ class _Telling:
         for span in trace.fresh:
             for wrapper in self._wrappers(span):
                 self._inner[wrapper.id].append(span)
+        for span in (*trace.fresh, *trace.held.values()):
             if span.role == "model":
-                for holder in ("", self._agent_span(span)):
+                for holder in ("", self.trace.agent_span(span)):
                     self._last_model_us[holder] = max(span.start_us, self._last_model_us.get(holder, 0))
 
     def tell(self, span: Span) -> Iterator[JsonChange]:
-        if span.may_wait and self._last_model_us.get(self._agent_span(span), 0) < span.end_us:
+        if span.may_wait and self._last_model_us.get(self.trace.agent_span(span), 0) < span.end_us:
             question = {"id": span.call_id, "name": span.name, "input": span.input}
             span = replace(span, waits=True, questions=[question])
-        has_news = span.is_call or span.waits or span.role == "agent"
-        if not (has_news or span.id in self._memory.places):
+        if not (span.is_news or span.id in self._memory.places):
             return
         if self.trace.is_logged(span):
             # An agent's span around logged calls would otherwise begin an empty run.
@@ -112,7 +113,7 @@ class _Telling:
             return
         if span.is_call and span.id in self._inner:
             return
-        if (run := self.trace.place(span, may_open=has_news)) is None:
+        if (run := self.trace.place(span, may_open=span.is_news)) is None:
             return
         self._touched[run.key] = run
         self._follow(run, span)
@@ -132,7 +133,7 @@ class _Telling:
 
     def finish(self, is_abandoned: bool) -> Iterator[JsonChange]:
         for run in self._touched.values():
-            if opener := self.trace.find(run.opener):
+            if run.opener not in self.trace.held and (opener := self.trace.find(run.opener)):
                 yield from self._end(run, opener)
         for run in reversed(self._memory.runs.values() if is_abandoned else ()):
             if run.status == "running" and (agent := self._agent_of(run)):
@@ -150,9 +151,6 @@ class _Telling:
             elif outer.role != "other" and not (outer.role == "step" and span.role == "model"):
                 break
         return found
-
-    def _agent_span(self, span: Span) -> str:
-        return next((each.id for each in reversed(self.trace.path(span)) if each.role == "agent"), "")
 
     def _follow(self, run: TracedRun, span: Span) -> None:
         """Note what helps to place later spans."""
@@ -213,28 +211,29 @@ class _Telling:
             answers = self._answered(run, transcript, opener.answers if opener else {})
             yield self._change(run, agent, at, "resumed", answers, status="running", **kinship)
             return
-        run.run_id, run.status = f"{self.trace.id}-{run.key[:16]}", "running"
-        if run.key[16:]:
-            run.run_id += f"-{len(self._memory.runs)}"
+        run.run_id, run.status = f"{self.trace.id}-{run.key}", "running"
         transcript.set("waiting", None)
-        transcript.add([*news.history, *news.latest])
+        transcript.add([] if _is_known(span, agent) else [*news.history, *news.latest])
         if text and not (is_own and span.prompt) and transcript.messages[-1:] != [_user(text)]:
             transcript.add([_user(text)])
-        # Without its text, a later span may still tell it.
-        run.has_input = text is not None
-        call = Call("user_input", input=text, key="" if run.has_input else run.run_id)
-        yield self._change(run, agent, at, "asked", [call], status="running", **kinship)
+        # A child's task is its parent's tool call, and no user's input. A later span may still tell the text.
+        run.has_input = bool(run.parent) or text is not None
+        call = Call("user_input", input=text, key="" if run.has_input else _input_key(run))
+        yield self._change(run, agent, at, "asked", [] if run.parent else [call], status="running", **kinship)
 
     def _call(self, run: TracedRun, agent: TracedAgent, span: Span) -> Iterator[JsonChange]:
         wrappers, seen = self._wrappers(span), self._memory.wrappers
         if (own := f"{span.role} {span.id}") in seen:
             # A span inside it was logged before this one came, and may have lacked the tokens.
             if seen[own] and _has_tokens(span.usage):
-                call = Call("llm_call", usage=_usage(span), stage="ended", key=seen[own])
-                yield self._change(run, agent, span, "counted", [call])
-                seen.update({key: "" for key, logged in seen.items() if logged == call.key})
+                yield self._tokens(run, agent, span, key := seen[own])
+                seen.update({name: "" for name, logged in seen.items() if logged == key})
             return
-        if any(each.id not in self._fresh and f"{each.role} {each.id}" not in seen for each in wrappers):
+        told = [each for each in wrappers if each.id not in self._fresh and each.id not in self.trace.held]
+        if first := next((each for each in told if f"{each.role} {each.id}" not in seen), None):
+            # A span around it came first, and was logged as the call.
+            if _has_tokens(span.usage) and not _has_tokens(first.usage):
+                yield self._tokens(run, agent, span, f"{self.trace.id}-{first.id}")
             return
         for outer in wrappers:
             # Several calls in one span are attempts, and what that span says may be of any of them.
@@ -244,7 +243,7 @@ class _Telling:
             ):
                 span = _merged(span, outer)
         if span.role == "model":
-            key = "" if _has_tokens(span.usage) or span.error else f"{self.trace.id}-{span.id}"
+            key = "" if _has_tokens(span.usage) else f"{self.trace.id}-{span.id}"
             yield from self._model(run, agent, span, self._is_aside(span), key)
         else:
             key = ""
@@ -260,6 +259,11 @@ class _Telling:
             outer_ids.append(path[0].parent_id)
         seen.update({f"{span.role} {outer_id}": key for outer_id in outer_ids})
 
+    def _tokens(self, run: TracedRun, agent: TracedAgent, span: Span, key: str) -> JsonChange:
+        """Add this span's tokens to a call that was logged without any."""
+        call = Call("llm_call", span.name, usage=_usage(span), stage="ended", key=key)
+        return self._change(run, agent, span, "counted", [call])
+
     def _model(
         self, run: TracedRun, agent: TracedAgent, span: Span, is_aside: bool, key: str = ""
     ) -> Iterator[JsonChange]:
@@ -273,10 +277,8 @@ class _Telling:
             news = transcript.news_in(span.prompt)
             said = [each for each in news.latest if each["role"] == "user"]
             if said and not (run.has_input or run.has_model_call):
-                calls.append(Call("user_input", input=text_of(said[-1:]), stage="ended", key=run.run_id))
-            # A later prompt has already brought the messages of a span that comes late.
-            is_late = span.end_us < agent.time_us and all(map(transcript.has, span.reply or span.prompt))
-            transcript.add([] if is_late else [*news.history, *news.latest, *span.reply])
+                calls.append(Call("user_input", input=text_of(said[-1:]), stage="ended", key=_input_key(run)))
+            transcript.add([] if _is_known(span, agent) else [*news.history, *news.latest, *span.reply])
         run.has_model_call = True
         output = _said(span.reply)
         call = Call("llm_call", span.name, span.call_id, given, span.error, output, _usage(span), key=key)
@@ -325,8 +327,8 @@ class _Telling:
 
     def _answered(self, run: TracedRun, transcript: Transcript, answers: dict[str, Json]) -> list[Call]:
         """Take the questions that these answer out of the state."""
-        questions = _open_questions(transcript)
-        if "" in answers:
+        questions, is_decision = _open_questions(transcript), "" not in answers
+        if not is_decision:
             # LangGraph resumes with the answer to an earlier question, or with several by their ids.
             earlier = [each["id"] for each in questions if self._memory.asked.get(each["id"]) != run.key]
             given, is_used, run.has_answer = answers[""], run.has_answer, True
@@ -340,7 +342,10 @@ class _Telling:
                 run.waits = False
         for each in done:
             self._memory.asked.pop(each["id"], None)
-        return [replace(_approval(each), stage="ended", output=answers[each["id"]]) for each in done]
+        calls = [replace(_approval(each), stage="ended", output=answers[each["id"]]) for each in done]
+        # A tool that is refused never runs, and so gets no span.
+        refused = [call for call in calls if is_decision and call.output is False]
+        return [*calls, *(Call("tool_call", call.name, call.id, call.input, REFUSED) for call in refused)]
 
     def _end(self, run: TracedRun, opener: Span) -> Iterator[JsonChange]:
         run.end_us = opener.end_us
@@ -397,6 +402,15 @@ class _Telling:
                 **kinship,
             },
         )
+
+
+def _is_known(span: Span, agent: TracedAgent) -> bool:
+    """Whether a span comes late, and a later prompt has brought its messages already."""
+    return span.end_us < agent.time_us and all(map(agent.transcript.has, span.reply or span.prompt[-1:]))
+
+
+def _input_key(run: TracedRun) -> str:
+    return f"{run.run_id}-input"
 
 
 def _user(text: str) -> Message:

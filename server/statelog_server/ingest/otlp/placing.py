@@ -9,8 +9,9 @@ messages decide. Whatever was decided stands, and the ancestors are tied to that
 """
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from itertools import islice
 
 from statelog_schemas.state.jsontext import Json
 from statelog_server.ingest.otlp.spans import Span
@@ -18,6 +19,8 @@ from statelog_server.ingest.otlp.spans import Span
 ANCESTORS_MAX = 128
 # How many runs, and entries of each other kind, are remembered for one trace. The oldest go first.
 REMEMBERED_MAX = 2000
+# How many of a trace's latest runs are considered for a span whose ancestors are missing.
+CANDIDATES_MAX = 100
 NAME_BYTES_MAX = 150
 
 
@@ -36,7 +39,7 @@ class TracedRun:
     end_us: int = 0
     # The id of the span that opens it, once that is known.
     opener: str = ""
-    # Its first and its latest span, from which the opener is sought until then.
+    # The ids of its first and its latest span, from which the opener is sought until then.
     witnesses: list[str] = field(default_factory=list)
     # The id and the name of each tool call that the model has asked for and that has not ended.
     requests: list[list[str]] = field(default_factory=list)
@@ -64,7 +67,7 @@ class TraceMemory:
     runs: dict[str, TracedRun] = field(default_factory=dict)
     # The key of the run that each of these spans opens, or that was chosen for the spans beneath it.
     places: dict[str, str] = field(default_factory=dict)
-    # For each span around a call that it describes again: the span that was logged, if it lacked its tokens.
+    # For each span that describes a logged call again, by role and id: that call's key if it lacks tokens.
     wrappers: dict[str, str] = field(default_factory=dict)
     # The names of the agents that were handed over to.
     successors: dict[str, bool] = field(default_factory=dict)
@@ -72,6 +75,16 @@ class TraceMemory:
     asked: dict[str, str] = field(default_factory=dict)
     # Whether the SDK has noted itself on a span that is not a tool's.
     has_logged_work: bool = False
+
+    def has_running(self) -> bool:
+        return any(run.status == "running" and not run.is_skipped for run in self.runs.values())
+
+    def erase(self, agent_ids: Collection[str]) -> None:
+        for run in self.runs.values():
+            if run.agent_id in agent_ids:
+                run.agent_id, run.is_skipped, run.requests = "", True, []
+            if run.conversation in agent_ids:
+                run.conversation = ""
 
     def as_json(self) -> dict[str, Json]:
         for entries in (self.runs, self.places, self.wrappers, self.successors, self.asked):
@@ -92,6 +105,8 @@ class Trace:
         self, trace_id: str, find: Callable[[str], Span | None], fresh: list[Span], memory: TraceMemory
     ) -> None:
         self.id, self.find, self.fresh, self.memory = trace_id, find, fresh, memory
+        # Spans that have come, and that are to be logged in a later round.
+        self.held: dict[str, Span] = {}
         memory.has_logged_work |= any(span.is_logged and span.role != "tool" for span in fresh)
         memory.successors |= {span.name: True for span in fresh if span.role == "handoff"}
         # The first conversation that is named inside each outermost span, in case that names none itself.
@@ -113,6 +128,10 @@ class Trace:
         """Whether all its ancestors have come. Those in another service may never come, and do not count."""
         return _is_root(self.path(span)[0])
 
+    def agent_span(self, span: Span) -> str:
+        """The id of the nearest agent's span around it, if that has come."""
+        return next((each.id for each in reversed(self.path(span)) if each.role == "agent"), "")
+
     def tie_openers(self) -> list[TracedRun]:
         """Find the spans that open the runs which were placed without them, and return those runs."""
         tied = []
@@ -122,7 +141,8 @@ class Trace:
                 if len(levels) == 1 and not _is_root(path[0]):
                     self.memory.places.setdefault(path[0].parent_id, run.key)
                 opener = self._known_opener(levels, len(levels) - 1)
-                if opener and self.memory.places.setdefault(opener.id, run.key) == run.key:
+                if opener:
+                    self.memory.places.setdefault(opener.id, run.key)
                     run.opener = run.opener or opener.id
             tied += [run] if run.opener else []
         return tied
@@ -134,7 +154,7 @@ class Trace:
         for depth, level in enumerate(levels):
             opener = self._known_opener(levels, depth)
             found = self._remembered(level, opener, bool(depth))
-            if found is None and not depth and (path[0].parent_id or opener is None):
+            if found is None and not depth:
                 found = self._likely(level, opener)
             if found is None and not may_open:
                 return None
@@ -153,7 +173,7 @@ class Trace:
 
     def child_id(self, run: TracedRun, family: str) -> str:
         name = (run.agent_type or "agent").encode()[:NAME_BYTES_MAX].decode(errors="ignore")
-        return f"{family}/{name}-{hashlib.sha256(f'{self.id}{run.key}'.encode()).hexdigest()[:12]}"
+        return f"{family}/{name}-{_digest(self.id, run.key)[:12]}"
 
     def _levels(self, path: list[Span]) -> list[list[Span]]:
         """The path in pieces, one for each run."""
@@ -185,7 +205,7 @@ class Trace:
         if opener is None:
             ids += [*(each.id for each in reversed(level)), level[0].parent_id]
         elif opener.role == "other":
-            ids.insert(0, f"{opener.id} {conversation}")
+            ids.insert(0, _digest(opener.id, conversation))
         for span_id in ids:
             run = self.memory.runs.get(self.memory.places.get(span_id, span_id))
             # Calls of several conversations may share a parent that is no framework's.
@@ -197,23 +217,23 @@ class Trace:
 
     def _around(self, level: list[Span]) -> list[TracedRun]:
         """The runs that the spans may be part of, the latest first."""
-        span = level[-1]
+        span, runs = level[-1], self.memory.runs.values()
+        recent = list(islice(reversed(runs), CANDIDATES_MAX))
+        outermost = [] if len(runs) == len(recent) else [next(iter(runs))]
         return [
             run
-            for run in reversed(self.memory.runs.values())
+            for run in (*recent, *outermost)
             if run.is_open or run.start_us <= span.start_us <= span.end_us <= run.end_us
         ]
 
     def _likely(self, level: list[Span], opener: Span | None) -> TracedRun | None:
-        if _is_root(level[0]):
-            return None
         span, conversation, agent = level[-1], _conversation(level), _agent(level)
         fitting = [
             run
             for run in self._around(level)
             if _agree(conversation, run.conversation)
             and _agree(agent, run.agent)
-            and (opener is None or not run.opener)
+            and (opener is None or (not run.opener and opener.start_us <= run.start_us <= opener.end_us))
         ]
         for run in fitting:
             if any(_concerns(span, call_id, name) for call_id, name in run.requests):
@@ -228,7 +248,7 @@ class Trace:
             conversation = conversation or self._inner_conversations.get(_opener(level).id, "")
             if level[0].parent_id:
                 parent = self._likely_parent(level, conversation)
-        key = first.id if first.id not in self.memory.runs else f"{first.id} {conversation}"
+        key = first.id if first.id not in self.memory.runs else _digest(first.id, conversation)
         service = next((each.tags["service"] for each in level if "service" in each.tags), "")
         step = opener.name if opener and opener.role == "step" else ""
         named = next((each.agent for each in level if each.agent), "")
@@ -252,6 +272,10 @@ class Trace:
         ]
         busy = next((run for run in earlier if run.requests), None)
         return busy or next((run for run in reversed(earlier) if says_so or run.agent), None)
+
+
+def _digest(*texts: str) -> str:
+    return hashlib.sha256(" ".join(texts).encode()).hexdigest()[:16]
 
 
 def _is_root(span: Span) -> bool:

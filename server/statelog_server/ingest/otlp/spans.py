@@ -1,5 +1,6 @@
 """A span in our own words, whichever convention it came in."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, fields, replace
 from typing import Literal
 
@@ -58,6 +59,11 @@ class Span:
     def is_call(self) -> bool:
         return self.role in ("model", "tool", "handoff")
 
+    @property
+    def is_news(self) -> bool:
+        """Whether it is worth beginning a run for."""
+        return self.is_call or self.waits or self.role == "agent"
+
     def as_json(self) -> dict[str, Json]:
         """The keywords that make it again."""
         found = ((each.name, getattr(self, each.name)) for each in fields(self))
@@ -75,3 +81,8 @@ class Span:
         """Without what is needed only to log the span itself. The rest serves the spans that come later."""
         bare = replace(self, prompt=[], reply=[], system="", input=None, output=None, questions=[])
         return replace(bare, error="", answers={}) if self.is_call else bare
+
+    def erased(self, agent_ids: Collection[str]) -> "Span":
+        """An outline with no free text. If it names one of these agents, nothing beneath it is logged."""
+        blank = replace(self, error=self.error and "[erased]", answers={}, tags={}, call_id="")
+        return replace(blank, conversation="", is_logged=True) if self.conversation in agent_ids else blank

@@ -1,16 +1,19 @@
 """An ExportTraceServiceRequest, in protobuf or JSON, as spans with plain values."""
 
 import base64
+import gzip
+import io
 import json
 import math
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from statelog_schemas.errors import InvalidInput, LimitExceeded
-from statelog_schemas.limits import TIME_US_MAX
+from statelog_schemas.limits import MESSAGE_BYTES_MAX, TIME_US_MAX
 from statelog_schemas.state import jsontext
 from statelog_schemas.state.jsontext import Json
 
@@ -55,6 +58,22 @@ class WireSpan:
         if not (0 < self.start_us <= TIME_US_MAX and 0 <= self.end_us <= TIME_US_MAX):
             return "has no times in nanoseconds between the years 1970 and 2261"
         return ""
+
+
+def unpacked(body: bytes) -> bytes:
+    """From gzip, or from zlib's format, which HTTP calls deflate."""
+    try:
+        if body.startswith(b"\x1f\x8b"):
+            content = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MESSAGE_BYTES_MAX + 1)
+        else:
+            content = (stream := zlib.decompressobj()).decompress(body, MESSAGE_BYTES_MAX + 1)
+            if not (stream.eof or stream.unconsumed_tail):
+                raise EOFError("it ends too soon")
+    except (OSError, EOFError, zlib.error) as error:
+        raise InvalidInput(f"The body cannot be unpacked as its Content-Encoding says: {error}") from None
+    if len(content) > MESSAGE_BYTES_MAX:
+        raise LimitExceeded(f"Unpacked, the request's body is over the limit of {MESSAGE_BYTES_MAX:,} bytes.")
+    return content
 
 
 def protobuf_spans(body: bytes) -> Iterator[WireSpan]:

@@ -1,0 +1,158 @@
+"""From spans that were posted to records in the pipeline. The order of the durable steps:
+
+1. The spans enter the buffer, and only then is the request answered. A repeat is known there by its ids.
+2. One transaction marks spans as logged and puts their records in the outbox.
+3. The pipeline takes the records, and the outbox is cleared.
+
+A crash before step 2 ends means that the records are made anew. One after it means that the very same records
+are sent again, which does no harm. The outbox is always sent before more records are made.
+"""
+
+import logging
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
+
+from statelog_schemas import times
+from statelog_schemas.errors import Unavailable
+from statelog_schemas.record import decode_record
+from statelog_schemas.record.masking import Masker
+from statelog_server.ingest.active import ActiveAgents
+from statelog_server.ingest.changes import Tip
+from statelog_server.ingest.otlp.buffer import SpanBuffer
+from statelog_server.ingest.otlp.rounds import SECRETS, Round
+from statelog_server.ingest.otlp.spans import Span
+from statelog_server.runtime.pipeline import Pipeline
+from statelog_sinks.clickhouse.store import Store
+from statelog_sinks.clickhouse.tombstones import ERASED
+
+logger = logging.getLogger(__name__)
+
+# Exporters give up on a request after 10 s.
+ANSWER_SECONDS_MAX = 5.0
+STORED_SECONDS_MAX = 30.0
+POLL_SECONDS = 0.25
+RETRY_SECONDS = 1.0
+
+
+class SpanReceiver:
+    """Thread-safe. One thread must be in run()."""
+
+    def __init__(
+        self, buffer: SpanBuffer, pipeline: Pipeline, store: Store, active: ActiveAgents, wait_us: int
+    ) -> None:
+        self._buffer, self._pipeline, self._store, self._active = buffer, pipeline, store, active
+        self._wait_us, self._writer_id = wait_us, os.urandom(8).hex()
+        self._turn, self._progress = threading.Lock(), threading.Condition()
+        # How many requests were taken, and for how many of them all that was due has been logged.
+        self._taken = self._logged = 0
+        self._is_stalled = False
+
+    def take(self, spans: Sequence[Span]) -> None:
+        """They are durable on return, and usually those that need not wait are logged too."""
+        maskers: dict[str, Masker] = defaultdict(lambda: Masker(SECRETS))
+        erased = set(filter(self._is_erased, {span.conversation for span in spans if span.conversation}))
+        kept = [
+            span.outline().erased(erased)
+            if span.conversation in erased
+            else span.masked(maskers[span.trace_id])
+            for span in spans
+        ]
+        self._buffer.add(kept, times.now_us())
+        with self._progress:
+            self._taken += 1
+            self._progress.notify_all()
+        self.wait_logged(ANSWER_SECONDS_MAX)
+
+    def wait_logged(self, timeout_seconds: float) -> bool:
+        """Whether the pipeline has all that is due of the spans so far. During an outage it does not wait."""
+        with self._progress:
+            taken = self._taken
+            self._progress.wait_for(lambda: self._logged >= taken or self._is_stalled, timeout_seconds)
+            return self._logged >= taken
+
+    def run(self, stopping: threading.Event) -> None:
+        while not stopping.is_set():
+            taken, now_us = self._taken, times.now_us()
+            try:
+                with self._turn:
+                    self._buffer.prune(now_us)
+                    self._deliver()
+                while not stopping.is_set() and self._log_due(now_us):
+                    pass
+            except Unavailable as outage:
+                with self._progress:
+                    if not self._is_stalled:
+                        logger.warning("Spans are waiting to be logged: %s", outage)
+                    self._is_stalled = True
+                    self._progress.notify_all()
+                stopping.wait(RETRY_SECONDS)
+                continue
+            with self._progress:
+                self._logged, self._is_stalled = taken, False
+                self._progress.notify_all()
+                if self._taken == taken:
+                    self._progress.wait(POLL_SECONDS)
+
+    def forget(self, agent_ids: Collection[str]) -> None:
+        """Call once their tombstones are known. Other agents' spans in the same traces are logged first."""
+        with self._turn:
+            self._deliver()
+            trace_ids = self._buffer.traces_of(agent_ids)
+            for trace_id in trace_ids:
+                while self._log([trace_id], times.now_us(), wait_us=None):
+                    pass
+            self._buffer.erase(agent_ids, trace_ids)
+
+    def _log_due(self, now_us: int) -> bool:
+        with self._turn:
+            if trace_ids := self._buffer.due(now_us):
+                self._log(trace_ids, now_us, self._wait_us)
+        return bool(trace_ids)
+
+    def _log(self, trace_ids: Sequence[str], now_us: int, wait_us: int | None) -> bool:
+        """Returns whether a trace had more spans than a round takes."""
+        traces, making = self._buffer.traces(trace_ids), self._round()
+        try:
+            making.log(traces, self._buffer.span, now_us, wait_us)
+        except Unavailable:
+            raise
+        except Exception as error:
+            # No trace may keep another from being logged.
+            if len(traces) > 1:
+                for each in traces:
+                    self._log([each.id], now_us, wait_us)
+                return any(each.is_cut for each in traces)
+            logger.exception("Spans of the trace %s cannot be logged.", traces[0].id)
+            traces, making = self._buffer.traces([traces[0].id]), self._round()
+            making.give_up(traces[0], error, now_us)
+        self._buffer.settle(traces, making.messages)
+        self._deliver()
+        return any(each.is_cut for each in traces)
+
+    def _round(self) -> Round:
+        wait_stored = cache(lambda: self._pipeline.wait_stored(STORED_SECONDS_MAX))
+        return Round(lambda agent_id: self._tip(agent_id, wait_stored), self._writer_id)
+
+    def _tip(self, agent_id: str, wait_stored: Callable[[], object]) -> Tip | None:
+        if self._is_erased(agent_id):
+            return None
+        head, records = self._active.latest(agent_id, wait_stored)
+        return Tip(head, records[-1]) if records else Tip()
+
+    def _deliver(self) -> None:
+        if messages := self._buffer.outbox():
+            made = [(decode_record(message), message) for message in messages]
+            erased = set(filter(self._is_erased, {record.agent_id for record, _ in made}))
+            if kept := [each for each in made if each[0].agent_id not in erased]:
+                self._pipeline.ingest([record for record, _ in kept], [message for _, message in kept])
+            self._buffer.clear_outbox()
+
+    def _is_erased(self, agent_id: str) -> bool:
+        """The store is asked only to confirm a tombstone."""
+        return all(
+            self._store.first_kept([agent_id], refresh=refresh).get(agent_id) == ERASED
+            for refresh in (False, True)
+        )
