@@ -135,9 +135,9 @@ def extract(
 
         ruleset = load_rules(file)
     # A test finds its rules from its own folder, which is not known for standard output.
-    named = file and (
-        os.path.relpath(file.resolve(), output.resolve().parent) if output else str(file.resolve())
-    )
+    named = None if file is None else str(file.resolve())
+    if named and output:
+        named = os.path.relpath(named, output.resolve().parent)
     with connect(url, token) as history:
         if not (found := history.ask_all(GetAlerts(alert_id=alert_id)) if alert_id else []):
             raise InvalidInput(f"No alert has the id {alert_id[:80]!r}. `statelog alerts` lists them.")
