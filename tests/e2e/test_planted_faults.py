@@ -7,7 +7,9 @@ import pytest
 
 import statelog
 from statelog_schemas.record import RecordCause
+from statelog_schemas.record.marks import Family
 from statelog_schemas.times import now_us
+from tests.processors.calling import Caller
 from tests.support.chains import Chain
 from tests.support.programs import eventually
 from tests.support.receivers import AlertmanagerServer
@@ -20,6 +22,11 @@ rules:
   - {alert: Risk, agents: {type: loan}, invariant: state.risk <= 1.0}
   - {alert: Looping, loop: {repeats: 3}}
   - {alert: Stalled, agents: {type: support}, stall: 2s}
+  - {alert: KeepsFailing, repeated_failure: {}}
+  - {alert: RunFailed, failed_run: {}}
+  - {alert: Doubling, doubling: {}}
+  - {alert: Spawning, spawning: {depth: 3, agents: 10}}
+  - {alert: BigPayout, call: "call.name != 'payout' || call.input.amount <= 500"}
   - {alert: Surge, agents: {type: crowd}, spike: {}}
 """
 PLANTED = {
@@ -31,7 +38,41 @@ PLANTED = {
     ("Divergence", "twins", 4),
     ("Crash", "crashed", 9),
     ("Surge", "", 0),
+    ("Looping", "cycling", 19),
+    ("Looping", "batching", 16),
+    ("Looping", "graph", 7),
+    ("KeepsFailing", "failing", 10),
+    ("RunFailed", "failing", 14),
+    ("BigPayout", "paying", 3),
+    ("Doubling", "doubling", 5),
+    ("Spawning", "deep", 0),
+    ("Spawning", "wide", 0),
+    ("Unlogged", "paying", 5),
 }
+
+
+def callers(start_us):
+    """Agents as adapters log them. Most are in the middle of their fault when the worker is killed."""
+    names = ("cycling", "batching", "polling", "graph", "failing", "paying")
+    cycling, batching, polling, graph, failing, paying = agents = [
+        Caller(name, start_us=start_us).user() for name in names
+    ]
+    doubling = Caller("doubling", "x" * 1000, start_us=start_us)
+    for turn in range(4):
+        cycling.tools(("open", {}, "empty")).tools(("grep", {}, "none"))
+        batching.tools(("open", {}, "empty"), ("grep", {}, "none"), order=[turn % 2, 1 - turn % 2])
+        polling.tools(("status", {}, turn))
+        graph.node("plan").node("check")
+        failing.tools(("get", {"n": turn}, OSError(f"down (request {turn})")))
+        doubling.log(state=2 * doubling.state).log(state=4 * doubling.state)
+    failing.log(status="failed", error="gave up")
+    paying.tools(("payout", {"amount": 900}, "paid")).log(unlogged="The journal was full.")
+    families = [Family("deep", depth) for depth in range(1, 7)] + 14 * [Family("wide", 1)]
+    spawned = (
+        Caller(f"sub-{n}", start_us=start_us + n * 500_000, family=family)
+        for n, family in enumerate(families)
+    )
+    return [*agents, doubling, *spawned]
 
 
 def fleet():
@@ -58,6 +99,7 @@ def fleet():
         holed,
         twins,
         twins.branch(3).add({"risk": 0.1}),
+        *callers(start_us),
     ]
     for number in range(45):
         surging = number >= 5
@@ -80,7 +122,8 @@ def test_each_planted_fault_is_one_alert(tmp_path, request, way):
     with Server(tmp_path, "--rules", tmp_path / "rules.yml", kafka=kafka) as server:
         history, messages = statelog.History(server.url), fleet()
         if way == "worker killed":
-            server.send(messages[:200])
+            server.send(messages[:400])
+            eventually(lambda: history.alerts(rule="BigPayout"))
             [worker] = [child for child in server.children() if "process" in child.cmdline()]
             worker.kill()
         server.send(messages)
