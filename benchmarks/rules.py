@@ -1,4 +1,4 @@
-"""What a programmed rule adds to the cost of a record: python -m benchmarks.rules
+"""What a rule adds to the cost of a record: python -m benchmarks.rules
 
 CPU time, that of the child process included. Each record changes what the rule reads.
 """
@@ -11,6 +11,8 @@ import psutil
 
 from statelog_processors.core.backtest import backtest
 from statelog_processors.rules.loader import load_rules
+from statelog_schemas.record.cause import Call
+from tests.processors.calling import Caller
 from tests.support.chains import Chain
 
 RECORDS = 10_000
@@ -18,6 +20,9 @@ RULES = {
     "An expression, in process": "invariant: state.n >= 0",
     "The same, mixing integers and doubles": "invariant: state.n * 0.5 >= 0",
     "An expression with a loop over 10 items": "invariant: 'state.items.all(x, x >= 0) && state.n >= 0'",
+    "An expression on each call": "call: call.input.n >= 0",
+    "A loop rule, on a new call with its result": "loop: {}",
+    "A repeated_failure rule, on the same": "repeated_failure: {}",
     "A schema for one field": "schema: {properties: {n: {type: integer}}}",
     "A Python function": "python: checks:check",
 }
@@ -38,12 +43,16 @@ def cost_us(folder, rule, records):
 def main(folder):
     (folder / "checks.py").write_text("def check(state, previous, mutation): pass")
     chain = Chain("a", {"n": 0, "items": list(range(10))})
+    caller = Caller()
     for n in range(1, RECORDS):
         chain.add_logged(chain.head.state | {"n": n})
-    bare = cost_us(folder, "", chain.records)
+        caller.log(Call("tool_call", "search", f"call_{n}", {"n": n}, output="Nothing was found."))
+    bare, bare_calls = (cost_us(folder, "", each.records) for each in (chain, caller))
     print(f"{'The fold and the rules that are always on':<45}{bare:>6,.0f} µs")
     for name, rule in RULES.items():
-        print(f"{name:<45}{cost_us(folder, rule, chain.records) - bare:>+6,.0f} µs")
+        is_on_calls = rule.startswith(("call", "loop", "repeated_failure"))
+        records, base = (caller.records, bare_calls) if is_on_calls else (chain.records, bare)
+        print(f"{name:<45}{cost_us(folder, rule, records) - base:>+6,.0f} µs")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import loops
 from statelog_processors.core.backtest import backtest
 from statelog_processors.core.stage import NoTable
 from statelog_processors.core.stages import Stages
@@ -24,12 +25,20 @@ def test_every_kind_fires_and_stays_quiet():
     assert {rule.kind for rule in load_rules(HERE / "kinds.yml").rules} == set(KINDS) - {"ping_pong"}
 
 
-def test_the_default_rules_find_the_loops_of_the_real_runs_and_no_others():
+def test_without_results_the_default_rules_find_the_loops_of_the_real_runs_and_no_others():
     looping = json.loads(shared.data("runs/repeats.json").read_text())
     records = [record for run in shared.recorded_runs().runs() for record in chain_of(run).records]
     alerts = backtest(load_rules(None), sorted(records, key=lambda record: record.time_us))
     assert {alert.agent_id for alert in alerts if alert.rule == "Loop"} == set(looping)
     assert {alert.rule for alert in alerts} == {"Loop"}
+
+
+def test_with_results_they_find_those_loops_and_leave_the_solved_runs_alone():
+    looping, rules = json.loads(shared.data("runs/repeats.json").read_text()), load_rules(None)
+    stuck = [loops.default_alerts(*run, rules) for run in loops.recorded_runs() if run[0] in looping]
+    assert stuck == len(looping) * [{"Loop"}]
+    solved = list(loops.solved_runs(exits_are_errors=True))
+    assert sum(bool(loops.default_alerts(*run, rules)) for run in solved) <= len(solved) / 100
 
 
 def test_an_alert_carries_its_values_and_cause_under_a_stable_id():
