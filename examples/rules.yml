@@ -1,15 +1,13 @@
 # Try it with: statelog rules test examples/rules_test.yml
+defaults: {except: [PingPong]}
 rules:
-  # A file replaces the default rules, so these three bring them back.
-  - alert: Spike
-    spike: {}
-  - alert: LargeDelta
-    large_delta: {}
-  - alert: Looping
-    loop: {repeats: 3}
+  # This takes the place of the default rule of the same name.
+  - alert: Loop
+    loop: {repeats: 4, ignore: [wait_for_reply]}
 
-  - alert: KeepsFailing
-    repeated_failure: {repeats: 3}
+  - alert: BigPayout
+    call: "call.name != 'payout' || call.input.amount <= state.limit"
+    summary: "A payout of {call.input.amount} is above the limit of {state.limit}."
 
   - alert: TooFast
     agents: {type: loan}

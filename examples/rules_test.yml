@@ -47,3 +47,21 @@ tests:
     wait: 10m
     expect:
       - {alert: Stalled, agent: paid}
+
+  - name: only the payout above the limit is caught
+    agents:
+      - id: clerk
+        initial: {limit: 500}
+        steps:
+          - cause:
+              - {name: payout, input: {amount: 20}}
+              - {name: payout, input: {amount: 900}}
+    expect:
+      - {alert: BigPayout, summary: A payout of 900 is above the limit of 500.}
+
+  - name: polling is a loop only when the answer stays the same
+    agents:
+      - {id: moving, steps: [{repeat: 9, cause: {name: status, input: job-1, output: $version done}}]}
+      - {id: stuck, steps: [{repeat: 9, cause: {name: status, input: job-2, output: queued}}]}
+    expect:
+      - {alert: Loop, agent: stuck, version: 4}
