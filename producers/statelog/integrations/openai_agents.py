@@ -86,6 +86,8 @@ class LoggedRunner(AgentRunner):
         hooks = self._hooks(starting_agent, input, options)
         outer = current_run.set(hooks.run)
         try:
+            if isinstance(input, RunState):
+                await hooks.run.asettle()
             result = await super().run(starting_agent, input, **options)
         except BaseException as error:
             self._finish(hooks, getattr(error, "run_data", None), error)
@@ -224,6 +226,7 @@ class _Hooks(RunHooks[Any]):
             self._asked.append((each.call_id or "", each.name or "", _parsed(each.arguments)))
             if self.run.parent is None and (verdict := _verdict(given, each)) is not None:
                 self.run.answer(each.call_id, verdict)
+        self.run.write(intent="resumed")
 
     def last_state(self, items: Any) -> Json:
         """With the results of tools that no model call has followed."""
@@ -273,7 +276,11 @@ class _Hooks(RunHooks[Any]):
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: Any) -> None:
         with self.run.harmless():
-            if (call := self._tools.pop(id(context), None)) and not _is_asking(context):
+            call = self._tools.pop(id(context), None)
+            if call is None and (call_id := getattr(context, "tool_call_id", "")):
+                # A sub-agent that has waited goes on without another start.
+                call = OpenCall("tool_call", tool.name, call_id, began=None)
+            if call and not _is_asking(context):
                 error = self._errors.pop(call.id or "", None) or vars(context).pop(_FAILURE, None)
                 self.run.end(call, None if error else result, error)
         await self._own.on_tool_end(context, agent, tool, result)

@@ -93,7 +93,7 @@ class ToolBarrier(AsyncCallbackHandler):
     """Holds an async tool back until its call is in the journal. LangChain calls it after a CallHandler."""
 
     ignore_llm = ignore_chain = ignore_chat_model = ignore_retriever = ignore_retry = True
-    ignore_custom_event = True
+    ignore_custom_event = run_inline = True
 
     def __init__(self, handler: CallHandler) -> None:
         self._handler = handler

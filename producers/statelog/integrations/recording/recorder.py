@@ -102,7 +102,10 @@ class Recorder:
     def begin_child(self, parent: RecordedRun, name: str, task: str, resumes: bool = False) -> RecordedRun:
         """A sub-agent that the framework has no id for. One that has waited is known by its name and task."""
         digest = hashlib.sha256(f"{name}\n{task}".encode(errors="replace")).hexdigest()[:16]
-        earlier = calls.take(parent.writer.unfinished, calls.CHILD, digest) if resumes else None
+        earlier = None
+        if resumes:
+            parent.settle()  # By then it has read what it had not finished.
+            earlier = calls.take(parent.writer.unfinished, calls.CHILD, digest)
         agent_id = earlier.key if earlier else f"{parent.root_id}/{name}:{os.urandom(6).hex()}"
         run = self.begin(
             agent_id, name=name, parent=parent, resumes=resumes, is_new=not earlier, ends_agent=True
