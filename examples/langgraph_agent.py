@@ -13,7 +13,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 
 import statelog
-from statelog.integrations.langgraph import LoggedSaver
+from statelog.integrations.langgraph import logged
 
 
 @tool
@@ -36,15 +36,11 @@ builder.add_edge(START, "model").add_conditional_edges("model", tools_condition)
 
 url, thread = sys.argv[1] if sys.argv[1:] else "http://127.0.0.1:8470", f"chat-{uuid.uuid4().hex[:8]}"
 with statelog.Log(url) as log:
-    graph = builder.compile(checkpointer=LoggedSaver(InMemorySaver(), log))  # The one line that changes.
+    graph = logged(builder.compile(checkpointer=InMemorySaver()), log)  # The one line that changes.
     graph.invoke({"messages": [("user", "Where is order 7?")]}, {"configurable": {"thread_id": thread}})
 
 history = statelog.History(url)
 history.sync()
 for record in history.log(thread):
-    print(
-        record.version,
-        record.intent,
-        record.cause.name if record.cause else "",
-        *(op.path for op in record.ops),
-    )
+    cause = record.cause.name if record.cause else ""
+    print(record.version, record.intent, cause, *(op.path for op in record.ops))

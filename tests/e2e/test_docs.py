@@ -85,6 +85,9 @@ def test_every_command_and_rule_kind_is_in_the_manual():
     ("name", "words"),
     [
         ("langgraph_agent", "tools find_order /messages/2"),
+        ("openai_agent", 'tool_call find_order {"order":"7"}'),
+        ("pydantic_ai_agent", 'tool_call find_order {"order":"7"}'),
+        ("google_adk_agent", 'tool_call find_order {"order":"7"}'),
         ("tool_loop", "Loop at version 3"),
         ("full_agent", "Resumed"),
     ],
