@@ -23,7 +23,7 @@ lint: $(DEVELOPING)
 
 # Both take long: see docs/performance.md and docs/guarantees.md.
 bench: $(DEVELOPING)
-	@for name in $(or $(ONLY),sdk growth_sdk spike rules langgraph worker pipeline traffic reads growth_reads contention integrity); do \
+	@for name in $(or $(ONLY),sdk growth_sdk spike rules langgraph adapters worker pipeline traffic reads growth_reads contention integrity); do \
 		echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
 
 chaos: $(DEVELOPING)

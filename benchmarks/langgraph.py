@@ -1,15 +1,12 @@
 """A 200-step chat under three ways to keep it: python -m benchmarks.langgraph
 
-Messages are 1 KB pieces of the recorded runs' text. CPU time is the median of alternating rounds, with
-the SDK's shipper sending to a server, whose own time is not counted.
+Messages are 1 KB pieces of the recorded runs' text.
 
 ClickHouse compresses our tables with zstd at level 1, so each SQLite file is also measured under that.
 """
 
 import tempfile
-import time
 from pathlib import Path
-from statistics import median
 from typing import Annotated, TypedDict
 
 import zstandard
@@ -19,14 +16,13 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 
 import statelog
-from statelog.integrations.langgraph import LoggedSaver
+from statelog.integrations.langgraph import logged
 from statelog_sinks.clickhouse.store import Store
 from tests.support import shared
 from tests.support.server import Server
 from tests.support.stores import put
 
 STEPS = 200
-ROUNDS = 15
 
 
 class DeltaState(TypedDict):
@@ -42,18 +38,21 @@ def texts():
     return [text[at * 1000 : (at + 1) * 1000] for at in range(STEPS)]
 
 
-def chat(file, pieces, schema=MessagesState, wrap=lambda saver: saver, finish=lambda: None):
+def builder_for(pieces, schema):
     def speak(state):
         count = len(state["messages"])
         return {"messages": [(AIMessage if count % 2 else HumanMessage)(pieces[count])]}
 
     builder = StateGraph(schema).add_node("speak", speak).add_edge(START, "speak")
-    builder.add_conditional_edges("speak", lambda state: END if len(state["messages"]) == STEPS else "speak")
+    return builder.add_conditional_edges(
+        "speak", lambda state: END if len(state["messages"]) == STEPS else "speak"
+    )
+
+
+def chat(file, pieces, schema=MessagesState, wrap=lambda graph: graph):
     with SqliteSaver.from_conn_string(str(file)) as saver:
-        graph, began = builder.compile(checkpointer=wrap(saver)), time.process_time()
+        graph = wrap(builder_for(pieces, schema).compile(checkpointer=saver))
         graph.invoke({"messages": []}, {"configurable": {"thread_id": file.stem}, "recursion_limit": 1000})
-        finish()
-        return time.process_time() - began
 
 
 def file_bytes(file):
@@ -74,25 +73,20 @@ def stored_bytes(folder, records):
 
 
 def main(folder):
-    pieces, plain, logged = texts(), [], []
+    pieces = texts()
     with Server(folder, quiet=True) as server, statelog.Log(server.url, journal=folder / "journal") as log:
-        for number in range(ROUNDS):
-            plain.append(chat(folder / f"plain-{number}.db", pieces))
-            file = folder / f"logged-{number}.db"
-            logged.append(chat(file, pieces, wrap=lambda saver: LoggedSaver(saver, log), finish=log.flush))
-        records = list(log._delivery.past.stored("logged-0", 0))
+        chat(folder / "logged.db", pieces, wrap=lambda graph: logged(graph, log))
+        records = list(log._delivery.past.stored("logged", 0))
     assert len(records) == STEPS + 2
+    chat(folder / "plain.db", pieces)
     chat(folder / "delta.db", pieces, DeltaState)
     sizes = {
-        "SqliteSaver": file_bytes(folder / "plain-0.db"),
+        "SqliteSaver": file_bytes(folder / "plain.db"),
         "SqliteSaver with DeltaChannel": (delta := file_bytes(folder / "delta.db")),
         "statelog's tables, anchors included": stored_bytes(folder / "store", records),
     }
     for name, (raw, packed) in sizes.items():
         print(f"{name:<38}{raw:>11,} bytes,{packed:>11,} compressed: {packed / delta[1]:.2f} x DeltaChannel")
-    print(
-        f"CPU: {median(plain):.2f} s plain, and {median(logged) / median(plain) - 1:+.0%} under LoggedSaver"
-    )
 
 
 if __name__ == "__main__":

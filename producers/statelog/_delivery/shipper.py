@@ -21,8 +21,9 @@ from statelog_schemas.limits import MIB
 
 BATCH_RECORDS_MAX = 5_000
 BATCH_BYTES_MAX = 4 * MIB
-# The wait for more records before a batch goes, unless somebody is waiting for delivery.
-LINGER_SECONDS = 0.02
+# The wait for more records before a batch goes, unless somebody is waiting for delivery. A request costs
+# the agent as much CPU as several records do.
+LINGER_SECONDS = 0.05
 # How often to look for records that other processes left behind.
 IDLE_SECONDS = 1.0
 POLL_SECONDS = 0.02
