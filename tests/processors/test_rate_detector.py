@@ -7,10 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.rate_traffic import DAY, SHAPES
-from benchmarks.spike import alert_rows
+from benchmarks.spike import alert_rows, load_series, points, score
 from statelog_processors import RateDetector
 from statelog_processors.rules.daily_peaks import SLOTS_PER_DAY, DailyPeaks, habit
 from statelog_schemas.errors import InvalidInput
+from tests.support.shared import data
 
 
 def poisson(rates):
@@ -116,3 +117,10 @@ def test_a_habit_takes_two_days_of_the_last_week_or_the_same_weekday(peaks_by_da
     for days_ago in sorted(peaks_by_days_ago, reverse=True):
         peaks.note(now - days_ago * SLOTS_PER_DAY + 1, peaks_by_days_ago[days_ago])
     assert habit(peaks.by_day(now)) == usual
+
+
+@pytest.mark.parametrize(("folder", "aim"), [(".", 75), ("more", 60)])
+def test_one_setting_keeps_its_scores_on_real_series(folder, aim):
+    everything = load_series(data("nab") / folder)
+    earned = [points(each, alert_rows(RateDetector(), each.values)) for each in everything]
+    assert score(everything, earned) > aim
