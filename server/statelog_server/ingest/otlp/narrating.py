@@ -303,7 +303,7 @@ class _Telling:
 
     def _questions(self, run: TracedRun, agent: TracedAgent, span: Span) -> Iterator[JsonChange]:
         run.waits = True
-        transcript, calls = agent.transcript, []
+        transcript, calls = agent.transcript, list[Call]()
         questions = _open_questions(transcript)
         open_ids = {each["id"] for each in questions}
         for question in span.questions:

@@ -10,7 +10,7 @@ messages decide. Whatever was decided stands, and the ancestors are tied to that
 
 import hashlib
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from statelog_schemas.state.jsontext import Json
@@ -95,7 +95,8 @@ class TraceMemory:
 
     @classmethod
     def from_json(cls, given: dict[str, Json]) -> "TraceMemory":
-        return cls(**given | {"runs": {key: TracedRun(**run) for key, run in given["runs"].items()}})
+        runs = {key: TracedRun(**run) for key, run in given["runs"].items()}
+        return replace(cls(**given), runs=runs)
 
 
 class Trace:
@@ -141,7 +142,7 @@ class Trace:
                 if len(levels) == 1 and not _is_root(path[0]):
                     self.memory.places.setdefault(path[0].parent_id, run.key)
                 opener = self._known_opener(levels, len(levels) - 1)
-                if opener:
+                if opener and _begins(opener, run):
                     self.memory.places.setdefault(opener.id, run.key)
                     run.opener = run.opener or opener.id
             tied += [run] if run.opener else []
@@ -161,7 +162,9 @@ class Trace:
             run = found or self._opened(level, opener, run)
             if opener:
                 self.memory.places.setdefault(opener.id, run.key)
-                run.opener = run.opener or opener.id
+                # One that began later is a sub-agent's, whose calls were taken for this run's.
+                if not run.opener and _begins(opener, run):
+                    run.opener = opener.id
             elif not run.opener:
                 self.memory.places.setdefault(level[0].parent_id, run.key)
                 run.witnesses = [*run.witnesses[:1], level[-1].id]
@@ -233,7 +236,9 @@ class Trace:
             for run in self._around(level)
             if _agree(conversation, run.conversation)
             and _agree(agent, run.agent)
-            and (opener is None or (not run.opener and opener.start_us <= run.start_us <= opener.end_us))
+            and (
+                opener is None or (not run.opener and _begins(opener, run) and run.start_us <= opener.end_us)
+            )
         ]
         for run in fitting:
             if any(_concerns(span, call_id, name) for call_id, name in run.requests):
@@ -271,7 +276,7 @@ class Trace:
             if run.start_us <= level[-1].start_us and (says_so or _agree(conversation, run.conversation))
         ]
         busy = next((run for run in earlier if run.requests), None)
-        return busy or next((run for run in reversed(earlier) if says_so or run.agent), None)
+        return busy or next(reversed(earlier), None)
 
 
 def _digest(*texts: str) -> str:
@@ -280,6 +285,10 @@ def _digest(*texts: str) -> str:
 
 def _is_root(span: Span) -> bool:
     return not span.parent_id or span.has_remote_parent
+
+
+def _begins(opener: Span, run: TracedRun) -> bool:
+    return opener.start_us <= run.start_us
 
 
 def _opener(level: list[Span]) -> Span:

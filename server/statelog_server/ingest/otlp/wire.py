@@ -78,7 +78,7 @@ def unpacked(body: bytes) -> bytes:
 
 def protobuf_spans(body: bytes) -> Iterator[WireSpan]:
     # Only those who read OTLP pay for these imports.
-    from google.protobuf.message import DecodeError
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
     from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
     try:
