@@ -186,3 +186,27 @@ def test_a_full_buffer_drops_the_quietest_traces(tmp_path):
         live.send(*spans_in_json(export(*(span("get", None, 0, 1, trace=f"{n} {m}") for m in range(200)))))
         live.buffer.prune(live.now_us)
     assert live.buffer.traces_of([hex_id("0 0", 32), hex_id("7 199", 32)]) == [hex_id("7 199", 32)]
+
+
+def test_a_long_run_whose_model_spans_outlast_their_tools_as_in_google_adk():
+    def of(name, attributes):
+        return attributes | {"gen_ai.agent.name": name}
+
+    live = Live()
+    for batch in (
+        [
+            span("a", "main", 2, 3, of("main", tool())),
+            span("b", "main", 1, 4, of("main", chat(conversation="c"))),
+        ],
+        [
+            span("c", "main", 6, 7, of("main", tool("transfer_to_agent"))),
+            span("d", "main", 5, 8, of("main", chat(conversation="c"))),
+            span("main", "root", 0, 9, agent("main", "c")),
+        ],
+        [span("e", "other", 10, 11, of("other", chat(conversation="c")))],
+    ):
+        live.send(*batch).wait()
+    assert (list(live.tips), live.tokens(), live.statuses()) == (["c"], [100] * 3, ["running"])
+    workflow = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.conversation.id": "c"}
+    live.send(span("other", "root", 9, 12, agent("other", "c")), span("root", None, 0, 13, workflow))
+    assert (list(live.tips), live.statuses()) == (["c"], ["succeeded"])

@@ -157,7 +157,7 @@ class _Telling:
         if span.role == "agent":
             run.last_agent_span = span.id
         elif span.role == "handoff":
-            run.agent, run.requests = span.name, []
+            run.agent, run.requests, run.handed_over_us = "", [], span.end_us
         elif span.role == "tool":
             fitting = [
                 each for each in run.requests if each[1] == span.name and span.call_id in ("", each[0])
@@ -165,7 +165,9 @@ class _Telling:
             if fitting:
                 run.requests.remove(fitting[0])
         elif span.role == "model" and not self._is_aside(span):
-            run.agent = span.agent or run.agent
+            # The span of the model that asked for a hand-over may end after it.
+            if span.start_us >= run.handed_over_us:
+                run.agent = span.agent or run.agent
             calls = [call for message in span.reply for call in message.get("tool_calls", ())]
             run.requests = [[call["id"], call["name"]] for call in calls[:100]]
 

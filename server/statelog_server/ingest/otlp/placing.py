@@ -34,6 +34,7 @@ class TracedRun:
     conversation: str = ""
     # The agent that is at work now. It is empty if that is unknown.
     agent: str = ""
+    handed_over_us: int = 0
     agent_type: str = ""
     start_us: int
     end_us: int = 0
@@ -112,9 +113,13 @@ class Trace:
         memory.successors |= {span.name: True for span in fresh if span.role == "handoff"}
         # The first conversation that is named inside each outermost span, in case that names none itself.
         self._inner_conversations: dict[str, str] = {}
+        # The same for each agent's name, and under "" for any. Google ADK names none on a tool's span.
+        self._agent_conversations: dict[str, str] = {}
         for span in sorted(fresh, key=lambda span: (span.start_us, span.id)):
             if span.conversation and len(levels := self._levels(self.path(span))) == 1:
                 self._inner_conversations.setdefault(_opener(levels[0]).id, span.conversation)
+                for name in (span.agent, ""):
+                    self._agent_conversations.setdefault(name, span.conversation)
 
     def path(self, span: Span) -> list[Span]:
         """The span's known ancestors, the outermost first, and then the span."""
@@ -251,6 +256,8 @@ class Trace:
         conversation, first = _conversation(level), opener or _opener(level)
         if parent is None:
             conversation = conversation or self._inner_conversations.get(_opener(level).id, "")
+            if not _is_root(level[0]):
+                conversation = conversation or self._agent_conversations.get(_agent(level), "")
             if level[0].parent_id:
                 parent = self._likely_parent(level, conversation)
         key = first.id if first.id not in self.memory.runs else _digest(first.id, conversation)
