@@ -15,7 +15,7 @@ from statelog._delivery.leases import HeldLease
 from statelog._write.causal import family_under, heard_from
 from statelog.agent import Agent
 from statelog.cause import Causes
-from statelog.log import Log
+from statelog.log import Log, Settles
 from statelog.options import AgentOptions, Exclusive, Lease, Metadata, Resume, check_choice, secret_marks
 from statelog_schemas import times
 from statelog_schemas.errors import InvalidInput
@@ -35,6 +35,7 @@ __all__ = [
     "HeldLease",
     "RunMark",
     "atake_lease",
+    "before_flush",
     "encoded_state",
     "open_agent",
     "recent_extensions",
@@ -184,6 +185,14 @@ def write(
 def writes_may_wait(agent: Agent) -> bool:
     """Whether write() can wait for a disk or the network, so that a coroutine should call it on a thread."""
     return agent._writer.commit_may_wait or agent._writer.delivery.options.durability == "delivered"
+
+
+def before_flush(log: Log, adapter: Settles) -> None:
+    """Have the Log's flush() and close() first wait for an adapter that writes in the background.
+
+    The Log does not keep the adapter alive.
+    """
+    log._adapters.add(adapter)
 
 
 def encoded_state(agent: Agent) -> Json:

@@ -1,11 +1,13 @@
 """The SDK's entry point: one journal, its shipper, and the agents that write to it."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
+from weakref import WeakSet
 
 from statelog._cancellation import in_thread
 from statelog._delivery.delivery import Delivery
@@ -62,6 +64,11 @@ class Status(_StatusFields):
     lost: Sequence[Loss] = ()
     # Those of them that were found since this Log was opened.
     newly_lost: Sequence[Loss] = ()
+
+
+class Settles(Protocol):
+    def settle(self, timeout_seconds: float) -> None:
+        """Wait until all that is to be written so far is in the journal."""
 
 
 class Log:
@@ -135,6 +142,7 @@ class Log:
             lambda writer, registry: Agent(writer, registry, self.agent),
             note_on_spans,
         )
+        self._adapters: WeakSet[Settles] = WeakSet()
         process.register(self, crash_records)
         if self._delivery.shipper:
             self._delivery.shipper.notify()
@@ -218,7 +226,8 @@ class Log:
 
         It is also False if records were lost since the last call. status() names them.
         """
-        return self._delivery.flush(timeout, self._registry.heal)
+        left = self._settle_adapters(math.inf if timeout is None else timeout)
+        return self._delivery.flush(timeout and left, self._registry.heal)
 
     async def aflush(self, timeout: float | None = 30.0) -> bool:
         return await in_thread(partial(self.flush, timeout))
@@ -239,8 +248,10 @@ class Log:
 
     def close(self, timeout: float | None = None) -> None:
         """Ship what can be shipped in time, and let go of the agents. The rest waits in the journal."""
+        seconds = self._close_timeout_seconds if timeout is None else timeout
+        # What an adapter still holds is not in the journal yet, so it is worth a second in any case.
+        seconds = min(seconds, self._settle_adapters(max(1.0, seconds)))
         if self._registry.close():
-            seconds = self._close_timeout_seconds if timeout is None else timeout
             deadline = time.monotonic() + seconds
             try:
                 # While the agents are open, they can still make good what a damaged journal has lost.
@@ -249,6 +260,13 @@ class Log:
                 self._registry.release_all()
                 self._delivery.close(deadline - time.monotonic())
                 process.unregister(self)
+
+    def _settle_adapters(self, seconds: float) -> float:
+        """Returns how many of the seconds are left."""
+        deadline = time.monotonic() + seconds
+        for each in list(self._adapters):
+            each.settle(max(0.0, deadline - time.monotonic()))
+        return max(0.0, deadline - time.monotonic())
 
     def _status(self, pending: int) -> Status:
         delivery, shipper = self._delivery, self._delivery.shipper

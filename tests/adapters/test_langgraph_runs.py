@@ -385,7 +385,7 @@ def test_the_functional_api(log, config, rows, no_warnings):
     graph = logged(essay, log)
     graph.invoke("Cats", config)
     assert graph.invoke(Command(resume=True), config) == {"text": "A draft.", "approved": True}
-    assert rows("kind", "calls") == [("user_input",), ("llm_call",), ("approval",)]
+    assert rows("kind", "calls", order="kind") == [("approval",), ("llm_call",), ("user_input",)]
     assert rows("status", "runs") == [("succeeded",)]
 
 

@@ -131,8 +131,8 @@ def test_a_cancelled_run_is_stopped_and_lets_go_of_its_agent(framework, log, his
     agent = driver(framework, log, agent_id, [LOOKUP, Say("Done.")], tools=[lookup])
     asyncio.run(cancel())
 
-    eventually(lambda: log.status().open_agents == 0)
     log.flush()
+    assert log.status().open_agents == 0
     assert history.sql(f"SELECT status FROM runs WHERE agent_id = '{agent_id}'") == [{"status": "stopped"}]
     assert history.sql(f"SELECT name FROM calls WHERE agent_id = '{agent_id}' AND pending") == []
 

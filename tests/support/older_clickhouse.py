@@ -5,7 +5,6 @@ its path, passes ClickHouse's HTTP requests on to the real engine. It knows no u
 """
 
 import os
-import subprocess
 import sys
 import threading
 from collections import defaultdict
@@ -14,26 +13,12 @@ from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
-from filelock import FileLock
-from platformdirs import user_cache_path
 
 from tests.support.clickhouse import ClickHouseServer
+from tests.support.packages import folder_with
 
 LONG_TERM, TOO_OLD = "26.3.0", "26.1.0"
 HTTP_PARAMETERS = {"client_protocol_version", "database", "query", "query_id", "wait_end_of_query"}
-
-
-def package(version):
-    """The folder of a release of chdb-core, which the first call fetches into the user's cache folder."""
-    cache = user_cache_path("statelog", ensure_exists=True)
-    folder = cache / f"chdb-{version}-{sys.implementation.cache_tag}"
-    with FileLock(cache / "chdb.lock"):
-        if not (folder / "complete").exists():
-            install = [sys.executable, "-m", "uv", "--system-certs", "--quiet", "pip", "install", "--no-deps"]
-            options = ["--python", sys.executable, "--target", folder, f"chdb-core=={version}"]
-            subprocess.run([*install, *options], check=True)
-            (folder / "complete").touch()
-    return folder
 
 
 class OlderClickHouse(ClickHouseServer):
@@ -42,7 +27,12 @@ class OlderClickHouse(ClickHouseServer):
         self.version = version
 
     def program(self):
-        return ["tests.support.older_clickhouse", package(self.version), self.folder / "data", str(self.port)]
+        return [
+            "tests.support.older_clickhouse",
+            folder_with(f"chdb-core=={self.version}"),
+            self.folder / "data",
+            str(self.port),
+        ]
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """The calls of models and tools inside a graph's nodes, as LangChain reports them."""
 
-import asyncio
 from collections.abc import Callable
 from typing import Any
 from uuid import UUID
@@ -13,6 +12,7 @@ from langgraph.types import Command
 from statelog.integrations.langgraph.messages import model_of, outcome_of, usage_of
 from statelog.integrations.langgraph.threads import Thread
 from statelog.integrations.recording import OpenCall, current_run
+from statelog.integrations.recording.sequencer import is_in_event_loop
 
 # Takes a callback's metadata, and gives the graph or subgraph that it comes from. None if it is not ours.
 FindThread = Callable[[Any], Thread | None]
@@ -58,7 +58,7 @@ class CallHandler(BaseCallbackHandler):
             call = thread.run.begin_tool(serialized["name"], about.get("tool_call_id") or "", arguments)
             self._open[run_id] = thread, call, None
         current_run.set(thread.run)
-        if not _is_in_event_loop():
+        if not is_in_event_loop():
             thread.run.settle()
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
@@ -67,14 +67,14 @@ class CallHandler(BaseCallbackHandler):
             with thread.run.harmless():
                 result = _result_in(output)
                 call.id = call.id or (result.tool_call_id if result else "")
-                thread.calls.ended[call.id] += 1
+                thread.calls.ended[call.id or call.name] += 1
                 thread.run.end(call, *(outcome_of(result) if result else (output, None)))
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         # A tool that asks a person runs again from its start, as the same call.
         if (found := self._open.pop(run_id, None)) and not isinstance(error, GraphBubbleUp):
             thread, call, _provider = found
-            thread.calls.ended[call.id or ""] += 1
+            thread.calls.ended[call.id or call.name] += 1
             thread.run.end(call, error=error)
 
     async def asettle(self, run_id: UUID) -> None:
@@ -108,11 +108,3 @@ def _result_in(output: Any) -> ToolMessage | None:
         lists = (each for each in output.update.values() if isinstance(each, list) and each)
         output = next((each[-1] for each in lists if isinstance(each[-1], BaseMessage)), None)
     return output if isinstance(output, ToolMessage) else None
-
-
-def _is_in_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True

@@ -43,7 +43,8 @@ class CallsInMessages:
     def __init__(self) -> None:
         # The messages that have been accounted for, by id or else by identity.
         self._counted: dict[str | int, Any] = {}
-        # By call id, how many results are on their way from tools whose end has been logged.
+        # By call id, how many results are on their way from tools whose end has been logged. The
+        # first releases of LangChain 1 do not tell a failed call's id, so that goes by its name.
         self.ended: Counter[str] = Counter()
 
     def pass_over(self, messages: Iterable[Any]) -> None:
@@ -81,8 +82,8 @@ class CallsInMessages:
 
     def _note_result(self, run: RecordedRun, result: Any, among: list[Any]) -> None:
         call_id = result.tool_call_id
-        if self.ended[call_id]:
-            self.ended[call_id] -= 1
+        if known := next((each for each in (call_id, result.name) if self.ended[each]), None):
+            self.ended[known] -= 1
             return
         waiting = [each for each in run.open_calls("tool_call") if each.id == call_id]
         if call := next((each for each in waiting if result.name in (None, each.name)), None):

@@ -97,7 +97,7 @@ class Thread:
         messages = [each for value in update.values() if isinstance(value, list) for each in value]
         results = {each.tool_call_id: each for each in messages if getattr(each, "type", "") == "tool"}
         for call in self.run.open_calls("tool_call"):
-            self.calls.ended[call.id or ""] += 1
+            self.calls.ended[call.id or call.name] += 1
             self.run.end(call, getattr(results.get(call.id), "content", None))
         targets = command.goto if isinstance(command.goto, list | tuple) else [command.goto]
         for node in targets if self.run.parent else ():

@@ -54,7 +54,7 @@ class OpenCall:
     has_begun: bool = False
 
 
-class Mention(NamedTuple):
+class CallMention(NamedTuple):
     """What the next record is to say of a call. A call's first mention may find that it began earlier."""
 
     call: OpenCall

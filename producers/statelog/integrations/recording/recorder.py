@@ -3,11 +3,13 @@
 import hashlib
 import os
 import threading
+import time
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
+from statelog import adapter
 from statelog.adapter import HeldLease
 from statelog.integrations.recording import calls
 from statelog.integrations.recording.calls import OpenCall
@@ -46,6 +48,12 @@ class Recorder:
         self._type, self._tags, self._secrets = type, tags or {}, secret_marks(secrets)
         self._lock = threading.Lock()
         self._agents: dict[str, OpenAgent] = {}
+        adapter.before_flush(log, self)
+
+    def settle(self, timeout_seconds: float) -> None:
+        deadline = time.monotonic() + timeout_seconds
+        for each in list(self._agents.values()):
+            each.sequencer.settle(max(0, deadline - time.monotonic()))
 
     def running(self) -> RecordedRun | None:
         """The run in whose tool or step the caller is, whichever framework it is of."""

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from statelog.adapter import Encoded
-from statelog.integrations.recording.calls import Mention, OpenCall
+from statelog.integrations.recording.calls import CallMention, OpenCall
 from statelog.integrations.recording.forms import logged_form
 from statelog.integrations.recording.run_writer import NO_ANSWER, RunStep, RunWriter
 from statelog_schemas.record.cause import Usage
@@ -43,7 +43,7 @@ class RecordedRun:
         self.as_child: OpenCall | None = None
         self.is_finished = False
         self._lock = threading.RLock()
-        self._held: list[Mention] = []
+        self._held: list[CallMention] = []
         self._open: list[OpenCall] = []
         self._waiting_children: list[OpenCall] = []
         self._status: RunStatus | None = None
@@ -79,7 +79,7 @@ class RecordedRun:
     def echo(self, kind: str, name: str = "", call_id: str = "", given: Any = None) -> None:
         """A call that led to the next record, and is counted elsewhere."""
         with self._lock:
-            self._held.append(Mention(OpenCall(kind, name, call_id, _encoded(given)), "echo"))
+            self._held.append(CallMention(OpenCall(kind, name, call_id, _encoded(given)), "echo"))
 
     def begin_model(self, name: str, system: Any = None) -> OpenCall:
         """The system prompt is logged with a run's first call, and whenever it changes."""
@@ -105,14 +105,14 @@ class RecordedRun:
         call = OpenCall(kind, name, call_id, _encoded(given), None, has_begun=True)
         with self._lock:
             self._open.append(call)
-            self._held.append(Mention(call, "begun"))
+            self._held.append(CallMention(call, "begun"))
         return call
 
     def answer(self, call_id: str | None, answer: Any, only_if_asked: bool = False) -> None:
         """A person's answer to what was asked before the run waited. None is the id of the only question."""
         call = OpenCall("approval", "", call_id)
         with self._lock:
-            self._held.append(Mention(call, "whole", _encoded(answer), only_if_unfinished=only_if_asked))
+            self._held.append(CallMention(call, "whole", _encoded(answer), only_if_unfinished=only_if_asked))
 
     def discard(self, call: OpenCall) -> None:
         """For a model call that turns out not to have been made."""
@@ -130,7 +130,7 @@ class RecordedRun:
     ) -> None:
         if call.began is not None:
             usage = replace(usage or Usage(), seconds=round(time.perf_counter() - call.began, 6))
-        mention = Mention(call, "ended" if call.has_begun else "whole", _encoded(output), error, usage)
+        mention = CallMention(call, "ended" if call.has_begun else "whole", _encoded(output), error, usage)
         with self._lock:
             if call in self._open:
                 self._open.remove(call)

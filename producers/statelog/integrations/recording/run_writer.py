@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from statelog.adapter import Call, Details, RunMark, WritableKind
 from statelog.integrations.recording import calls
-from statelog.integrations.recording.calls import Mention, OpenCall, Unfinished
+from statelog.integrations.recording.calls import CallMention, OpenCall, Unfinished
 from statelog.integrations.recording.open_agent import OpenAgent
 from statelog_schemas.errors import LeaseLost
 from statelog_schemas.record.marks import RunStatus, run_of
@@ -28,7 +28,7 @@ _under_way: "WeakValueDictionary[str, RunWriter]" = WeakValueDictionary()
 class RunStep:
     state: Json = MISSING
     intent: str = ""
-    mentions: Sequence[Mention] = ()
+    mentions: Sequence[CallMention] = ()
     ext: Mapping[str, str] = field(default_factory=dict)
     status: RunStatus | None = None
     error: str | BaseException | None = None

@@ -1,18 +1,37 @@
 """Doing things in order, without holding up the caller for the slow ones."""
 
 import asyncio
+import math
+import os
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
-from functools import partial
+from functools import cache, partial
+
+# In an outage, each run that begins holds one for some seconds.
+THREADS_MAX = 256
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    """Python waits for its jobs at exit, before it closes any Log."""
+    return ThreadPoolExecutor(THREADS_MAX, "statelog-adapter")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def is_in_event_loop() -> bool:
+    return asyncio._get_running_loop() is not None
 
 
 class Sequencer:
     """A quick job runs at once in the caller's thread, unless others wait. The rest run on a thread of ours.
 
-    That thread lives only while there is work. Python waits for it at exit, before it closes any Log.
+    In an event loop no job counts as quick. Servers such as `langgraph dev` refuse any use of a disk there.
     """
 
     def __init__(self) -> None:
@@ -22,6 +41,7 @@ class Sequencer:
 
     def do(self, job: Callable[[], object], is_slow: bool = False) -> None:
         """The job must not raise."""
+        is_slow = is_slow or is_in_event_loop()
         with self._lock:
             was_busy, self._is_busy = self._is_busy, True
             if was_busy or is_slow:
@@ -37,10 +57,10 @@ class Sequencer:
             if has_more:
                 self._start()
 
-    def settle(self) -> None:
+    def settle(self, timeout_seconds: float = math.inf) -> None:
         """Wait for all jobs so far."""
         if self._is_busy:
-            self._when_done().result()
+            wait([self._when_done()], None if timeout_seconds == math.inf else timeout_seconds)
 
     async def asettle(self) -> None:
         if self._is_busy:
@@ -54,7 +74,7 @@ class Sequencer:
 
     def _start(self) -> None:
         try:
-            threading.Thread(target=self._work, name="statelog-adapter", daemon=False).start()
+            _pool().submit(self._work)
         except RuntimeError:  # The interpreter is exiting.
             self._work()
 
