@@ -15,11 +15,11 @@ from statelog_server.control.leases import SWEEP_SECONDS, LeaseTable
 from statelog_server.control.waiting_line import WaitingLines
 from statelog_server.ingest.active import ActiveAgents
 from statelog_server.ingest.otlp.buffer import SpanBuffer
-from statelog_server.ingest.otlp.receiver import SpanReceiver
 from statelog_server.runtime.background import Background
 from statelog_server.runtime.folders import owned_folder
 from statelog_server.runtime.pipeline import OnTaken, Pipeline
 from statelog_server.runtime.settings import Settings
+from statelog_server.runtime.span_receiver import SpanReceiver
 from statelog_sinks.clickhouse.store import Store
 from statelog_sinks.notify import Dispatcher
 

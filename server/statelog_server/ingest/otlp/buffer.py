@@ -14,7 +14,7 @@ from statelog_schemas.errors import SetupError, Unavailable
 from statelog_schemas.limits import MIB
 from statelog_schemas.state import jsontext
 from statelog_server.ingest.otlp.placing import TraceMemory
-from statelog_server.ingest.otlp.spans import Span
+from statelog_server.ingest.otlp.spans import TracedSpan
 
 BUFFER_BYTES_MAX = 1024 * MIB
 # How long after its last span a trace is remembered. One that has no run is needed only for a late one.
@@ -56,14 +56,14 @@ class BufferedTrace:
     id: str
     touched_us: int
     memory: TraceMemory
-    unlogged: list[Span]
+    unlogged: list[TracedSpan]
     arrivals_us: dict[str, int]
     # Spans with a higher number count as not having come.
     last_number: int
     # Whether more were waiting than a round takes.
     is_cut: bool
     # The round sets these.
-    logged: Sequence[Span] = ()
+    logged: Sequence[TracedSpan] = ()
     due_us: int | None = None
 
 
@@ -81,7 +81,7 @@ class SpanBuffer:
                 "which loses the spans that were not logged yet."
             ) from None
 
-    def add(self, spans: Sequence[Span], now_us: int) -> None:
+    def add(self, spans: Sequence[TracedSpan], now_us: int) -> None:
         """They are on disk on return. One that came before is passed over."""
         rows = [(span.trace_id, span.id, now_us, jsontext.dumps(span.as_json())) for span in spans]
         with self._using() as db:
@@ -125,18 +125,18 @@ class SpanBuffer:
                     if size_bytes > 5 * ROUND_BYTES_MAX:
                         trace.last_number, trace.is_cut = number - 1, True
                         break
-                    trace.unlogged.append(span := Span(**jsontext.loads(body)))
+                    trace.unlogged.append(span := TracedSpan(**jsontext.loads(body)))
                     trace.arrivals_us[span.id] = arrival_us
                     size_bytes += len(body)
                 if size_bytes > ROUND_BYTES_MAX:
                     break
         return found
 
-    def span(self, trace: BufferedTrace, span_id: str) -> Span | None:
+    def span(self, trace: BufferedTrace, span_id: str) -> TracedSpan | None:
         with self._using() as db:
             query = "SELECT body FROM spans WHERE trace_id = ? AND id = ? AND number <= ?"
             row = db.execute(query, (trace.id, span_id, trace.last_number)).fetchone()
-        return Span(**jsontext.loads(row[0])) if row else None
+        return TracedSpan(**jsontext.loads(row[0])) if row else None
 
     def settle(self, traces: Sequence[BufferedTrace], messages: Sequence[bytes]) -> None:
         """In one step, spans count as logged and their records enter the outbox."""
@@ -192,7 +192,7 @@ class SpanBuffer:
             for trace_id in trace_ids:
                 query = "SELECT number, body FROM spans WHERE trace_id = ? AND arrival_us IS NULL"
                 for number, body in db.execute(query, (trace_id,)).fetchall():
-                    blank = jsontext.dumps(Span(**jsontext.loads(body)).erased(agent_ids).as_json())
+                    blank = jsontext.dumps(TracedSpan(**jsontext.loads(body)).erased(agent_ids).as_json())
                     db.execute("UPDATE spans SET body = ? WHERE number = ?", (blank, number))
                 (text,) = db.execute("SELECT memory FROM traces WHERE id = ?", (trace_id,)).fetchone()
                 if text:

@@ -25,7 +25,7 @@ from statelog_server.ingest.otlp.messages import (
     text_of,
     unflattened,
 )
-from statelog_server.ingest.otlp.spans import Role, Span
+from statelog_server.ingest.otlp.spans import Role, TracedSpan
 from statelog_server.ingest.otlp.wire import Attributes, WireSpan
 
 # It leaves room within an agent's id for the name of a child.
@@ -118,7 +118,7 @@ _SIGNALS = (*_INTERRUPTS, *_DEFERRALS, "ParentCommand")
 class Export(NamedTuple):
     """A request's spans, and how many more it had that cannot be used, with the reason for the first."""
 
-    spans: list[Span]
+    spans: list[TracedSpan]
     rejected: int
     reason: str
 
@@ -133,28 +133,28 @@ def read_export(wire_spans: Iterable[WireSpan]) -> Export:
     return Export(spans, rejected, reason)
 
 
-def spans_in_json(document: Json) -> list[Span]:
+def spans_in_json(document: Json) -> list[TracedSpan]:
     """Those of a parsed ExportTraceServiceRequest. Raises InvalidInput unless each of them can be used."""
     return _whole(read_export(wire.json_spans(document)))
 
 
-def spans_in_protobuf(body: bytes) -> list[Span]:
+def spans_in_protobuf(body: bytes) -> list[TracedSpan]:
     """Those of an ExportTraceServiceRequest. Raises InvalidInput unless each of them can be used."""
     return _whole(read_export(wire.protobuf_spans(body)))
 
 
-def _whole(export: Export) -> list[Span]:
+def _whole(export: Export) -> list[TracedSpan]:
     if export.rejected:
         raise InvalidInput(export.reason)
     return export.spans
 
 
-def _understood(given: WireSpan) -> Span:
+def _understood(given: WireSpan) -> TracedSpan:
     for name, facts in given.events:
         if name in _DETAIL_EVENTS:
             given.attributes = facts | given.attributes
     attributes = given.attributes
-    span = Span(
+    span = TracedSpan(
         trace_id=given.trace_id,
         id=given.span_id,
         parent_id="" if given.parent_id == given.span_id else given.parent_id,
@@ -213,7 +213,7 @@ def _exception(given: WireSpan) -> tuple[str, str]:
     return kind.rpartition(".")[2], str(facts.get("exception.message") or "")
 
 
-def _read_outcome(span: Span, given: WireSpan) -> None:
+def _read_outcome(span: TracedSpan, given: WireSpan) -> None:
     kind, message = _exception(given)
     if (given.failed or "error.type" in given.attributes) and kind not in _SIGNALS:
         error = f"{kind}: {message}" if kind and message else given.status_message or kind or message
@@ -221,7 +221,7 @@ def _read_outcome(span: Span, given: WireSpan) -> None:
         span.was_cancelled = kind in _CANCELLATIONS
 
 
-def _read_model(span: Span, given: WireSpan) -> None:
+def _read_model(span: TracedSpan, given: WireSpan) -> None:
     attributes = given.attributes
     span.name = label(
         first_of(attributes, *_MODEL_NAMES)
@@ -297,7 +297,7 @@ def _plain_text(value: Json) -> str | None:
     return value if type(embedded(value)) is str else None
 
 
-def _read_tool(span: Span, given: WireSpan) -> None:
+def _read_tool(span: TracedSpan, given: WireSpan) -> None:
     attributes = given.attributes
     named = label(first_of(attributes, "gen_ai.tool.name", "tool.name", "traceloop.entity.name"))
     span.name = named or label(given.name.removeprefix("execute_tool "))
@@ -330,7 +330,7 @@ def _read_tool(span: Span, given: WireSpan) -> None:
         span.may_wait = arguments is not None and "output.value" not in attributes and not span.error
 
 
-def _read_work(span: Span, given: WireSpan) -> None:
+def _read_work(span: TracedSpan, given: WireSpan) -> None:
     """An agent's span, or a step's."""
     attributes = given.attributes
     if span.role == "agent" and not span.agent:
@@ -357,7 +357,7 @@ def _read_work(span: Span, given: WireSpan) -> None:
         span.answers[""] = bounded(value["resume"])
 
 
-def _read_approvals(span: Span, given: WireSpan) -> None:
+def _read_approvals(span: TracedSpan, given: WireSpan) -> None:
     attributes, (kind, message) = given.attributes, _exception(given)
     if kind in _INTERRUPTS:
         span.waits = True

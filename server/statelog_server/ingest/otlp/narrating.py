@@ -17,7 +17,7 @@ from statelog_schemas.state.jsontext import Json
 from statelog_server.ingest.changes import JsonChange
 from statelog_server.ingest.otlp.messages import Message, bounded, text_of
 from statelog_server.ingest.otlp.placing import Trace, TracedRun, TraceMemory
-from statelog_server.ingest.otlp.spans import Span
+from statelog_server.ingest.otlp.spans import TracedSpan
 from statelog_server.ingest.otlp.transcript import Transcript
 
 # Every agent that is made from spans has this tag.
@@ -39,12 +39,12 @@ class TracedAgent:
     transcript: Transcript = field(default_factory=Transcript)
 
 
-def changes_for(spans: Iterable[Span]) -> Iterator[JsonChange]:
+def changes_for(spans: Iterable[TracedSpan]) -> Iterator[JsonChange]:
     """For a complete set of spans. Neither their order nor their repeats make a difference.
 
     Each change gives one record. Its `parents` and `family` name other agents of the same changes.
     """
-    by_trace: dict[str, dict[str, Span]] = defaultdict(dict)
+    by_trace: dict[str, dict[str, TracedSpan]] = defaultdict(dict)
     for span in spans:
         by_trace[span.trace_id].setdefault(span.id, span)
     traces = [
@@ -90,7 +90,7 @@ class _Telling:
         self._fresh = {span.id for span in trace.fresh}
         # Runs whose opener may have come before, and which nothing else would then end.
         self._touched = {run.key: run for run in trace.tie_openers()}
-        self._inner: dict[str, list[Span]] = defaultdict(list)
+        self._inner: dict[str, list[TracedSpan]] = defaultdict(list)
         self._last_model_us: dict[str, int] = {}
         for span in trace.fresh:
             for wrapper in self._wrappers(span):
@@ -100,7 +100,7 @@ class _Telling:
                 for holder in ("", self.trace.agent_span(span)):
                     self._last_model_us[holder] = max(span.start_us, self._last_model_us.get(holder, 0))
 
-    def tell(self, span: Span) -> Iterator[JsonChange]:
+    def tell(self, span: TracedSpan) -> Iterator[JsonChange]:
         if span.may_wait and self._last_model_us.get(self.trace.agent_span(span), 0) < span.end_us:
             question = {"id": span.call_id, "name": span.name, "input": span.input}
             span = replace(span, waits=True, questions=[question])
@@ -138,11 +138,13 @@ class _Telling:
         for run in reversed(self._memory.runs.values() if is_abandoned else ()):
             if run.status == "running" and (agent := self._agent_of(run)):
                 last = self.trace.find(run.witnesses[-1]) if run.witnesses else None
-                last = last or Span(trace_id=self.trace.id, id="", start_us=run.start_us, end_us=run.start_us)
+                last = last or TracedSpan(
+                    trace_id=self.trace.id, id="", start_us=run.start_us, end_us=run.start_us
+                )
                 status: RunStatus = "waiting" if run.waits else "stopped"
                 yield self._mark(run, agent, last, status, "" if run.waits else ABANDONED)
 
-    def _wrappers(self, span: Span) -> list[Span]:
+    def _wrappers(self, span: TracedSpan) -> list[TracedSpan]:
         """The spans around a call that describe the same call, the nearest first."""
         found = []
         for outer in reversed(self.trace.path(span)[:-1] if span.is_call else ()):
@@ -152,7 +154,7 @@ class _Telling:
                 break
         return found
 
-    def _follow(self, run: TracedRun, span: Span) -> None:
+    def _follow(self, run: TracedRun, span: TracedSpan) -> None:
         """Note what helps to place later spans."""
         if span.role == "agent":
             run.last_agent_span = span.id
@@ -171,7 +173,7 @@ class _Telling:
             calls = [call for message in span.reply for call in message.get("tool_calls", ())]
             run.requests = [[call["id"], call["name"]] for call in calls[:100]]
 
-    def _is_aside(self, span: Span) -> bool:
+    def _is_aside(self, span: TracedSpan) -> bool:
         """Whether a tool asks a model by itself, outside the conversation."""
         outer = [each.role for each in self.trace.path(span)[:-1] if each.role not in ("other", "model")]
         return outer[-1:] == ["tool"]
@@ -179,7 +181,7 @@ class _Telling:
     def _agent_of(self, run: TracedRun) -> TracedAgent | None:
         return None if run.is_skipped or not run.agent_id else self._agent(run.agent_id)
 
-    def _begin(self, run: TracedRun, span: Span) -> Iterator[JsonChange]:
+    def _begin(self, run: TracedRun, span: TracedSpan) -> Iterator[JsonChange]:
         """Log the start of the run, and of those that it is part of, unless that has been done."""
         unbegun: list[TracedRun] = []
         outer: TracedRun | None = run
@@ -189,7 +191,7 @@ class _Telling:
         for each in reversed(unbegun):
             yield from self._start(each, span, is_own=each is run)
 
-    def _start(self, run: TracedRun, span: Span, is_own: bool) -> Iterator[JsonChange]:
+    def _start(self, run: TracedRun, span: TracedSpan, is_own: bool) -> Iterator[JsonChange]:
         agent_id, kinship = run.conversation or self.trace.id, dict[str, Any]()
         if outer := self._memory.runs.get(run.parent):
             if (parent := self._agent_of(outer)) is None:
@@ -223,7 +225,7 @@ class _Telling:
         call = Call("user_input", input=text, key="" if run.has_input else _input_key(run))
         yield self._change(run, agent, at, "asked", [] if run.parent else [call], status="running", **kinship)
 
-    def _call(self, run: TracedRun, agent: TracedAgent, span: Span) -> Iterator[JsonChange]:
+    def _call(self, run: TracedRun, agent: TracedAgent, span: TracedSpan) -> Iterator[JsonChange]:
         wrappers, seen = self._wrappers(span), self._memory.wrappers
         if (own := f"{span.role} {span.id}") in seen:
             # A span inside it was logged before this one came, and may have lacked the tokens.
@@ -261,13 +263,13 @@ class _Telling:
             outer_ids.append(path[0].parent_id)
         seen.update({f"{span.role} {outer_id}": key for outer_id in outer_ids})
 
-    def _tokens(self, run: TracedRun, agent: TracedAgent, span: Span, key: str) -> JsonChange:
+    def _tokens(self, run: TracedRun, agent: TracedAgent, span: TracedSpan, key: str) -> JsonChange:
         """Add this span's tokens to a call that was logged without any."""
         call = Call("llm_call", span.name, usage=_usage(span), stage="ended", key=key)
         return self._change(run, agent, span, "counted", [call])
 
     def _model(
-        self, run: TracedRun, agent: TracedAgent, span: Span, is_aside: bool, key: str = ""
+        self, run: TracedRun, agent: TracedAgent, span: TracedSpan, is_aside: bool, key: str = ""
     ) -> Iterator[JsonChange]:
         transcript, given, calls = agent.transcript, None, []
         if is_aside:
@@ -286,7 +288,7 @@ class _Telling:
         call = Call("llm_call", span.name, span.call_id, given, span.error, output, _usage(span), key=key)
         yield self._change(run, agent, span, "failed" if span.error else "answered", [call, *calls])
 
-    def _tool(self, run: TracedRun, agent: TracedAgent, span: Span) -> JsonChange:
+    def _tool(self, run: TracedRun, agent: TracedAgent, span: TracedSpan) -> JsonChange:
         if span.role == "handoff":
             call = Call("handoff", span.name, span.call_id, error=span.error)
             return self._change(run, agent, span, "handed over", [call])
@@ -303,7 +305,7 @@ class _Telling:
         call = Call("tool_call", span.name, call_id, arguments, span.error, span.output, _usage(span))
         return self._change(run, agent, span, "failed" if span.error else "called", [*approvals, call])
 
-    def _questions(self, run: TracedRun, agent: TracedAgent, span: Span) -> Iterator[JsonChange]:
+    def _questions(self, run: TracedRun, agent: TracedAgent, span: TracedSpan) -> Iterator[JsonChange]:
         run.waits = True
         transcript, calls = agent.transcript, list[Call]()
         questions = _open_questions(transcript)
@@ -322,7 +324,7 @@ class _Telling:
         if calls:
             yield self._change(run, agent, span, "asked for approval", calls)
 
-    def _answers(self, run: TracedRun, agent: TracedAgent, span: Span) -> Iterator[JsonChange]:
+    def _answers(self, run: TracedRun, agent: TracedAgent, span: TracedSpan) -> Iterator[JsonChange]:
         if calls := self._answered(run, agent.transcript, span.answers):
             at = span if span.id == run.opener else replace(span, end_us=span.start_us)
             yield self._change(run, agent, at, "got an answer", calls)
@@ -349,7 +351,7 @@ class _Telling:
         refused = [call for call in calls if is_decision and call.output is False]
         return [*calls, *(Call("tool_call", call.name, call.id, call.input, REFUSED) for call in refused)]
 
-    def _end(self, run: TracedRun, opener: Span) -> Iterator[JsonChange]:
+    def _end(self, run: TracedRun, opener: TracedSpan) -> Iterator[JsonChange]:
         run.end_us = opener.end_us
         if (agent := self._agent_of(run)) is None:
             return
@@ -368,7 +370,7 @@ class _Telling:
             yield self._mark(run, agent, opener, status, ending.error)
 
     def _mark(
-        self, run: TracedRun, agent: TracedAgent, span: Span, status: RunStatus, error: str
+        self, run: TracedRun, agent: TracedAgent, span: TracedSpan, status: RunStatus, error: str
     ) -> JsonChange:
         run.status = status
         return self._change(run, agent, span, status, [], status=status, error=error)
@@ -377,7 +379,7 @@ class _Telling:
         self,
         run: TracedRun,
         agent: TracedAgent,
-        span: Span,
+        span: TracedSpan,
         intent: str,
         calls: list[Call],
         status: RunStatus | None = None,
@@ -406,7 +408,7 @@ class _Telling:
         )
 
 
-def _is_known(span: Span, agent: TracedAgent) -> bool:
+def _is_known(span: TracedSpan, agent: TracedAgent) -> bool:
     """Whether a span comes late, and a later prompt has brought its messages already."""
     return span.end_us < agent.time_us and all(map(agent.transcript.has, span.reply or span.prompt[-1:]))
 
@@ -450,7 +452,7 @@ def _said(reply: list[Message]) -> Json:
     return bounded(whole)
 
 
-def _usage(span: Span) -> Usage:
+def _usage(span: TracedSpan) -> Usage:
     return Usage.reported(**span.usage, seconds=(span.end_us - span.start_us) / 1e6)
 
 
@@ -458,11 +460,11 @@ def _has_tokens(usage: dict[str, Json]) -> bool:
     return "input_tokens" in usage or "output_tokens" in usage
 
 
-def _is_same_tool(outer: Span, inner: Span) -> bool:
+def _is_same_tool(outer: TracedSpan, inner: TracedSpan) -> bool:
     return outer.name == inner.name and (not outer.call_id or inner.call_id in ("", outer.call_id))
 
 
-def _merged(inner: Span, outer: Span) -> Span:
+def _merged(inner: TracedSpan, outer: TracedSpan) -> TracedSpan:
     """One call as both spans describe it."""
     names = ("name", "call_id", "prompt", "reply", "system", "input", "output")
     lacking = {name: getattr(outer, name) for name in names if getattr(inner, name) in (None, "", [])}

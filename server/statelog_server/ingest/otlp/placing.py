@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from statelog_schemas.state.jsontext import Json
-from statelog_server.ingest.otlp.spans import Span
+from statelog_server.ingest.otlp.spans import TracedSpan
 
 ANCESTORS_MAX = 128
 # How many runs, and entries of each other kind, are remembered for one trace. The oldest go first.
@@ -104,11 +104,15 @@ class Trace:
     """`find` gives any span of the trace that has come. Those in `fresh` have not been logged yet."""
 
     def __init__(
-        self, trace_id: str, find: Callable[[str], Span | None], fresh: list[Span], memory: TraceMemory
+        self,
+        trace_id: str,
+        find: Callable[[str], TracedSpan | None],
+        fresh: list[TracedSpan],
+        memory: TraceMemory,
     ) -> None:
         self.id, self.find, self.fresh, self.memory = trace_id, find, fresh, memory
         # Spans that have come, and that are to be logged in a later round.
-        self.held: dict[str, Span] = {}
+        self.held: dict[str, TracedSpan] = {}
         memory.has_logged_work |= any(span.is_logged and span.role != "tool" for span in fresh)
         memory.successors |= {span.name: True for span in fresh if span.role == "handoff"}
         # The first conversation that is named inside each outermost span, in case that names none itself.
@@ -121,7 +125,7 @@ class Trace:
                 for name in (span.agent, ""):
                     self._agent_conversations.setdefault(name, span.conversation)
 
-    def path(self, span: Span) -> list[Span]:
+    def path(self, span: TracedSpan) -> list[TracedSpan]:
         """The span's known ancestors, the outermost first, and then the span."""
         path = {span.id: span}
         while span.parent_id and span.parent_id not in path and len(path) < ANCESTORS_MAX:
@@ -130,11 +134,11 @@ class Trace:
             path[parent.id] = span = parent
         return list(reversed(path.values()))
 
-    def is_rooted(self, span: Span) -> bool:
+    def is_rooted(self, span: TracedSpan) -> bool:
         """Whether all its ancestors have come. Those in another service may never come, and do not count."""
         return _is_root(self.path(span)[0])
 
-    def agent_span(self, span: Span) -> str:
+    def agent_span(self, span: TracedSpan) -> str:
         """The id of the nearest agent's span around it, if that has come."""
         return next((each.id for each in reversed(self.path(span)) if each.role == "agent"), "")
 
@@ -153,7 +157,7 @@ class Trace:
             tied += [run] if run.opener else []
         return tied
 
-    def place(self, span: Span, may_open: bool) -> TracedRun | None:
+    def place(self, span: TracedSpan, may_open: bool) -> TracedRun | None:
         """The span's run. If that has not begun, it does so only if `may_open`."""
         path, run = self.path(span), None
         levels = self._levels(path)
@@ -175,7 +179,7 @@ class Trace:
                 run.witnesses = [*run.witnesses[:1], level[-1].id]
         return run
 
-    def is_logged(self, span: Span) -> bool:
+    def is_logged(self, span: TracedSpan) -> bool:
         path = self.path(span)
         return any(each.is_logged for each in path) or (self.memory.has_logged_work and not _is_root(path[0]))
 
@@ -183,9 +187,9 @@ class Trace:
         name = (run.agent_type or "agent").encode()[:NAME_BYTES_MAX].decode(errors="ignore")
         return f"{family}/{name}-{_digest(self.id, run.key)[:12]}"
 
-    def _levels(self, path: list[Span]) -> list[list[Span]]:
+    def _levels(self, path: list[TracedSpan]) -> list[list[TracedSpan]]:
         """The path in pieces, one for each run."""
-        levels: list[list[Span]] = [[]]
+        levels: list[list[TracedSpan]] = [[]]
         agent, is_in_tool = "", False
         for span in path:
             if span.role in ("agent", "step"):
@@ -198,7 +202,7 @@ class Trace:
             levels[-1].append(span)
         return levels
 
-    def _known_opener(self, levels: list[list[Span]], depth: int) -> Span | None:
+    def _known_opener(self, levels: list[list[TracedSpan]], depth: int) -> TracedSpan | None:
         level = levels[depth]
         if depth or _is_root(level[0]):
             return _opener(level)
@@ -207,7 +211,9 @@ class Trace:
             None if self.memory.successors else next((each for each in level if each.role == "agent"), None)
         )
 
-    def _remembered(self, level: list[Span], opener: Span | None, is_inner: bool) -> TracedRun | None:
+    def _remembered(
+        self, level: list[TracedSpan], opener: TracedSpan | None, is_inner: bool
+    ) -> TracedRun | None:
         conversation = _conversation(level)
         ids = [each.id for each in level if each is opener or each.role == "agent"]
         if opener is None:
@@ -223,7 +229,7 @@ class Trace:
                 return run
         return None
 
-    def _around(self, level: list[Span]) -> list[TracedRun]:
+    def _around(self, level: list[TracedSpan]) -> list[TracedRun]:
         """The runs that the spans may be part of, the latest first."""
         span, runs = level[-1], self.memory.runs.values()
         recent = list(islice(reversed(runs), CANDIDATES_MAX))
@@ -234,7 +240,7 @@ class Trace:
             if run.is_open or run.start_us <= span.start_us <= span.end_us <= run.end_us
         ]
 
-    def _likely(self, level: list[Span], opener: Span | None) -> TracedRun | None:
+    def _likely(self, level: list[TracedSpan], opener: TracedSpan | None) -> TracedRun | None:
         span, conversation, agent = level[-1], _conversation(level), _agent(level)
         fitting = [
             run
@@ -252,7 +258,9 @@ class Trace:
         is_new = span.role == "model" and bool(span.prompt)
         return next((run for run in fitting if not (is_new and run.requests)), None)
 
-    def _opened(self, level: list[Span], opener: Span | None, parent: TracedRun | None) -> TracedRun:
+    def _opened(
+        self, level: list[TracedSpan], opener: TracedSpan | None, parent: TracedRun | None
+    ) -> TracedRun:
         conversation, first = _conversation(level), opener or _opener(level)
         if parent is None:
             conversation = conversation or self._inner_conversations.get(_opener(level).id, "")
@@ -275,7 +283,7 @@ class Trace:
         )
         return run
 
-    def _likely_parent(self, level: list[Span], conversation: str) -> TracedRun | None:
+    def _likely_parent(self, level: list[TracedSpan], conversation: str) -> TracedRun | None:
         says_so = any(each.is_nested for each in level)
         earlier = [
             run
@@ -290,26 +298,26 @@ def _digest(*texts: str) -> str:
     return hashlib.sha256(" ".join(texts).encode()).hexdigest()[:16]
 
 
-def _is_root(span: Span) -> bool:
+def _is_root(span: TracedSpan) -> bool:
     return not span.parent_id or span.has_remote_parent
 
 
-def _begins(opener: Span, run: TracedRun) -> bool:
+def _begins(opener: TracedSpan, run: TracedRun) -> bool:
     return opener.start_us <= run.start_us
 
 
-def _opener(level: list[Span]) -> Span:
+def _opener(level: list[TracedSpan]) -> TracedSpan:
     outermost = next((each for each in level if each.role != "other"), level[0])
     return level[0] if outermost.is_call else outermost
 
 
-def _conversation(level: list[Span]) -> str:
+def _conversation(level: list[TracedSpan]) -> str:
     """A framework's own comes before that of a web request around it."""
     named = sorted((each for each in level if each.conversation), key=lambda each: each.role == "other")
     return named[0].conversation if named else ""
 
 
-def _agent(level: list[Span]) -> str:
+def _agent(level: list[TracedSpan]) -> str:
     return next((each.agent for each in reversed(level) if each.agent), "")
 
 
@@ -317,7 +325,7 @@ def _agree(one: str, other: str) -> bool:
     return not one or not other or one == other
 
 
-def _concerns(span: Span, call_id: str, name: str) -> bool:
+def _concerns(span: TracedSpan, call_id: str, name: str) -> bool:
     """Whether the span carries out this request of a model, or tells a model of its result."""
     if span.role == "model":
         return any(each["role"] == "tool" and _agree(each["tool_call_id"], call_id) for each in span.prompt)

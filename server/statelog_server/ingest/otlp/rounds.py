@@ -10,7 +10,7 @@ from statelog_server.ingest.changes import JsonChange, Tip, extended
 from statelog_server.ingest.otlp.buffer import BufferedTrace
 from statelog_server.ingest.otlp.narrating import SOURCE, SOURCE_TAG, Narrator, TracedAgent
 from statelog_server.ingest.otlp.placing import Trace
-from statelog_server.ingest.otlp.spans import Span
+from statelog_server.ingest.otlp.spans import TracedSpan
 from statelog_server.ingest.otlp.transcript import Transcript
 
 SECRETS = Secrets(DEFAULT_SECRETS)
@@ -32,7 +32,7 @@ class Round:
     def log(
         self,
         buffered: Sequence[BufferedTrace],
-        find: Callable[[BufferedTrace, str], Span | None],
+        find: Callable[[BufferedTrace, str], TracedSpan | None],
         now_us: int,
         wait_us: int | None,
     ) -> None:
@@ -96,7 +96,9 @@ class Round:
         raise BrokenChain(f"Other writers have the agents {agent_id!r} and {BESIDE + agent_id!r}.")
 
 
-def _either(fresh: dict[str, Span], find: Callable[[str], Span | None], span_id: str) -> Span | None:
+def _either(
+    fresh: dict[str, TracedSpan], find: Callable[[str], TracedSpan | None], span_id: str
+) -> TracedSpan | None:
     return fresh.get(span_id) or find(span_id)
 
 

@@ -17,7 +17,7 @@ _CONTENT = ("prompt", "reply", "system", "input", "output", "questions", "answer
 
 
 @dataclass(kw_only=True, slots=True)
-class Span:
+class TracedSpan:
     trace_id: str
     id: str
     parent_id: str = ""
@@ -70,19 +70,19 @@ class Span:
         kept = ("start_us", "end_us", "input", "output")
         return {name: value for name, value in found if value or (name in kept and value is not None)}
 
-    def masked(self, masker: Masker) -> "Span":
+    def masked(self, masker: Masker) -> "TracedSpan":
         """With the text "[masked]" in the place of each secret."""
         if not (content := {name: value for name in _CONTENT if (value := getattr(self, name))}):
             return self
         text = masker.value(content).replace(jsontext.dumps(type_tags.MASKED), f'"{MASKED_TEXT}"')
         return replace(self, **jsontext.loads(text))
 
-    def outline(self) -> "Span":
+    def outline(self) -> "TracedSpan":
         """Without what is needed only to log the span itself. The rest serves the spans that come later."""
         bare = replace(self, prompt=[], reply=[], system="", input=None, output=None, questions=[])
         return replace(bare, error="", answers={}) if self.is_call else bare
 
-    def erased(self, agent_ids: Collection[str]) -> "Span":
+    def erased(self, agent_ids: Collection[str]) -> "TracedSpan":
         """An outline with no free text. If it names one of these agents, nothing beneath it is logged."""
         blank = replace(self, error=self.error and "[erased]", answers={}, tags={}, call_id="")
         return replace(blank, conversation="", is_logged=True) if self.conversation in agent_ids else blank

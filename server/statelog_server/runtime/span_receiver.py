@@ -23,7 +23,7 @@ from statelog_server.ingest.active import ActiveAgents
 from statelog_server.ingest.changes import Tip
 from statelog_server.ingest.otlp.buffer import SpanBuffer
 from statelog_server.ingest.otlp.rounds import SECRETS, Round
-from statelog_server.ingest.otlp.spans import Span
+from statelog_server.ingest.otlp.spans import TracedSpan
 from statelog_server.runtime.pipeline import Pipeline
 from statelog_sinks.clickhouse.store import Store
 from statelog_sinks.clickhouse.tombstones import ERASED
@@ -50,7 +50,7 @@ class SpanReceiver:
         self._taken = self._logged = 0
         self._is_stalled = False
 
-    def take(self, spans: Sequence[Span]) -> None:
+    def take(self, spans: Sequence[TracedSpan]) -> None:
         """They are durable on return, and usually those that need not wait are logged too."""
         maskers: dict[str, Masker] = defaultdict(lambda: Masker(SECRETS))
         erased = set(filter(self._is_erased, {span.conversation for span in spans if span.conversation}))
