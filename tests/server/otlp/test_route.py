@@ -2,8 +2,11 @@
 
 import gzip
 import json
+import subprocess
+import sys
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from google.rpc.status_pb2 import Status
@@ -244,3 +247,9 @@ def test_kill_9_after_the_answer_loses_nothing_and_doubles_nothing(tmp_path, mod
         ]
         assert list(history.records("made")) == list(map(decode_record, made))
         assert history.sql("SELECT * FROM branches") == []
+
+
+def test_the_example(server):
+    example = Path(__file__).parents[3] / "examples/otlp_agent.py"
+    subprocess.run([sys.executable, example, server.url], check=True)
+    assert kinds(server, "otlp-example") == [*TURN, "llm_call"]
