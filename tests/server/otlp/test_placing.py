@@ -207,6 +207,7 @@ def test_a_long_run_whose_model_spans_outlast_their_tools_as_in_google_adk():
     ):
         live.send(*batch).wait()
     assert (list(live.tips), live.tokens(), live.statuses()) == (["c"], [100] * 3, ["running"])
+    assert [call.kind for call in live.calls()][1:5] == ["llm_call", "tool_call", "llm_call", "handoff"]
     workflow = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.conversation.id": "c"}
     live.send(span("other", "root", 9, 12, agent("other", "c")), span("root", None, 0, 13, workflow))
     assert (list(live.tips), live.statuses()) == (["c"], ["succeeded"])

@@ -4,6 +4,7 @@ The route gives each span once, a few at a time. It keeps each trace's memory in
 needed of an agent is in its state. A file gives all its spans at once.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -65,7 +66,15 @@ class Narrator:
         """Log the fresh spans of these traces. Runs that stay open in the `abandoned` ones are stopped."""
         tellings = [_Telling(trace, self._agent) for trace in traces]
         turns = [
-            (span.end_us, -len(each.trace.path(span)), span.start_us, each.trace.id, span.id, each, span)
+            (
+                each.done_us(span),
+                -len(each.trace.path(span)),
+                span.start_us,
+                each.trace.id,
+                span.id,
+                each,
+                span,
+            )
             for each in tellings
             for span in each.trace.fresh
         ]
@@ -92,6 +101,10 @@ class _Telling:
         self._touched = {run.key: run for run in trace.tie_openers()}
         self._inner: dict[str, list[TracedSpan]] = defaultdict(list)
         self._last_model_us: dict[str, int] = {}
+        self._tool_starts_us: dict[str, list[int]] = defaultdict(list)
+        for span in sorted(trace.fresh, key=lambda span: span.start_us):
+            if span.role in ("tool", "handoff"):
+                self._tool_starts_us[span.parent_id].append(span.start_us)
         for span in trace.fresh:
             for wrapper in self._wrappers(span):
                 self._inner[wrapper.id].append(span)
@@ -99,6 +112,12 @@ class _Telling:
             if span.role == "model":
                 for holder in ("", self.trace.agent_span(span)):
                     self._last_model_us[holder] = max(span.start_us, self._last_model_us.get(holder, 0))
+
+    def done_us(self, span: TracedSpan) -> int:
+        """When its work was done. Google ADK keeps a model's span open while its tools run."""
+        starts_us = self._tool_starts_us.get(span.parent_id, []) if span.role == "model" else []
+        at = bisect_right(starts_us, span.start_us)
+        return min([span.end_us, *starts_us[at : at + 1]])
 
     def tell(self, span: TracedSpan) -> Iterator[JsonChange]:
         if span.may_wait and self._last_model_us.get(self.trace.agent_span(span), 0) < span.end_us:
@@ -166,10 +185,9 @@ class _Telling:
             ]
             if fitting:
                 run.requests.remove(fitting[0])
-        elif span.role == "model" and not self._is_aside(span):
-            # The span of the model that asked for a hand-over may end after it.
-            if span.start_us >= run.handed_over_us:
-                run.agent = span.agent or run.agent
+        # The span of the model that asked for a hand-over may end after it.
+        elif span.role == "model" and span.start_us >= run.handed_over_us and not self._is_aside(span):
+            run.agent = span.agent or run.agent
             calls = [call for message in span.reply for call in message.get("tool_calls", ())]
             run.requests = [[call["id"], call["name"]] for call in calls[:100]]
 
@@ -286,7 +304,8 @@ class _Telling:
         run.has_model_call = True
         output = _said(span.reply)
         call = Call("llm_call", span.name, span.call_id, given, span.error, output, _usage(span), key=key)
-        yield self._change(run, agent, span, "failed" if span.error else "answered", [call, *calls])
+        at = replace(span, end_us=self.done_us(span))
+        yield self._change(run, agent, at, "failed" if span.error else "answered", [call, *calls])
 
     def _tool(self, run: TracedRun, agent: TracedAgent, span: TracedSpan) -> JsonChange:
         if span.role == "handoff":
