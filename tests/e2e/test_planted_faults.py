@@ -64,7 +64,8 @@ def callers(start_us):
         polling.tools(("status", {}, turn))
         graph.node("plan").node("check")
         failing.tools(("get", {"n": turn}, OSError(f"down (request {turn})")))
-        doubling.log(state=2 * doubling.state).log(state=4 * doubling.state)
+    for _ in range(8):
+        doubling.log(state=2 * doubling.state)
     failing.log(status="failed", error="gave up")
     paying.tools(("payout", {"amount": 900}, "paid")).log(unlogged="The journal was full.")
     families = [Family("deep", depth) for depth in range(1, 7)] + 14 * [Family("wide", 1)]

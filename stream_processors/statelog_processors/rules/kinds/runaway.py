@@ -72,22 +72,21 @@ class Doubling(Rule):
             latest = sizes[first:]
             # Beside a large part that stays, such as a prompt, only the gains show the factor.
             gains = [max(1, after - before) for before, after in pairwise(latest)]
-            is_steady = self._is_steady(latest) or self._is_steady(gains)
+            # Two factors that take turns are easier to come by, so each needs its full number of jumps.
+            are_many = len(gains) >= 2 * self.times
+            periods = (1, 2) if are_many else (1,)
+            is_steady = any(self._is_steady(each, period) for each in (latest, gains) for period in periods)
             if latest[-1] >= 2**self.times * latest[0] and is_steady:
                 return latest
-            if latest[-1] >= 4**self.times * latest[0] and len(gains) >= 2 * self.times:
+            if latest[-1] >= 4**self.times * latest[0] and are_many:
                 return latest
         return []
 
-    def _is_steady(self, amounts: list[int]) -> bool:
+    def _is_steady(self, amounts: list[int], period: int) -> bool:
         factors = [after / before for before, after in pairwise(amounts)]
-        return any(
-            all(
-                1 / self.STEADY_WITHIN <= later / earlier <= self.STEADY_WITHIN
-                for earlier, later in zip(factors, factors[period:], strict=False)
-            )
-            for period in (1, 2)
-            if period < len(factors)
+        return all(
+            1 / self.STEADY_WITHIN <= later / earlier <= self.STEADY_WITHIN
+            for earlier, later in zip(factors, factors[period:], strict=False)
         )
 
 
