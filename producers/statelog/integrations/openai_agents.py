@@ -333,7 +333,8 @@ class _ErrorListener:
 
     def __init__(self, errors: dict[str, BaseException], own: Any) -> None:
         # A sub-agent inherits the config of its parent's run.
-        self._errors, self._own = errors, own._own if isinstance(own, _ErrorListener) else own
+        self._own: Any = own._own if isinstance(own, _ErrorListener) else own
+        self._errors = errors
 
     async def __call__(self, failure: Any) -> Any:
         if failure.error is not None:

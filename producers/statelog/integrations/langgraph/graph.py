@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import aclosing, closing
+from types import new_class
 from typing import Any, TypeVar
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -49,7 +50,8 @@ def logged(
     plain = getattr(graph, "_unlogged", graph.__class__)
     # LangGraph copies a graph by calling its class, so the settings go on a class of its own.
     settings = {"_unlogged": plain, "_threads": Threads(log, type, tags, secrets), "_exclusive": exclusive}
-    copy: Graph = object.__new__(plain.__class__(plain.__name__, (_Logging, plain), settings))
+    made = new_class(plain.__name__, (_Logging, plain), exec_body=lambda members: members.update(settings))
+    copy: Graph = object.__new__(made)
     vars(copy).update(vars(graph))
     return copy
 
@@ -79,7 +81,7 @@ class _Logging:
             raise
         finally:
             watcher.finish(failure)
-            watcher.run.afterwards(lease and lease.release)
+            watcher.run.afterwards(lease.release if lease else None)
             failure = None
             watcher.run.settle()
 
@@ -102,7 +104,7 @@ class _Logging:
         finally:
             if watcher:
                 watcher.finish(failure)
-                watcher.run.afterwards(lease and lease.release)
+                watcher.run.afterwards(lease.release if lease else None)
                 can_wait, failure = isinstance(failure, Exception | None), None
                 if can_wait:
                     await watcher.run.asettle()

@@ -51,11 +51,13 @@ class Tap:
 
 class _TappedStream(StreamProtocol):
     def __init__(self, hear: Callable[[Any], object], outer: StreamProtocol | None) -> None:
+        pass_on: Any = outer
+
         def both(chunk: Any) -> None:
             if chunk[1] in _MODES:
                 hear(chunk)
             if outer is not None and chunk[1] in outer.modes:
-                outer(chunk)
+                pass_on(chunk)
 
         super().__init__(both, _MODES | (outer.modes if outer else set()))
 

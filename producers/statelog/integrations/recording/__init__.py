@@ -5,9 +5,10 @@
   is in the journal before it has any effect, and at the end of a run, so that another machine can go on.
 """
 
+from statelog.integrations.recording.calls import OpenCall
 from statelog.integrations.recording.forms import MessageForms, logged_form
 from statelog.integrations.recording.recorder import Recorder, Tags, require
-from statelog.integrations.recording.run import OpenCall, RecordedRun, current_run
+from statelog.integrations.recording.run import RecordedRun, current_run
 
 __all__ = [
     "MessageForms",

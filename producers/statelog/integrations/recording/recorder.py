@@ -86,10 +86,13 @@ class Recorder:
         except Exception as error:
             fault = f"The function for tags failed. {self.faults.warn(error)}"
         agent_id = _fitted_id(agent_id)
-        options = {"type": self._type or name, "tags": tags, "secrets": self._secrets, "exclusive": exclusive}
-        if parent:
-            options["secrets"] = {*self._secrets, *parent.writer.target.options["secrets"]}
-        options["resume"] = "never" if is_new else "auto"
+        options: dict[str, Any] = {
+            "type": self._type or name,
+            "tags": tags,
+            "secrets": {*self._secrets, *(parent.writer.target.options["secrets"] if parent else ())},
+            "exclusive": exclusive,
+            "resume": "never" if is_new else "auto",
+        }
         with self._lock:
             target = self._agents.get(agent_id)
             if target is None or (exclusive and target.options["exclusive"] is not exclusive):
