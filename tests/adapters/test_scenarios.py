@@ -172,6 +172,17 @@ def test_a_run_whose_agent_another_process_has_is_logged_beside_it(
     scenario.check(history, row["agent_id"])
 
 
+def test_the_journal_is_never_written_from_the_event_loop(framework, log, agent_id, monkeypatch):
+    def append(*arguments):
+        in_loop.append(asyncio._get_running_loop() is not None)
+        return plain(*arguments)
+
+    in_loop, plain = [], log._delivery.journal.append
+    monkeypatch.setattr(log._delivery.journal, "append", append)
+    driver(framework, log, agent_id, [LOOKUP, Say("Done.")]).say("Where?")
+    assert set(in_loop) == {False}
+
+
 def test_a_closed_log_fails_no_run(framework, tmp_path, caplog):
     (log := statelog.Log(journal=tmp_path)).close()
     assert driver(framework, log, "a", [LOOKUP, Say("Done.")]).say("Where?") == "Done."

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import statelog
+from tests.support.disk import files_holding
 from tests.support.programs import require
 
 
@@ -49,3 +50,35 @@ def test_the_native_producer_writes_records_that_verify(module_server):
     [agent] = history.agents()
     assert agent["version"] > 0
     assert history.verify().ok
+
+
+def test_calls_and_runs_can_be_posted_and_an_erasure_takes_the_latest_state_too(server):
+    calls = [
+        {
+            "kind": "llm_call",
+            "name": "gpt-4o",
+            "output": "Hi",
+            "usage": {"input_tokens": 9, "output_tokens": 1},
+        },
+        {"kind": "tool_call", "name": "pay", "input": {"n": 5}, "error": "Declined"},
+    ]
+    body = {
+        "agent": "a",
+        "state": {"who": "kim-0001"},
+        "cause": calls,
+        "run": {"id": "1", "status": "failed"},
+    }
+    server.http.request("POST", "/v1/mutations", json=body)
+    history = statelog.History(server.url)
+
+    assert history.sql("SELECT name, output, error, cost_usd > 0 AS priced FROM calls ORDER BY name") == [
+        {"name": "gpt-4o", "output": '"Hi"', "error": "", "priced": 1},
+        {"name": "pay", "output": "", "error": "Declined", "priced": None},
+    ]
+    assert history.sql("SELECT status FROM runs") == [{"status": "failed"}]
+    assert history.sql("SELECT state FROM states") == [{"state": '{"who":"kim-0001"}'}]
+    assert "gpt-4o" in server.cli("fleet", "usage", "--by", "model").stdout
+
+    assert server.cli("erase", "a", "--yes").returncode == 0
+    assert history.sql("SELECT state FROM states") == []
+    assert files_holding(server.data, "kim-0001") == []
