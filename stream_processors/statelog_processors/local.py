@@ -6,6 +6,7 @@ from statelog_processors.core.stages import Stages
 from statelog_processors.rules.loader import RulesFile
 from statelog_processors.table import TableFile
 from statelog_schemas.messages.alerts import Alert
+from statelog_schemas.prices import Prices
 from statelog_schemas.record import Record
 
 _PARTITION = -1
@@ -14,8 +15,8 @@ _PARTITION = -1
 class LocalProcessor:
     """For one thread. After a restart, feed it the records after `position`; it skips those it has seen."""
 
-    def __init__(self, folder: Path, rules_path: Path | None) -> None:
-        self._rules = RulesFile(rules_path)
+    def __init__(self, folder: Path, rules_path: Path | None, prices: Prices | None = None) -> None:
+        self._rules = RulesFile(rules_path, prices)
         self._file = TableFile(folder / "snapshots.sqlite")
         self._file.scrub()
         self._stages = Stages(self._rules.rules, self._file.partition(_PARTITION))

@@ -13,8 +13,8 @@ from tests.support.chains import START_US
 class Caller:
     """One agent. Each method logs some records, and returns the agent."""
 
-    def __init__(self, agent_id="a", state=None, agent_type="test", start_us=START_US, **first):
-        self.builder = RecordBuilder(agent_id, "w1", Secrets(()), agent_type)
+    def __init__(self, agent_id="a", state=None, agent_type="test", start_us=START_US, tags=None, **first):
+        self.builder = RecordBuilder(agent_id, "w1", Secrets(()), agent_type, tags)
         self.records, self.messages, self.time_us, self.keys, self.run = [], [], start_us, 0, None
         self.state = {"messages": []} if state is None else state
         self.log(**first)

@@ -22,7 +22,11 @@ EXAMPLES = HERE.parents[1] / "examples"
 
 def test_every_kind_fires_and_stays_quiet():
     assert [result for result in run_scripts(HERE / "kinds_test.yml") if result.problems] == []
-    assert {rule.kind for rule in load_rules(HERE / "kinds.yml").rules} == set(KINDS) - {"ping_pong"}
+    assert {rule.kind for rule in load_rules(HERE / "kinds.yml").rules} == set(KINDS) - {
+        "ping_pong",
+        "budget",
+        "sql",
+    }
 
 
 def test_without_results_the_default_rules_find_the_loops_of_the_real_runs_and_no_others():

@@ -36,6 +36,7 @@ class Alert:
     labels: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, str] = field(default_factory=dict)
     notify: bool = True
+    tags: dict[str, str] = field(default_factory=dict)
 
     def link(self, console_url: str) -> str:
         """The address of the moment at which the alert began."""

@@ -236,14 +236,37 @@ WHERE _wrong_hash = '' AND run_id != ''
 GROUP BY agent_id, run_id
 COMMENT 'One row for each run. Its status is running, waiting, succeeded, failed or stopped.';
 
-CREATE OR REPLACE VIEW alerts AS
+CREATE OR REPLACE VIEW silences AS
 SELECT
-    id, rule, kind, toString(status) AS status, agent_id, agent_type, version, summary,
+    id, rule, agent_type, tags,
+    fromUnixTimestamp64Micro(starts_us, 'UTC') AS starts, fromUnixTimestamp64Micro(ends_us, 'UTC') AS ends,
+    toBool(starts <= now64(6) AND now64(6) < ends) AS active, author, reason, ended_by
+FROM silence_log FINAL
+COMMENT 'One row for each silence, past ones too. An empty rule or type stands for any.';
+
+-- A silence covers an alert as Silence.covers() says.
+CREATE OR REPLACE VIEW alerts AS
+WITH (SELECT groupArray((id, rule, agent_type, mapKeys(tags), mapValues(tags))) FROM silences WHERE active) AS in_force
+SELECT
+    id, rule, kind, toString(a.status) AS status, agent_id, agent_type, version, summary,
     fromUnixTimestamp64Micro(started_us, 'UTC') AS started,
     fromUnixTimestamp64Micro(updated_us, 'UTC') AS updated,
-    path, `values`, intent, cause, related, labels, annotations, notify, _arrival
-FROM alert_log FINAL
-COMMENT 'One row for each alert, with its latest status.';
+    path, `values`, intent, cause, related, labels, annotations, notify, _arrival, tags,
+    acknowledged_at, acknowledged_by, acknowledged_reason,
+    arraySort(arrayMap(s -> s.1, arrayFilter(
+        s -> status != 'resolved' AND (s.2 = '' OR s.2 = rule) AND (s.3 = '' OR s.3 = agent_type)
+            AND hasAll(arrayZip(mapKeys(tags), mapValues(tags)), arrayZip(s.4, s.5)),
+        in_force))) AS silenced_by
+FROM alert_log AS a FINAL
+LEFT JOIN (
+    SELECT
+        alert_id, toNullable(max(time)) AS acknowledged_at,
+        argMax(author, time) AS acknowledged_by, argMax(reason, time) AS acknowledged_reason
+    FROM acknowledgement_log
+    GROUP BY alert_id
+    HAVING NOT argMax(withdrawn, time)
+) AS taken ON a.id = taken.alert_id
+COMMENT 'One row for each alert, with its latest status, who has acknowledged it, and the silences that cover it now.';
 
 -- The views below take parameters: SELECT * FROM hot_paths(since = now() - INTERVAL 1 HOUR, until = now())
 

@@ -53,13 +53,12 @@ class AgentStage(Stage[TrackedAgent]):
         self.touch(key, position, arrival_us)
         step.agent, step.alerts, step.position, step.on_timer = agent, agent.watch.alerts, position, False
         step.record, step.time_us, step.notify, step.branch = record, 0, not record.imported, ""
-        fold = agent.fold
+        fold, turn = agent.fold, agent.fold.turn
         for outcome in fold.accept(record):
             if type(outcome) is Applied:
                 self._apply(agent, outcome)
                 continue
-            step.record, step.notify = record, not record.imported
-            step.time_us = record.time_us if record.time_us <= arrival_us + CLOCK_JUMP_US else arrival_us
+            self._point_at(record, arrival_us)
             if type(outcome) is Diverged:
                 chain_alerts.diverged(step, outcome.version)
             elif type(outcome) is Damaged:
@@ -70,6 +69,10 @@ class AgentStage(Stage[TrackedAgent]):
                 self._switch(agent, outcome.former)
             else:
                 self.counts["duplicates"] += 1
+        if self.rules.on_arrival and fold.turn != turn:
+            self._point_at(record, arrival_us)
+            step.head, step.before, step.late = fold.head, None, False
+            self._runtime.on_arrival(agent)
         if agent.side_watches:
             for name in agent.side_watches.keys() - fold.followed():
                 self._runtime.close_alerts(agent.side_watches.pop(name))
@@ -133,6 +136,12 @@ class AgentStage(Stage[TrackedAgent]):
         stamp = agent.watch.chosen_from.stamp if agent.watch.chosen_from else 1
         at_rest = agent.ended and not any(watch.alerts for watch in agent.watches)
         return TableRow(SNAPSHOTS, agent.key, value, agent.revision, rules=0 if at_rest else stamp)
+
+    def _point_at(self, record: Record, arrival_us: int) -> None:
+        """Point the step at the record that has just arrived."""
+        step = self.step
+        step.record, step.notify = record, not record.imported
+        step.time_us = record.time_us if record.time_us <= arrival_us + CLOCK_JUMP_US else arrival_us
 
     def _enter(self, agent: TrackedAgent) -> AgentStep:
         """Point the step at an agent, with no record."""

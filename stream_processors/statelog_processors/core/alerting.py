@@ -110,6 +110,7 @@ def origin(record: Record) -> dict[str, Any]:
         "version": record.version,
         "intent": shorten(record.intent),
         "cause": shown_cause(record.cause),
+        "tags": record.tags,
     }
 
 

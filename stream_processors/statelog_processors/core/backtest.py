@@ -19,26 +19,27 @@ def backtest(rules: RuleSet, records: Iterable[Record], until_us: int = 0) -> li
     The records come in the order of their times. After the last, the clock runs on to `until_us`.
     """
     stages = Stages(rules, NoTable(), RuleGuard(clock=lambda: 0.0))
-    alerts: dict[str, Alert] = {}
+    alerts: list[Alert] = []
     now_us = ticked_us = 0
-
-    def collect() -> None:
-        for alert in stages.take_alerts():
-            earlier = alerts.get(alert.id)
-            if alert.status == "resolved" and earlier is not None and earlier.status == "pending":
-                del alerts[alert.id]
-            else:
-                alerts[alert.id] = alert
-
     for position, record in enumerate(records):
         # A record dated beyond the end comes from a wrong clock, which must not become everyone's.
         if not 0 < until_us < record.time_us:
             now_us = max(now_us, record.time_us)
         if now_us - ticked_us >= _TICK_US:
             stages.run_until(now_us - 1)
-            collect()
+            alerts += stages.take_alerts()
             ticked_us = now_us
         stages.agents.process(record, position, now_us)
     stages.run_until(max(now_us, until_us))
-    collect()
+    return last_statuses(alerts + stages.take_alerts())
+
+
+def last_statuses(changes: Iterable[Alert]) -> list[Alert]:
+    alerts: dict[str, Alert] = {}
+    for alert in changes:
+        earlier = alerts.get(alert.id)
+        if alert.status == "resolved" and earlier is not None and earlier.status == "pending":
+            del alerts[alert.id]
+        else:
+            alerts[alert.id] = alert
     return sorted(alerts.values(), key=lambda alert: (alert.started_us, alert.agent_id, alert.rule))

@@ -16,6 +16,7 @@ from typing import Any, ClassVar, Protocol
 
 from statelog_processors.core.alerting import NEVER, SECOND_US, Alerter, Identity, origin
 from statelog_schemas.messages.summaries import Fact
+from statelog_schemas.prices import Prices
 from statelog_schemas.record import Record
 from statelog_schemas.record.calls import StoredCall, causes_of
 from statelog_schemas.record.chain import Head
@@ -110,7 +111,9 @@ class AgentStep(Alerter):
     def subject(self) -> dict[str, Any]:
         if not self.on_timer:
             return origin(self.record) | ({"branch": self.branch} if self.branch else {})
-        return {"agent_id": self.agent.key, "agent_type": self.agent.agent_type, "version": self.head.version}
+        agent = self.agent
+        about = {"agent_id": agent.key, "agent_type": agent.agent_type, "tags": agent.tags}
+        return about | {"version": self.head.version}
 
     def tell(self, group: str, fact: Json, *, names_agent: bool = False) -> None:
         """Pass a fact on this record to the rule's on_facts(), wherever the group is kept, exactly once.
@@ -231,6 +234,9 @@ class Rule(Remembering):
     # Whether it leaves losing branches alone. Otherwise each has its own memory and alerts, except that a
     # timed rule has one memory for the agent, and sees the records of all its lines.
     main_line_only: ClassVar[bool] = False
+    # Whether it takes each new record as it arrives, in any order and from any line, and reads no state. It
+    # then also sees the records around a gap, which may never have one. It has one memory for the agent.
+    on_arrival: ClassVar[bool] = False
 
     identity: Identity
     scope = AgentFilter()
@@ -239,6 +245,10 @@ class Rule(Remembering):
     group_rule: GroupRule | None = None
     # The time limit on its user's code, if it runs any. Under a higher one, a cut-off agent is tried again.
     cpu_seconds = 0.0
+    # What its memory and alerts depend on. A change of that starts them anew. By default, all its settings.
+    deciding: Json = None
+    # The loader sets the operator's.
+    prices = Prices()
 
     def __init__(self, settings: RuleSettings) -> None:
         """Called when a rules file is loaded. A mistake raised here refuses the whole file."""
@@ -280,6 +290,10 @@ class RuleSet:
     @cached_property
     def timed(self) -> bool:
         return any(rule.timed for rule in self.rules)
+
+    @cached_property
+    def on_arrival(self) -> bool:
+        return any(rule.on_arrival for rule in self.rules)
 
     @cached_property
     def stamp(self) -> int:

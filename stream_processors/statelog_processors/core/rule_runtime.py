@@ -53,6 +53,8 @@ class RuleRuntime:
         for rule in watch.rules:
             if (plain and rule.skips_plain_mutations) or (on_branch and (rule.timed or rule.main_line_only)):
                 continue
+            if rule.on_arrival:
+                continue
             step.rule = rule.identity
             key = step.rule.key
             try:
@@ -71,6 +73,18 @@ class RuleRuntime:
         if watch.alerts and segment.ended:
             self._wind_down(watch)
         step.alerts = agent.alerts
+
+    def on_arrival(self, agent: TrackedAgent) -> None:
+        step, watch = self.step, agent.watch
+        if watch.chosen_from is not self.rules:
+            self.choose(agent, watch)
+        for rule in watch.rules:
+            if rule.on_arrival:
+                step.rule = rule.identity
+                try:
+                    rule.on_record(step, watch.memories[rule.identity.key])
+                except Exception as error:
+                    self._failed(agent, watch, rule, "on a record", error)
 
     def on_timer(self, agent: TrackedAgent) -> None:
         step = self.step

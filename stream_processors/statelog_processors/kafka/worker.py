@@ -30,6 +30,7 @@ from statelog_processors.rules.loader import RulesFile
 from statelog_processors.table import TableFile
 from statelog_schemas.errors import SetupError, StatelogError
 from statelog_schemas.garbage import collect_seldom
+from statelog_schemas.prices import Prices
 from statelog_schemas.times import now_us
 from statelog_schemas.topics import KafkaSettings
 
@@ -55,6 +56,7 @@ def run_worker(
     *,
     per_record: bool = False,
     limits: Mapping[str, int] | None = None,
+    prices: Prices | None = None,
 ) -> int:
     """Run in the main thread until SIGTERM or SIGINT, and return an exit status. The topics must exist,
     and the caller must hold the folder.
@@ -62,7 +64,7 @@ def run_worker(
     `per_record` takes records one by one from a Faust stream, which is slower, for comparison.
     `limits` is what message_limits() returns, for a caller that has asked already.
     """
-    rules = RulesFile(rules_path)
+    rules = RulesFile(rules_path, prices)
     limits = limits or message_limits(settings)
     folder.mkdir(parents=True, exist_ok=True)
     for name in ("faust", "mode", "aiokafka"):

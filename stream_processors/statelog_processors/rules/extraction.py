@@ -42,6 +42,7 @@ _STATELESS_KINDS = (
     "stall",
     "spike",
     "spawning",
+    "budget",
 )
 _WHOLE_STATE: list[Tokens] = [()]
 
@@ -78,6 +79,10 @@ def extract(incident: Incident, records: Iterable[Record], rules: RuleSet, rules
             f"{incident.rule} is not among these rules. If it comes from a rules file, name that file with "
             "--rules. Alerts on the log's integrity and on failing rules cannot be made into tests."
         )
+    if rule.kind == "sql":
+        raise InvalidInput(
+            "A query may read the whole log, so its alert cannot be made into a test. Backtest it."
+        )
     for excerpts, paths, is_exact in _candidates(incident, rule, records):
         test = _test(incident, rule, excerpts, paths)
         alerts = fired_in(Source.of(test), rules)
@@ -99,7 +104,8 @@ def _candidates(
     ordered = sorted(records, key=lambda record: (record.agent_id, record.version))
     lines = [list(line) for _, line in groupby(ordered, key=lambda record: record.agent_id)]
     paths = _paths_read(rule, incident)
-    if len(lines) == 1 and lines[0][0].agent_id == incident.agent_id:
+    is_on_family = incident.values.get("by") == "family"
+    if len(lines) == 1 and lines[0][0].agent_id == incident.agent_id and not is_on_family:
         line = [record for record in lines[0] if record.version <= incident.version]
         length = 2
         while length < min(len(line), RECORDS_MAX):

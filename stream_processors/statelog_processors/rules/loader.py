@@ -9,9 +9,11 @@ from statelog_processors.core.alerting import PLACEHOLDER, SECOND_US, SHOWN_CHAR
 from statelog_processors.core.chain_alerts import NAMES as INTEGRITY_NAMES
 from statelog_processors.core.rule import AgentFilter, Rule, RuleSet, digest
 from statelog_processors.rules.kinds import (
+    budgets,
     calls,
     checks,
     paths,
+    queries,
     runaway,
     sharing,
     sizes,
@@ -26,6 +28,7 @@ from statelog_processors.rules.limited.runner import (
 )
 from statelog_processors.rules.source import RulesError, Source, parse, read_file
 from statelog_schemas.errors import InvalidInput
+from statelog_schemas.prices import Prices
 
 _CLASSES: tuple[type[Rule], ...] = (
     timing.Rate,
@@ -40,6 +43,8 @@ _CLASSES: tuple[type[Rule], ...] = (
     paths.FlipFlop,
     checks.Invariant,
     checks.EachCall,
+    budgets.Budget,
+    queries.ScheduledQuery,
     paths.Transitions,
     paths.References,
     paths.Immutable,
@@ -88,14 +93,16 @@ NAME_CHARACTERS_MAX = 200
 log = logging.getLogger(__name__)
 
 
-def load_rules(path: Path | None) -> RuleSet:
+def load_rules(path: Path | None, prices: Prices | None = None) -> RuleSet:
     """The rules in an operator's file, or the defaults. Imports the Python modules that it names."""
     if path is None:
         return parse_rules(DEFAULT_RULES)
-    return parse_rules(read_file(path), str(path), path.parent)
+    return parse_rules(read_file(path), str(path), path.parent, prices)
 
 
-def parse_rules(content: bytes, file: str = "rules", folder: Path | None = None) -> RuleSet:
+def parse_rules(
+    content: bytes, file: str = "rules", folder: Path | None = None, prices: Prices | None = None
+) -> RuleSet:
     """Without a `folder` the rules may name no file and no Python module, as befits a stranger's text."""
     whole = parse(content, file, folder)
     fields = whole.fields(optional=["rules", "defaults", "gap_grace", "time_limit"])
@@ -107,7 +114,7 @@ def parse_rules(content: bytes, file: str = "rules", folder: Path | None = None)
     rules: dict[str, Rule] = {}
     for source in fields["rules"].items() if "rules" in fields else ():
         rule = _rule(source, cpu_seconds)
-        name = rule.identity.name
+        name, rule.prices = rule.identity.name, prices or rule.prices
         if name in rules:
             raise source.mistake(f'two rules are named "{name}"')
         is_taken = name in standing and standing[name].kind != rule.kind and name not in _YIELDING_NAMES
@@ -153,8 +160,10 @@ def _rule(source: Source, cpu_seconds: float = TIME_LIMIT_SECONDS) -> Rule:
         raise fields[kinds[1]].mistake(f'a rule has one kind, but this has "{kinds[0]}" and "{kinds[1]}"')
     settings = fields[kinds[0]]
     rule = KINDS[kinds[0]](settings)
-    deciding = [rule.kind, getattr(rule, "schema", None) or settings.json()]
+    deciding = [rule.kind, rule.deciding or getattr(rule, "schema", None) or settings.json()]
     if "agents" in fields:
+        if isinstance(rule, queries.ScheduledQuery):
+            raise fields["agents"].mistake("a sql rule chooses its agents in its query")
         rule.scope = _scope(fields["agents"])
     rule.identity = identity = Identity(name, rule.kind, f"{name}#{digest(deciding)[:8]}")
     if "labels" in fields:
@@ -222,11 +231,11 @@ class RulesFile:
 
     POLL_US = SECOND_US // 2
 
-    def __init__(self, path: Path | None) -> None:
-        self._path = path
+    def __init__(self, path: Path | None, prices: Prices | None = None) -> None:
+        self._path, self._prices = path, prices
         self._tried = self._seen = read_file(path) if path else DEFAULT_RULES
         self._polled_us = 0
-        self.rules = parse_rules(self._tried, str(path), path.parent if path else None)
+        self.rules = parse_rules(self._tried, str(path), path.parent if path else None, prices)
         # Why the file as it is now is not in force.
         self.error = ""
 
@@ -242,7 +251,7 @@ class RulesFile:
             if content == self._tried or content != before:
                 return False
             self._tried = content
-            self.rules = parse_rules(content, str(self._path), self._path.parent)
+            self.rules = parse_rules(content, str(self._path), self._path.parent, self._prices)
         except RulesError as error:
             if not self._path.exists():
                 self._tried = b""

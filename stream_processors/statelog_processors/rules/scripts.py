@@ -1,5 +1,6 @@
 """Tests for a rules file: scripted histories, and the alerts that each must give."""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -7,7 +8,9 @@ from statelog_processors.core.backtest import backtest
 from statelog_processors.core.chain_alerts import NAMES as INTEGRITY_NAMES
 from statelog_processors.core.guard import RULE_FAILED
 from statelog_processors.core.rule import RuleSet
+from statelog_processors.rules.kinds.queries import scheduled
 from statelog_processors.rules.loader import load_rules
+from statelog_processors.rules.prices_file import load_prices
 from statelog_processors.rules.scripted_agent import AGENT_FIELDS, START_US, ScriptedAgent
 from statelog_processors.rules.source import Source, parse, read_file
 from statelog_schemas.messages.alerts import STATUS_RANK, Alert
@@ -27,20 +30,31 @@ _ALERT_FIELDS = {
 }
 
 
+# Gives the alerts of sql rules, for records and a range of time. That takes a store, which the caller has.
+QueryRunner = Callable[[RuleSet, Iterable[Record], int, int], list[Alert]]
+
+
+def _no_queries(*_: object) -> list[Alert]:
+    return []
+
+
 class Result(NamedTuple):
     name: str
     # A sentence for each alert that was expected and did not come, or came and was not expected.
     problems: list[str]
 
 
-def run_scripts(path: Path) -> list[Result]:
+def run_scripts(path: Path, run_queries: QueryRunner = _no_queries) -> list[Result]:
     """Run every test in a file. Raises RulesError for a mistake in it or in its rules."""
     whole = parse(read_file(path, TEST_FILE_SCALE), str(path), path.parent, TEST_FILE_SCALE)
-    fields = whole.fields("tests", optional=["rules"])
-    rules = load_rules(path.parent / fields["rules"].text() if "rules" in fields else None)
+    fields = whole.fields("tests", optional=["rules", "prices"])
+    rules_file, prices_file = (
+        path.parent / fields[name].text() if name in fields else None for name in ("rules", "prices")
+    )
+    rules = load_rules(rules_file, load_prices(prices_file))
     if not fields["tests"].items():
         raise fields["tests"].mistake("there are no tests")
-    return [run_test(test, rules) for test in fields["tests"].items()]
+    return [run_test(test, rules, run_queries) for test in fields["tests"].items()]
 
 
 def records_of(test: Source) -> list[Record]:
@@ -58,7 +72,7 @@ def records_of(test: Source) -> list[Record]:
     return sorted(records, key=lambda record: record.time_us)
 
 
-def fired_in(test: Source, rules: RuleSet) -> list[Alert]:
+def fired_in(test: Source, rules: RuleSet, run_queries: QueryRunner = _no_queries) -> list[Alert]:
     """The alerts that a test's agents give, of the rules that it is about."""
     fields, records = _fields(test), records_of(test)
     only = {_alert_name(item, rules) for item in fields["only"].items()} if "only" in fields else None
@@ -66,13 +80,16 @@ def fired_in(test: Source, rules: RuleSet) -> list[Alert]:
         raise fields["only"].mistake("expected the name of an alert, or a list of them")
     last_us = records[-1].time_us if records else START_US
     wait_us = fields["wait"].duration_us(zero=True) if "wait" in fields else 0
-    return [each for each in backtest(rules, records, last_us + wait_us) if not only or _is_about(each, only)]
+    alerts = backtest(rules, records, last_us + wait_us)
+    if not only or any(rule.identity.name in only for rule in scheduled(rules)):
+        alerts += run_queries(rules, records, 0, last_us + wait_us)
+    return [each for each in alerts if not only or _is_about(each, only)]
 
 
-def run_test(test: Source, rules: RuleSet) -> Result:
+def run_test(test: Source, rules: RuleSet, run_queries: QueryRunner = _no_queries) -> Result:
     fields = _fields(test)
     expected = [_expectation(item, rules) for item in fields["expect"].items()]
-    alerts = fired_in(test, rules)
+    alerts = fired_in(test, rules, run_queries)
     problems = []
     # The most exact expectations choose first, so that a loose one does not take their alert.
     for wanted in sorted(expected, key=len, reverse=True):

@@ -117,7 +117,7 @@ class Spawning(Rule):
         root, depth = Family.of(record.agent_id, record.ext)
         if depth:
             fact = {"root": root, "depth": depth, "id": record.agent_id, "type": record.agent_type}
-            fact |= {"time_us": step.time_us, "imported": record.imported}
+            fact |= {"time_us": step.time_us, "imported": record.imported, "tags": record.tags}
             # A group's name outlives an erasure, so it holds no id.
             step.tell(digest(root), fact, names_agent=True)
 
@@ -177,6 +177,7 @@ class _SpawningFamily(GroupRule):
             agent_id=fact["root"],
             agent_type=fact["type"],
             related=[fact["id"]],
+            tags=fact.get("tags", {}),
             started_us=fact["time_us"],
         )
         step.notify = notify
