@@ -27,6 +27,10 @@ rules:
   - {alert: Doubling, doubling: {}}
   - {alert: Spawning, spawning: {depth: 3, agents: 10}}
   - {alert: BigPayout, call: "call.name != 'payout' || call.input.amount <= 500"}
+  - {alert: OverBudget, budget: {tokens: 1199, per: 1h, by: tags.customer}}
+  - {alert: OnBudget, budget: {tokens: 1200, by: tags.customer}}
+  - {alert: CallBudget, agents: {id: spender-0}, budget: {calls: 9}}
+  - {alert: Unfinished, sql: {every: 1s, query: "SELECT agent_id FROM runs WHERE status = 'failed'"}}
   - {alert: Surge, agents: {type: crowd}, spike: {}}
 """
 PLANTED = {
@@ -48,6 +52,9 @@ PLANTED = {
     ("Spawning", "deep", 0),
     ("Spawning", "wide", 0),
     ("Unlogged", "paying", 5),
+    ("OverBudget", "", 0),
+    ("CallBudget", "spender-0", 10),
+    ("Unfinished", "failing", 0),
 }
 
 
@@ -73,7 +80,10 @@ def callers(start_us):
         Caller(f"sub-{n}", start_us=start_us + n * 500_000, family=family)
         for n, family in enumerate(families)
     )
-    return [*agents, doubling, *spawned]
+    spenders = [Caller(f"spender-{n}", start_us=start_us, tags={"customer": "c-9"}) for n in range(12)]
+    for spender in spenders * 10:
+        spender.log(statelog.Cause("llm_call", "gpt-4o", usage=statelog.Usage(9, 1)))
+    return [*agents, doubling, *spawned, *spenders]
 
 
 def fleet():
@@ -137,6 +147,10 @@ def test_each_planted_fault_is_one_alert(tmp_path, request, way):
         if not kafka:
             tried = server.cli("rules", "backtest", tmp_path / "rules.yml", "--agent", "risky", "--json")
             assert [(alert["rule"], alert["version"]) for alert in json.loads(tried.stdout)] == [("Risk", 7)]
+            [over] = history.alerts(rule="OverBudget")
+            case = tmp_path / "case.yml"
+            made = server.cli("rules", "extract", over.id, "--rules", tmp_path / "rules.yml", "-o", case)
+            assert (made.stderr, server.cli("rules", "test", case).returncode) == ("", 0)
 
 
 def test_alertmanager_and_tail_see_an_agent_go_wrong_and_recover(tmp_path):

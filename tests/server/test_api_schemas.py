@@ -17,6 +17,7 @@ from statelog_schemas.api import (
     integrity,
     leases,
     mutations,
+    on_call,
     reading,
     sql,
     traces,
@@ -95,6 +96,10 @@ REQUESTS = [
     reading.GetAgent(agent="lead"),
     reading.GetAgent(agent="forked"),
     fleet.GetAgents(),
+    ACKNOWLEDGEMENT := on_call.PostAcknowledgement(alerts=[], author="ops", reason="Seen"),
+    on_call.PostSilence(duration="1h", author="ops", reason="Known", rule="Conflict"),
+    SILENCE_END := on_call.PostSilenceEnd(id="", author="ops"),
+    on_call.GetSilences(),
     fleet.GetAlerts(),
     fleet.GetRate(),
     fleet.GetTopMutators(),
@@ -162,7 +167,9 @@ def test_every_operation_has_a_response_schema(document):
 
 
 def test_real_answers_have_the_declared_members_and_no_others(server, document):
-    declared = successes(document)
+    declared, history = successes(document), statelog.History(server.url)
+    ACKNOWLEDGEMENT.alerts = [history.alerts()[0].id]
+    SILENCE_END.id = history.silence("1h", reason="A test", type="boss")["id"]
     assert {request.route for request in REQUESTS} == declared.keys()
     closed = {
         name: {"additionalProperties": False, **schema}

@@ -16,6 +16,7 @@ FOR_WRITERS |= {("POST", f"/v1/leases{rest}") for rest in ("", "/renew", "/relea
 FOR_RESUMING = {("GET", "/v1/records"), ("GET", "/v1/replay"), ("POST", "/v1/sync")}
 FOR_RESUMING |= {("POST", "/v1/heads"), ("GET", "/v1/replicas"), ("POST", "/v1/records/compare")}
 FOR_ADMINS = {("POST", "/v1/seal"), ("POST", "/v1/erase"), ("POST", "/v1/expire"), ("POST", "/v1/resolve")}
+FOR_ADMINS |= {("POST", f"/v1/{rest}") for rest in ("alerts/acknowledge", "silences", "silences/end")}
 
 
 @pytest.fixture(scope="module")

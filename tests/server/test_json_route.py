@@ -52,7 +52,7 @@ def test_the_native_producer_writes_records_that_verify(module_server):
     assert history.verify().ok
 
 
-def test_calls_and_runs_can_be_posted_and_an_erasure_takes_the_latest_state_too(server):
+def test_calls_and_runs_can_be_posted_and_an_erasure_takes_the_latest_state_too(server, tmp_path):
     calls = [
         {
             "kind": "llm_call",
@@ -79,6 +79,6 @@ def test_calls_and_runs_can_be_posted_and_an_erasure_takes_the_latest_state_too(
     assert history.sql("SELECT state FROM states") == [{"state": '{"who":"kim-0001"}'}]
     assert "gpt-4o" in server.cli("fleet", "usage", "--by", "model").stdout
 
-    assert server.cli("erase", "a", "--yes").returncode == 0
+    assert server.cli("erase", "a", "--yes", "--receipt", tmp_path / "receipt").returncode == 0
     assert history.sql("SELECT state FROM states") == []
     assert files_holding(server.data, "kim-0001") == []

@@ -25,6 +25,7 @@ _TABLES = [
     "sealed_heads",
     "replayed_states",
     "alert_log",
+    "acknowledgement_log",
 ]
 _OURS = f"database = currentDatabase() AND table IN {_TABLES}"
 
@@ -43,6 +44,7 @@ def _conditions(database: str, key: bytes) -> dict[str, str]:
     return dict.fromkeys(_TABLES, f"{is_erased} OR {is_cut}") | {
         "divergences": is_erased,
         "sealed_heads": is_erased,
+        "acknowledgement_log": is_erased,
         "alert_log": f"{is_erased} OR arrayExists(other -> {digest_sql(key, 'other')} IN {erased}, related)",
     }
 

@@ -13,6 +13,7 @@ from statelog.history.arguments import Time, tag_pairs, time_text
 from statelog.history.causality import CausalityMethods
 from statelog.history.fleet import Fleet
 from statelog.history.integrity import IntegrityMethods
+from statelog.history.on_call import OnCallMethods
 from statelog.history.pages import blame_pages as blame_pages
 from statelog.history.pages import list_pages as list_pages
 from statelog.history.results import Change, Field, LogEntry, StoredAlert
@@ -45,7 +46,7 @@ class When(TypedDict, total=False):
     before_change: str | None
 
 
-class History(CausalityMethods, IntegrityMethods, StreamMethods):
+class History(CausalityMethods, IntegrityMethods, OnCallMethods, StreamMethods):
     """Safe to share between threads. A read gives the exact answer, or raises an error that names the cause.
 
     With Kafka, the store is a moment behind the agents. sync() waits for it, and `lag` says how far

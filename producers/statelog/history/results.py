@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Any, Final, NamedTuple
 
@@ -87,6 +87,12 @@ class StoredAlert:
     labels: dict[str, str]
     annotations: dict[str, str]
     notify: bool
+    tags: dict[str, str] = field(default_factory=dict)
+    acknowledged_at: datetime | None = None
+    acknowledged_by: str = ""
+    acknowledged_reason: str = ""
+    # The ids of the silences that cover it now.
+    silenced_by: list[str] = field(default_factory=list)
 
 
 def value_of(text: str | None) -> Any:
@@ -129,8 +135,11 @@ def field_of(found: AnnotatedField) -> Field:
 
 
 def alert_of(found: AlertJson) -> StoredAlert:
-    known: dict[str, Any] = {name: found.get(name) for name in StoredAlert.__dataclass_fields__}
-    known.update((name, datetime.fromisoformat(known[name])) for name in ("started", "updated"))
+    known: dict[str, Any] = {
+        name: found.get(name) for name in StoredAlert.__dataclass_fields__ if name in found
+    }
+    times = (name for name in ("started", "updated", "acknowledged_at") if known.get(name))
+    known.update((name, datetime.fromisoformat(known[name])) for name in times)
     known.update((name, value_of(known[name])) for name in ("values", "cause"))
     return StoredAlert(**known)
 

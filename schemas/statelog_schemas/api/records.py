@@ -107,3 +107,9 @@ class AlertJson(TypedDict):
     annotations: dict[str, str]
     notify: bool
     _arrival: str
+    tags: dict[str, str]
+    acknowledged_at: str | None
+    acknowledged_by: str
+    acknowledged_reason: str
+    # The ids of the silences that cover it now.
+    silenced_by: list[str]

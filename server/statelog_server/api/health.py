@@ -61,4 +61,6 @@ def metrics(request: api.GetMetrics, services: ServicesDep) -> Response:
 @routes.add(RESUME, lanes.SYNCS)
 def sync(request: api.PostSync, services: ServicesDep) -> None:
     """Answers once every record delivered before this request can be read."""
+    if not services.spans.wait_logged(request.timeout_seconds):
+        raise Unavailable("Spans are still waiting to be logged.")
     services.pipeline.wait_stored(request.timeout_seconds)

@@ -16,6 +16,7 @@ from statelog_server.cli import (
     demo,
     importing,
     integrity,
+    on_call,
     operations,
     reading,
     rules,
@@ -26,11 +27,24 @@ from statelog_server.cli import (
 from statelog_server.runtime.logs import logs_as_json
 from statelog_server.terminal import safe
 
-MODULES = (analytics, causality, demo, importing, integrity, operations, reading, rules, services, ship, tail)
+MODULES = (
+    analytics,
+    causality,
+    demo,
+    importing,
+    integrity,
+    on_call,
+    operations,
+    reading,
+    rules,
+    services,
+    ship,
+    tail,
+)
 # The commands as --help shows them, by what a person wants to do.
 HELP_GROUPS = {
     "Get started": ("demo", "serve", "import"),
-    "Watch the fleet": ("agents", "alerts", "tail", "fleet", "rules"),
+    "Watch the fleet": ("agents", "alerts", "ack", "silence", "tail", "fleet", "rules"),
     "Look into one agent": ("state", "log", "diff", "blame", "bisect"),
     "Follow what agents did to each other": ("why", "impact", "snapshot", "conflicts", "resolve"),
     "Query with SQL": ("sql", "schema", "cookbook"),

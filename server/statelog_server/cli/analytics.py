@@ -193,6 +193,10 @@ def alerts(
     """List alerts, the latest to begin first."""
     filters = given(agent=agent, rule=rule, status=status, agent_type=agent_type, since=since, until=until)
     found = _limited(connect(url, token).ask_all(GetAlerts(**filters), limit + 1), limit)
+    for alert in () if as_json else found:
+        alert["status"] += ", silenced" * bool(alert.get("silenced_by"))
+        if alert.get("acknowledged_by"):
+            alert["status"] += f", acknowledged by {alert['acknowledged_by']}"
     _show(found, as_json, ["started", "rule", "status", "agent_id", "version", "summary", "id"])
 
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -21,6 +22,7 @@ KAFKA_OPTION_VARIABLES = "STATELOG_KAFKA_OPTION_"
 UrlOption = Annotated[str, typer.Option("--url", help="The statelog server.")]
 TokenOption = Annotated[str | None, typer.Option("--token", help="A token, if the server asks for one.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+PricesOption = Annotated[Path | None, typer.Option("--prices", help="A file of your own prices for models.")]
 KafkaOption = Annotated[str | None, typer.Option("--kafka", metavar="HOST:PORT", help="Kafka's brokers.")]
 KafkaPrefixOption = Annotated[
     str, typer.Option("--kafka-prefix", help="The start of the names of our topics and consumer groups.")

@@ -4,8 +4,9 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -16,7 +17,15 @@ from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record import Record
 from statelog_schemas.record.marks import FAMILY
 from statelog_schemas.times import format_us, now_us, parse_time
-from statelog_server.cli.common import DEFAULT_URL, JsonOption, TokenOption, UrlOption, connect, server_extra
+from statelog_server.cli.common import (
+    DEFAULT_URL,
+    JsonOption,
+    PricesOption,
+    TokenOption,
+    UrlOption,
+    connect,
+    server_extra,
+)
 from statelog_server.terminal import print_json, print_table, safe
 
 # History.records() takes this many agents at a time.
@@ -33,9 +42,11 @@ app.add_typer(rules, name="rules")
 def check(file: Annotated[Path, typer.Argument(help="A rules file.")], as_json: JsonOption = False) -> None:
     """List the rules that a file puts in force, or name the line and column of its mistake."""
     with server_extra():
+        from statelog_history.sql import scheduled
         from statelog_processors.rules.loader import load_rules
 
-        found = [(rule.identity.name, rule.kind) for rule in load_rules(file).rules]
+        scheduled.check(ruleset := load_rules(file))
+    found = [(rule.identity.name, rule.kind) for rule in ruleset.rules]
     if as_json:
         print_json([{"alert": name, "kind": kind} for name, kind in found])
     else:
@@ -50,9 +61,10 @@ def test(
 ) -> None:
     """Run rules on scripted histories, with no server. Exits with 1 if a test fails."""
     with server_extra():
+        from statelog_history.sql import scheduled
         from statelog_processors.rules.scripts import run_scripts
 
-        results = [result for file in files for result in run_scripts(file)]
+        results = [result for file in files for result in run_scripts(file, scheduled.backtest)]
     failed = sum(bool(result.problems) for result in results)
     if as_json:
         print_json([result._asdict() for result in results])
@@ -72,26 +84,27 @@ def backtest(
         str | None, typer.Option(help='Only alerts that began from this time, as in "1d ago".')
     ] = None,
     until: Annotated[str, typer.Option(help="Stop at this time.")] = "now",
+    prices: PricesOption = None,
     url: UrlOption = DEFAULT_URL,
     token: TokenOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show what a rules file would have fired on stored history. The rules run here, and notify nobody."""
     with server_extra():
+        from statelog_history.sql import scheduled
         from statelog_processors.core.backtest import backtest as run
+        from statelog_processors.core.backtest import last_statuses
         from statelog_processors.rules.loader import load_rules
+        from statelog_processors.rules.prices_file import load_prices
 
-        ruleset = load_rules(file)
+        ruleset = load_rules(file, load_prices(prices))
     since_us, until_us = parse_time(since, now_us()) if since else 0, parse_time(until, now_us())
     with connect(url, token) as history:
         # From each agent's start, whatever `since` says: states and baselines come from what went before.
-        records = history.records(agent or (), type=agent_type, until=until)
-        # Expired history looks like a gap. Real ones are for `statelog verify` to find.
-        alerts = [
-            each
-            for each in run(ruleset, records, until_us)
-            if each.started_us >= since_us and each.kind != "gap"
-        ]
+        records = partial(history.records, agent or (), type=agent_type, until=until)
+        found = run(ruleset, records(), until_us) + scheduled.backtest(ruleset, records(), since_us, until_us)
+    # Expired history looks like a gap. Real ones are for `statelog verify` to find.
+    alerts = [each for each in last_statuses(found) if each.started_us >= since_us and each.kind != "gap"]
     if as_json:
         print_json([vars(alert) for alert in alerts])
         return
@@ -102,7 +115,7 @@ def backtest(
                 (
                     format_us(each.started_us),
                     each.rule,
-                    each.agent_id or f"all of type {each.agent_type}",
+                    each.agent_id or (each.agent_type and f"all of type {each.agent_type}"),
                     each.version,
                     each.status,
                     each.summary,
@@ -164,18 +177,38 @@ def extract(
     print(f"Wrote {safe(str(output))}. Run it with `statelog rules test`.")
 
 
-def _records_behind(history: History, alert: AlertJson, started_us: int, spawns_max: int) -> Iterator[Record]:
+def _records_behind(history: History, alert: AlertJson, started_us: int, agents_max: int) -> Iterator[Record]:
     """The records of the agents that an alert is about."""
     if alert["kind"] == "spawning":
+        root = _text_sql(alert["agent_id"])
         rows = history.sql(
-            f"SELECT agent_id FROM mutations WHERE version = 0 AND ext['{FAMILY}'] = "
-            f"unhex('{alert['agent_id'].encode().hex()}') "
-            f"ORDER BY abs(toUnixTimestamp64Micro(time) - {started_us}) LIMIT {spawns_max}"
+            f"SELECT agent_id FROM mutations WHERE version = 0 AND ext['{FAMILY}'] = {root} "
+            f"ORDER BY abs(toUnixTimestamp64Micro(time) - {started_us}) LIMIT {agents_max}"
         )
-        for first in range(0, len(rows), AGENTS_PER_REQUEST):
-            members = [row["agent_id"] for row in rows[first : first + AGENTS_PER_REQUEST]]
-            yield from (record for record in history.records(members) if not record.version)
+        yield from (record for record in _records_of(history, rows) if not record.version)
+    elif alert["kind"] == "budget" and (by := json.loads(alert["values"]).get("by")) != "agent":
+        name = alert["agent_id"] if by == "family" else alert["agent_type"]
+        column = "family" if by == "family" else "agent_type"
+        if by.startswith("tags."):
+            [(tag, name)] = alert["tags"].items()
+            column = f"tags[{_text_sql(tag)}]"
+        per_us = round(json.loads(alert["values"]).get("per_seconds", 0) * 1e6) or started_us
+        rows = history.sql(
+            f"SELECT DISTINCT agent_id FROM calls WHERE {column} = {_text_sql(name)} "
+            f"AND toUnixTimestamp64Micro(time) BETWEEN {started_us - per_us} AND {started_us + per_us} "
+            f"LIMIT {agents_max}"
+        )
+        yield from _records_of(history, rows)
     elif alert["kind"] == "spike" and json.loads(alert["values"]).get("against") != "its past":
         yield from history.records(type=alert["agent_type"])
     else:
         yield from history.records([alert["agent_id"], *alert["related"]][:AGENTS_PER_REQUEST])
+
+
+def _records_of(history: History, rows: list[dict[str, Any]]) -> Iterator[Record]:
+    for first in range(0, len(rows), AGENTS_PER_REQUEST):
+        yield from history.records([row["agent_id"] for row in rows[first : first + AGENTS_PER_REQUEST]])
+
+
+def _text_sql(text: str) -> str:
+    return f"unhex('{text.encode().hex()}')"

@@ -14,6 +14,7 @@ from statelog_server.cli.common import (
     KafkaConfigOption,
     KafkaOption,
     KafkaPrefixOption,
+    PricesOption,
     kafka_settings,
     server_extra,
 )
@@ -33,7 +34,6 @@ class LogFormat(StrEnum):
 
 DataOption = Annotated[Path, Option("--data", help="The folder for this process's data.")]
 RulesOption = Annotated[Path | None, Option("--rules", help="A rules file. It is reloaded when it changes.")]
-PricesOption = Annotated[Path | None, Option("--prices", help="A file of your own prices for models.")]
 LogFormatOption = Annotated[LogFormat, Option("--log-format", help="How log lines are written.")]
 ClickHouseOption = Annotated[
     str | None,
@@ -113,6 +113,7 @@ def serve(
         tokens=[(role, token) for role, given in tokens.items() for token in given or ()],
         rules=rules,
         prices=load_prices(prices),
+        prices_file=prices,
         receivers=Receivers(alertmanager or [], webhook or [], webhook_secret, slack or []),
         store=StoreSettings(
             url=clickhouse, reader_url=clickhouse_reader, database=database, replicated=replicated
@@ -140,6 +141,7 @@ def process(
     partitions: PartitionsOption = None,
     replication: ReplicationOption = None,
     rules: RulesOption = None,
+    prices: PricesOption = None,
     data: DataOption = DEFAULT_DATA,
     metrics_port: MetricsPortOption = None,
     metrics_host: MetricsHostOption = LOOPBACK,
@@ -152,7 +154,7 @@ def process(
         from statelog_server.runtime.standalone import Service, run_process
     settings = kafka_settings(kafka, kafka_prefix, kafka_option)
     service = Service(settings, partitions, replication, data.resolve(), metrics_host, metrics_port)
-    raise typer.Exit(run_process(service, rules, supervisor_fd))
+    raise typer.Exit(run_process(service, rules, supervisor_fd, prices))
 
 
 @app.command()

@@ -18,7 +18,9 @@ from statelog_server.ingest.otlp.buffer import SpanBuffer
 from statelog_server.runtime.background import Background
 from statelog_server.runtime.folders import owned_folder
 from statelog_server.runtime.pipeline import OnTaken, Pipeline
+from statelog_server.runtime.query_rules import TICK_SECONDS, QueryRules
 from statelog_server.runtime.settings import Settings
+from statelog_server.runtime.silencer import CHECK_SECONDS, Silencer
 from statelog_server.runtime.span_receiver import SpanReceiver
 from statelog_sinks.clickhouse.store import Store
 from statelog_sinks.notify import Dispatcher
@@ -39,6 +41,9 @@ class Services:
     active: ActiveAgents
     leases: LeaseTable
     spans: SpanReceiver
+    silencer: Silencer
+    # None without a rules file.
+    query_rules: QueryRules | None
     waiting: WaitingLines = field(default_factory=WaitingLines)
     # New at each start, since any start may follow a restore. Journals then compare what they delivered.
     epoch: str = field(default_factory=lambda: secrets.token_hex(8))
@@ -56,6 +61,8 @@ class Services:
         """Remove erased agents from everything that the server keeps beside the store."""
         self.store.refresh_tombstones()
         self.spans.forget(tombstones)
+        if self.query_rules:
+            self.query_rules.forget(tombstones)
         self.pipeline.forget(tombstones)
         self.active.forget(tombstones)
         self.leases.forget(tombstones)
@@ -71,6 +78,7 @@ def running_services(settings: Settings, failed: threading.Event) -> Iterator[Se
         store.repair()
         store.prices.set_own(settings.prices)
         dispatcher = Dispatcher(data / "notify", settings.receivers, settings.console_url)
+        silencer = Silencer(store, dispatcher, is_shared=bool(settings.store.url))
         dispatcher.start()
         stack.callback(dispatcher.stop)
         # Writers are told of erasures, without a query for each write.
@@ -83,7 +91,10 @@ def running_services(settings: Settings, failed: threading.Event) -> Iterator[Se
         store.obey_only(auditor.accounts_for_tombstone)
         buffer = stack.enter_context(closing(SpanBuffer(data / "spans.sqlite")))
         spans = SpanReceiver(buffer, pipeline, store, active, settings.span_wait_us)
-        services = Services(settings, store, pipeline, dispatcher, auditor, active, leases, spans)
+        queries = QueryRules(settings.rules, store, pipeline) if settings.rules else None
+        services = Services(
+            settings, store, pipeline, dispatcher, auditor, active, leases, spans, silencer, queries
+        )
         _start_chores(stack.enter_context(Background(failed)), services)
         yield services
 
@@ -106,6 +117,10 @@ def _start_chores(chores: Background, services: Services) -> None:
     if not settings.kafka:
         chores.start("list of agents", lambda: chores.persist(services.active.learn_ids))
     chores.start("logging of spans", lambda: services.spans.run(chores.stopping))
+    chores.every(CHECK_SECONDS, "check for new silences", services.silencer.poll)
+    chores.every(CHECK_SECONDS, "check for ended silences", services.silencer.tick)
+    if services.query_rules:
+        chores.every(TICK_SECONDS, "run of the sql rules", services.query_rules.tick)
     chores.every(SWEEP_SECONDS, "lease sweep", services.leases.sweep)
     if settings.kafka or settings.store.url:
         chores.every(TOMBSTONE_SECONDS, "tombstone check", lambda: _read_tombstones(services.store))

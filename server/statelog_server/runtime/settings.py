@@ -44,6 +44,7 @@ class Settings:
     tokens: list[tuple[Role, str]] = field(repr=False)
     rules: Path | None
     prices: Prices = field(default_factory=Prices)
+    prices_file: Path | None = None
     receivers: "Receivers" = field(repr=False)
     store: StoreSettings
     # None is embedded mode. A bootstrap of LOCAL_KAFKA asks for a broker on kafka_port.

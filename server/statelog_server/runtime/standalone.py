@@ -31,10 +31,13 @@ class Service:
     metrics_port: int | None
 
 
-def run_process(service: Service, rules: Path | None, supervisor_fd: int | None) -> int:
+def run_process(
+    service: Service, rules: Path | None, supervisor_fd: int | None, prices_file: Path | None
+) -> int:
     from statelog_processors.kafka.security import credentials
     from statelog_processors.kafka.worker import WorkerStatus, run_worker
     from statelog_processors.rules.loader import RulesFile
+    from statelog_processors.rules.prices_file import load_prices
 
     status, kafka = WorkerStatus(), service.kafka
     if supervisor_fd is not None:
@@ -43,6 +46,7 @@ def run_process(service: Service, rules: Path | None, supervisor_fd: int | None)
         )
     # A mistake in the rules or the options should not wait for Kafka.
     RulesFile(rules)
+    prices = load_prices(prices_file)
     credentials(kafka.options)
 
     def prepare() -> dict[str, int]:
@@ -54,7 +58,7 @@ def run_process(service: Service, rules: Path | None, supervisor_fd: int | None)
         _probes(service, "worker", lambda: status.ready, status.stats),
         _worker_folder(service.data) as folder,
     ):
-        return run_worker(kafka, rules, folder, status, limits=once_available(prepare))
+        return run_worker(kafka, rules, folder, status, limits=once_available(prepare), prices=prices)
     return 0
 
 

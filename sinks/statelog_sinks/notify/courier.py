@@ -118,7 +118,9 @@ class Courier:
         """Repeat one page of the firing alerts if that is due, so that new alerts can go in between."""
         if self._pace.resend_seconds is None or time.monotonic() < self._resend_at:
             return False
-        alerts = self._outbox.firing(self._resent_through, self._pace.batch_alerts_max)
+        alerts = self._outbox.firing(
+            self.receiver.endpoint.key, self._resent_through, self._pace.batch_alerts_max
+        )
         if not alerts:
             self._resent_through = ""
             self._resend_at = time.monotonic() + self._pace.resend_seconds

@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from statelog_schemas.errors import InvalidInput
+from statelog_schemas.errors import InvalidInput, Unavailable
 from statelog_schemas.messages.alerts import Alert
+from statelog_schemas.messages.silences import Silence
+from statelog_schemas.times import now_us
 from statelog_sinks.notify.alertmanager import Alertmanager
 from statelog_sinks.notify.courier import Courier
 from statelog_sinks.notify.outbox import Outbox
@@ -64,6 +66,9 @@ class Dispatcher:
         self._threads: list[threading.Thread] = []
         self._stopping = threading.Event()
         self._expire_at = 0.0
+        self._silencing = threading.Lock()
+        # Those in force at the last call of silence(). None before the first.
+        self._silences: list[Silence] | None = None
 
     def __enter__(self) -> Self:
         self.start()
@@ -98,11 +103,26 @@ class Dispatcher:
         news = [alert for alert in alerts if alert.notify and alert.status != "pending"]
         if not news:
             return
-        self._outbox.add(news, self._couriers)
+        with self._silencing:
+            self._outbox.add(news, self._couriers, self._is_silenced)
         self._wake()
         if time.monotonic() > self._expire_at:
             self._expire_at = time.monotonic() + EXPIRY_INTERVAL_SECONDS
             self._outbox.expire()
+
+    def silence(self, silences: Iterable[Silence]) -> None:
+        """Put these in force, and no others. Call it every second or so, since they begin and end by that."""
+        now = now_us()
+        in_force = [each for each in silences if each.starts_us <= now < each.ends_us]
+        with self._silencing:
+            if in_force != (before := self._silences):
+                self._silences = in_force
+                try:
+                    self._outbox.hold(self._is_silenced)
+                except Unavailable:
+                    self._silences = before
+                    raise
+                self._wake()
 
     def forget(self, agent_ids: Iterable[str]) -> None:
         """Remove from disk every alert that is about these agents or names them, delivered or not."""
@@ -117,6 +137,9 @@ class Dispatcher:
             totals["failed"] += courier.failed_total
             totals["waiting"] += self._outbox.waiting(key)
         return stats
+
+    def _is_silenced(self, alert: Alert) -> bool:
+        return any(each.covers(alert) for each in self._silences or ())
 
     def _wake(self) -> None:
         for courier in self._couriers.values():

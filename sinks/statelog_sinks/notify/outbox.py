@@ -2,6 +2,8 @@
 
 A delivery leaves the outbox only after its receiver has accepted it. A crash in between repeats the
 message, under the same id. An alert's resolution never overtakes its firing.
+
+A silence holds back a firing that has not been sent. If the alert resolves meanwhile, both are dropped.
 """
 
 import json
@@ -9,7 +11,7 @@ import sqlite3
 import threading
 import time
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -49,9 +51,13 @@ CREATE TABLE IF NOT EXISTS deliveries (
 CREATE INDEX IF NOT EXISTS deliveries_by_message ON deliveries (receiver, message_id, rule, status);
 """
 
+# The `due_at` of a delivery that a silence holds back. Otherwise only a begun message has one.
+HELD = -1
+
 # The deliveries that may go into a new message.
-READY = """
-FROM deliveries AS d WHERE receiver = :receiver AND message_id IS NULL AND (status = 'firing' OR (
+READY = f"""
+FROM deliveries AS d
+WHERE receiver = :receiver AND message_id IS NULL AND due_at != {HELD} AND (status = 'firing' OR (
     NOT EXISTS (
         SELECT 1 FROM deliveries WHERE receiver = :receiver AND alert_id = d.alert_id AND status = 'firing'
     )
@@ -60,6 +66,7 @@ FROM deliveries AS d WHERE receiver = :receiver AND message_id IS NULL AND (stat
 """
 
 Group = tuple[str, str]
+IsSilenced = Callable[[Alert], bool]
 
 
 @dataclass(frozen=True)
@@ -102,21 +109,42 @@ class Outbox:
                 db.execute("INSERT INTO receivers VALUES (?, ?)", (key, kind))
                 if gone := next((old for old in known if known[old] == kind and old not in kinds), None):
                     db.execute(
-                        "UPDATE deliveries SET receiver = ?, due_at = 0 WHERE receiver = ?", (key, gone)
+                        "UPDATE deliveries SET receiver = ?, due_at = min(due_at, 0) WHERE receiver = ?",
+                        (key, gone),
                     )
                     db.execute("DELETE FROM receivers WHERE key = ?", (gone,))
                     del known[gone]
 
-    def add(self, alerts: Iterable[Alert], receivers: Collection[str]) -> None:
+    def add(
+        self, alerts: Iterable[Alert], receivers: Collection[str], is_silenced: IsSilenced = lambda _: False
+    ) -> None:
         """Owe each receiver whatever is news among these firing and resolved alerts."""
         with self._transaction() as db:
             for alert in alerts:
                 for news in _note(db, alert):
+                    due_at = HELD if news.status == "firing" and is_silenced(news) else 0
                     db.executemany(
-                        "INSERT OR IGNORE INTO deliveries (receiver, alert_id, rule, status, body) "
-                        "VALUES (?, ?, ?, ?, ?)",
-                        [(key, news.id, news.rule, news.status, _dump(news)) for key in receivers],
+                        "INSERT OR IGNORE INTO deliveries (receiver, alert_id, rule, status, body, due_at) "
+                        "VALUES (?, ?, ?, ?, ?, ?)",
+                        [(key, news.id, news.rule, news.status, _dump(news), due_at) for key in receivers],
                     )
+                    if news.status == "resolved":
+                        _drop_unheard(db, news.id, receivers)
+
+    def hold(self, is_silenced: IsSilenced) -> None:
+        """Hold back the firings that are silenced now, and let the others go."""
+        with self._transaction() as db:
+            waiting = db.execute(
+                "SELECT position, receiver, due_at, body FROM deliveries "
+                "WHERE status = 'firing' AND message_id IS NULL"
+            )
+            for position, receiver, due_at, body in waiting.fetchall():
+                if (is_held := is_silenced(alert := _load(body))) != (due_at == HELD):
+                    db.execute(
+                        "UPDATE deliveries SET due_at = ? WHERE position = ?",
+                        (HELD if is_held else 0, position),
+                    )
+                    _drop_unheard(db, alert.id, [receiver])
 
     def next_message(self, receiver: str, pace: Pace, resting: Collection[Group]) -> Message | None:
         """The message to try again, or else a new one from the oldest group that is not resting."""
@@ -171,17 +199,21 @@ class Outbox:
                 "UPDATE deliveries SET message_id = NULL WHERE receiver = ? AND message_id = ?", _key(message)
             )
 
-    def firing(self, after_id: str, limit: int) -> list[Alert]:
-        """A page of the alerts that have not resolved, in the order of their ids."""
+    def firing(self, receiver: str, after_id: str, limit: int) -> list[Alert]:
+        """A page of the alerts that have not resolved and are not held back, in the order of their ids."""
+        query = f"""
+            SELECT body FROM alerts WHERE id > ? AND body IS NOT NULL AND NOT EXISTS (
+                SELECT 1 FROM deliveries WHERE receiver = ? AND alert_id = alerts.id AND due_at = {HELD})
+            ORDER BY id LIMIT ?
+        """
         with self._transaction() as db:
-            query = "SELECT body FROM alerts WHERE id > ? AND body IS NOT NULL ORDER BY id LIMIT ?"
-            return [_load(body) for (body,) in db.execute(query, (after_id, limit))]
+            return [_load(body) for (body,) in db.execute(query, (after_id, receiver, limit))]
 
     def waiting(self, receiver: str) -> int:
+        """Those that are held back do not count, since the receiver is not behind with them."""
+        query = f"SELECT count() FROM deliveries WHERE receiver = ? AND due_at != {HELD}"
         with self._transaction() as db:
-            return int(
-                db.execute("SELECT count() FROM deliveries WHERE receiver = ?", (receiver,)).fetchone()[0]
-            )
+            return int(db.execute(query, (receiver,)).fetchone()[0])
 
     def expire(self) -> None:
         with self._transaction() as db:
@@ -247,6 +279,15 @@ def _note(db: sqlite3.Connection, alert: Alert) -> list[Alert]:
         "UPDATE alerts SET fired = 1, body = ? WHERE id = ?", (None if closed_at else _dump(alert), alert.id)
     )
     return [alert, replace(alert, status="resolved")] if closed_at else [alert]
+
+
+def _drop_unheard(db: sqlite3.Connection, alert_id: str, receivers: Iterable[str]) -> None:
+    """Of an alert that has resolved while its firing is held back, nobody need hear."""
+    both = "FROM deliveries WHERE receiver = ?1 AND alert_id = ?2"
+    db.executemany(
+        f"DELETE {both} AND (SELECT count() = 2 AND min(due_at) = {HELD} {both})",
+        [(receiver, alert_id) for receiver in receivers],
+    )
 
 
 def _message(db: sqlite3.Connection, receiver: str, message_id: str) -> Message:

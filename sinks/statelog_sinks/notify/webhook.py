@@ -66,6 +66,7 @@ class Webhook(Receiver):
             "intent": alert.intent,
             "cause": json.loads(alert.cause or "null"),
             "related": alert.related,
+            "tags": alert.tags,
             "labels": alert.labels,
             "annotations": alert.annotations,
             "link": alert.link(self._console_url),

@@ -10,6 +10,7 @@ import pytest
 import standardwebhooks
 
 from statelog_schemas.errors import InvalidInput, Unavailable
+from statelog_schemas.messages.silences import Silence
 from statelog_sinks.notify import Dispatcher, Receivers, Timing, outbox
 from statelog_sinks.notify.courier import Rests
 from statelog_sinks.notify.receiver import Pace
@@ -266,3 +267,21 @@ def test_a_damaged_outbox_is_named(tmp_path, inbox):
     (tmp_path / "outbox.sqlite").write_text("not a database" * 100)
     with pytest.raises(Unavailable, match="outbox.sqlite"):
         to_webhooks(tmp_path, inbox.url)
+
+
+def test_a_silence_holds_what_a_receiver_is_still_owed_and_what_alertmanager_is_resent(tmp_path, inbox):
+    silence = Silence(id="s", rule="TooFast", starts_us=0, ends_us=2**62, author="ops", reason="A storm")
+    timing = replace(QUICK, alertmanager_resend_seconds=0.05)
+    dispatcher = Dispatcher(tmp_path, Receivers(alertmanager=[inbox.url]), CONSOLE, timing)
+    dispatcher.submit([make_alert("held"), make_alert("gone"), resolved(make_alert("gone"))])
+    dispatcher.silence([silence])
+
+    def sent():
+        return [each["labels"]["agent_id"] for request in inbox.accepted for each in request.json]
+
+    with dispatcher:
+        dispatcher.submit([make_alert("other", rule="Other")])
+        eventually(lambda: len(sent()) >= 3)
+        assert (set(sent()), dispatcher.stats()["alertmanager"]["waiting"]) == ({"other"}, 0)
+        dispatcher.silence([])
+        eventually(lambda: set(sent()) == {"other", "held"})

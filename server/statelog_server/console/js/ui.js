@@ -75,6 +75,9 @@ export function AlertNotice({ from }) {
       ${alert.related.map((id) => html`<span>with <${AgentLink} id=${id} /></span>`)}
     </div>
     <div>${alert.summary}</div>
+    ${Object.entries(JSON.parse(alert.values)).map(([name, value]) => html`<div><span class="faint">${name}:</span> ${JSON.stringify(value)}</div>`)}
+    ${alert.acknowledged_by && html`<div>Acknowledged by ${alert.acknowledged_by}: ${alert.acknowledged_reason}</div>`}
+    ${alert.silenced_by.length > 0 && html`<div>Its notifications are silenced.</div>`}
     ${Object.entries(alert.annotations).map(([name, text]) => html`<div><span class="faint">${name}:</span> ${text}</div>`)}
   </div>`;
 }

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from statelog_schemas.api.lag import Lag
+from statelog_schemas.messages.alerts import Alert
 from statelog_schemas.record import Record
 
 # For each part of the pipeline ("worker", "sink"), its counters and gauges by name.
@@ -33,6 +34,9 @@ class Pipeline(Protocol):
 
     def problems(self) -> list[str]:
         """Why the pipeline as a whole is not ready, such as rules that are behind. Empty when it is."""
+
+    def publish(self, alerts: Sequence[Alert]) -> None:
+        """Have alerts that the server itself raises stored and notified. A repeat changes nothing."""
 
     def takes_records(self) -> bool:
         """Whether ingest() can be expected to work, whatever the rules are doing."""

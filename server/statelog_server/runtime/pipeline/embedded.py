@@ -19,6 +19,7 @@ from statelog_processors.local import LocalProcessor
 from statelog_schemas.api.lag import Lag
 from statelog_schemas.errors import Unavailable
 from statelog_schemas.limits import MIB
+from statelog_schemas.messages.alerts import Alert
 from statelog_schemas.record import Record
 from statelog_schemas.times import now_us
 from statelog_server.runtime.background import Background
@@ -105,6 +106,10 @@ class EmbeddedPipeline:
             raise Unavailable(
                 "The rules are stuck, and have not forgotten the agents yet. Try again."
             ) from None
+
+    def publish(self, alerts: Sequence[Alert]) -> None:
+        self._dispatcher.submit(alerts)
+        self._store.insert_alerts(alerts)
 
     def takes_records(self) -> bool:
         writer = self.writer
@@ -211,5 +216,5 @@ def embedded_pipeline(
     background = Background(failed)
     pipeline = EmbeddedPipeline(settings.data, store, dispatcher, background, on_taken)
     with closing(pipeline.writer), background:
-        pipeline.start(LocalProcessor(settings.data / "fold", settings.rules))
+        pipeline.start(LocalProcessor(settings.data / "fold", settings.rules, settings.prices))
         yield pipeline

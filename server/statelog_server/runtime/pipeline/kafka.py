@@ -15,7 +15,7 @@ from statelog_infra.sender import Sender
 from statelog_infra.topics import ensure_topics
 from statelog_schemas.api.lag import Lag
 from statelog_schemas.errors import SetupError, Unavailable, UnreadableRecord
-from statelog_schemas.messages.alerts import Alert, decode_alert
+from statelog_schemas.messages.alerts import Alert, decode_alert, encode_alert
 from statelog_schemas.messages.dead_letters import decode_dead_letter
 from statelog_schemas.messages.summaries import encode_summary, erasure_order
 from statelog_schemas.record import Record, decode_record, encode_record
@@ -94,6 +94,9 @@ class KafkaPipeline:
         """Through the summary topic, which agents need no right to write."""
         orders = [(each.encode(), encode_summary(erasure_order(each))) for each in agent_ids]
         self._sender.send(self.kafka.summaries, orders)
+
+    def publish(self, alerts: Sequence[Alert]) -> None:
+        self._sender.send(self.kafka.alerts, [(each.id.encode(), encode_alert(each)) for each in alerts])
 
     def takes_records(self) -> bool:
         return self._outage is None

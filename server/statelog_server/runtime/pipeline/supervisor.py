@@ -40,6 +40,7 @@ class SupervisedWorker:
             *("--kafka", kafka.bootstrap, "--kafka-prefix", kafka.prefix),
             *("--data", str(settings.data), "--log-format", settings.log_format),
             *(("--rules", str(settings.rules)) if settings.rules else ()),
+            *(("--prices", str(settings.prices_file)) if settings.prices_file else ()),
         ]
 
     def run(self, stopping: threading.Event) -> None:

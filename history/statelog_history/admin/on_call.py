@@ -1,0 +1,97 @@
+"""Acknowledgements and silences. They are kept in the store, so that all servers share them."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import fields, replace
+
+from statelog_schemas.api.on_call import SilenceJson
+from statelog_schemas.errors import InvalidInput, LimitExceeded, NotFound
+from statelog_schemas.messages.silences import Silence
+from statelog_schemas.times import format_us
+from statelog_sinks.clickhouse.store import Store
+
+# A silence is for a time. A rule that should never notify is switched off instead.
+SILENCE_DAYS_MAX = 366
+SILENCES_MAX = 1000
+
+_DAY_US = 86_400 * 10**6
+_COLUMNS = [each.name for each in fields(Silence)]
+
+
+def acknowledge(store: Store, alert_ids: Sequence[str], author: str, reason: str, withdraw: bool) -> int:
+    """All of the alerts, or none if one is unknown. Returns how many they are."""
+    _check_account(author, reason)
+    with store.write_lock:
+        query = "SELECT id, any(agent_id) FROM alert_log WHERE id IN %(ids)s GROUP BY id"
+        agents = {row[0]: row[1] for row in store.engine.rows(query, {"ids": [*alert_ids]})}
+        if unknown := [each for each in alert_ids if each not in agents]:
+            raise NotFound(f"There is no alert with the id {unknown[0][:100]!r}, so nothing was changed.")
+        rows = [(*each, author, reason, withdraw) for each in agents.items()]
+        store.engine.insert(
+            "acknowledgement_log", ("alert_id", "agent_id", "author", "reason", "withdrawn"), rows
+        )
+    return len(rows)
+
+
+def new_id() -> str:
+    return secrets.token_hex(6)
+
+
+def add_silence(store: Store, silence: Silence, now_us: int) -> None:
+    _check_account(silence.author, silence.reason)
+    if not (silence.rule or silence.agent_type or silence.tags):
+        raise InvalidInput("Say what to silence: a rule, a type or a tag.")
+    if (
+        not now_us < silence.ends_us <= now_us + SILENCE_DAYS_MAX * _DAY_US
+        or silence.ends_us <= silence.starts_us
+    ):
+        raise InvalidInput(f"A silence must end in the future, and within {SILENCE_DAYS_MAX} days.")
+    if len(silences(store, now_us)) >= SILENCES_MAX:
+        raise LimitExceeded(f"There are {SILENCES_MAX:,} silences already. End some first.")
+    _write(store, silence)
+
+
+def end_silence(store: Store, silence_id: str, author: str, now_us: int) -> Silence:
+    """One that is over already stays as it is."""
+    _check_account(author, "-")
+    found = _read(store, "id = %(id)s", {"id": silence_id})
+    if not found:
+        raise NotFound(f"There is no silence with the id {silence_id!r}.")
+    if found[0].ends_us <= now_us:
+        return found[0]
+    _write(store, ended := replace(found[0], ends_us=now_us, ended_by=author))
+    return ended
+
+
+def silences(store: Store, ending_after_us: int, limit: int = 2 * SILENCES_MAX) -> list[Silence]:
+    """The latest to end first."""
+    return _read(store, f"ends_us > {ending_after_us} ORDER BY ends_us DESC, id LIMIT {limit}", {})
+
+
+def shown(silence: Silence, now_us: int) -> SilenceJson:
+    return {
+        "id": silence.id,
+        "rule": silence.rule,
+        "agent_type": silence.agent_type,
+        "tags": silence.tags,
+        "starts": format_us(silence.starts_us),
+        "ends": format_us(silence.ends_us),
+        "active": silence.starts_us <= now_us < silence.ends_us,
+        "author": silence.author,
+        "reason": silence.reason,
+        "ended_by": silence.ended_by,
+    }
+
+
+def _check_account(author: str, reason: str) -> None:
+    if not (author.strip() and reason.strip()):
+        raise InvalidInput("Say who does this, and why.")
+
+
+def _read(store: Store, rest: str, given: dict[str, str]) -> list[Silence]:
+    query = f"SELECT {', '.join(_COLUMNS)} FROM silence_log FINAL WHERE {rest}"
+    return [Silence(**row) for row in store.engine.dicts(query, given or None)]
+
+
+def _write(store: Store, silence: Silence) -> None:
+    store.engine.insert("silence_log", _COLUMNS, [[getattr(silence, name) for name in _COLUMNS]])
