@@ -39,7 +39,7 @@ from statelog_schemas.errors import (
     UnreadableRecord,
     UnsupportedValue,
 )
-from statelog_schemas.record.masking import DEFAULT_SECRETS
+from statelog_schemas.record.masking import DEFAULT_SECRETS, Detector, pseudonym
 from statelog_schemas.state.patch import apply, diff
 from statelog_schemas.state.type_tags import Masked, Opaque, register_codec
 
@@ -48,11 +48,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "DEFAULT_SECRETS", "Agent", "AgentBusy", "AgentErased", "AgentExists", "BrokenChain", "Cause",
-    "Checkpoints", "Closed", "Conflict", "History", "InvalidInput", "InvalidState", "JournalError",
-    "JournalFull", "Lease", "LeaseLost", "LimitExceeded", "Log", "Loss", "Masked", "NotAllowed",
-    "NotDelivered", "NotFound", "NothingToUndo", "Opaque", "PatchError", "ReadOnlyState", "Replica",
-    "SetupError", "StatelogError", "Status", "Unavailable", "UnknownAgent", "UnknownVersion",
-    "UnreadableRecord", "UnsupportedValue", "Usage", "apply", "diff", "register_codec",
+    "Checkpoints", "Closed", "Conflict", "Detector", "History", "InvalidInput", "InvalidState",
+    "JournalError", "JournalFull", "Lease", "LeaseLost", "LimitExceeded", "Log", "Loss", "Masked",
+    "NotAllowed", "NotDelivered", "NotFound", "NothingToUndo", "Opaque", "PatchError", "ReadOnlyState",
+    "Replica", "SetupError", "StatelogError", "Status", "Unavailable", "UnknownAgent", "UnknownVersion",
+    "UnreadableRecord", "UnsupportedValue", "Usage", "apply", "diff", "pseudonym", "register_codec",
 ]  # fmt: skip
 
 _moved.install()

@@ -114,10 +114,12 @@ def open_agent(
 ) -> Agent:
     """Log.agent(), with `details` for the first record of an agent that turns out to be new.
 
-    A new agent joins the family of its first parent.
+    A new agent joins the family of its first parent. Its state is masked widely: see docs/secrets.md.
     `exclusive` may also be a lease from take_lease(), which closing the agent does not give back.
     """
-    options = AgentOptions(type=type, tags=tags or {}, secrets=secret_marks(secrets), metadata=metadata or {})
+    options = AgentOptions(
+        type=type, tags=tags or {}, secrets=secret_marks(secrets), is_mirror=True, metadata=metadata or {}
+    )
     check_choice("resume", resume, Resume)
     live = initial if initial is MISSING else values.encode(initial)
     details = details or Details()

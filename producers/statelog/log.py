@@ -37,7 +37,7 @@ from statelog.options import (
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.limits import MIB
 from statelog_schemas.record.clocks import RECEIVED, decode_token
-from statelog_schemas.record.masking import DEFAULT_SECRETS, Secrets
+from statelog_schemas.record.masking import DEFAULT_SECRETS, Detector, Patterns, WideSecrets
 from statelog_schemas.state import values
 from statelog_schemas.state.pointer import MISSING
 from statelog_schemas.topics import DEFAULT_PREFIX, KafkaSettings
@@ -102,6 +102,11 @@ class Log:
         metadata: Metadata | None = None,
         crash_records: bool = True,
         note_on_spans: bool = False,
+        wide_masking: bool | None = None,
+        not_secrets: Collection[str] = (),
+        mask: Collection[str | Detector] = (),
+        pseudonyms: Collection[str | Detector] = (),
+        pseudonym_key: str | bytes | None = None,
     ) -> None:
         if journal is None:
             if durability == "fsync" or not (url or kafka):
@@ -125,7 +130,15 @@ class Log:
             raise InvalidInput("kafka_options and schema_registry need kafka.")
         self.durability = durability
         self._close_timeout_seconds, self._crash_records = close_timeout_seconds, crash_records
-        marked = Secrets([*(DEFAULT_SECRETS if default_secrets else ()), *secret_marks(secrets)])
+        if (patterns := Patterns(mask, pseudonyms, pseudonym_key)) and wide_masking is False:
+            raise InvalidInput("mask= and pseudonyms= need wide masking. Leave out wide_masking=False.")
+        marked = WideSecrets(
+            [*(DEFAULT_SECRETS if default_secrets else ()), *secret_marks(secrets)],
+            usual=default_secrets,
+            exempt=secret_marks(not_secrets),
+            patterns=patterns,
+            in_state=bool(wide_masking or patterns),
+        )
         transport: Transport | None = None
         if kafka:
             transport = KafkaTransport(
@@ -141,6 +154,7 @@ class Log:
             metadata or {},
             lambda writer, registry: Agent(writer, registry, self.agent),
             note_on_spans,
+            warns_of_secrets=wide_masking is None,
         )
         self._adapters: WeakSet[Settles] = WeakSet()
         process.register(self, crash_records)

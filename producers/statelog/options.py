@@ -125,6 +125,8 @@ class AgentOptions:
     state_type: Any = None
     validate: Callable[[Any], object] | None = None
     secrets: Collection[str] = ()
+    # For an adapter's agent. Nothing resumes from its logged state, so wide masking can do it no harm.
+    is_mirror: bool = False
     schema_version: int | None = None
     migrations: Migrations = field(default_factory=dict)
     checkpoints: Checkpoints | None = None

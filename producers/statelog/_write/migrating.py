@@ -2,6 +2,7 @@
 
 from statelog._write.writer import Writer
 from statelog.errors import InvalidState
+from statelog_schemas.record.masking import masker_for
 from statelog_schemas.state import values
 from statelog_schemas.state.jsontext import Json
 
@@ -32,7 +33,8 @@ def bring_up_to_date(writer: Writer) -> None:
     if writer.options.state_type is not None:
         writer.shown(live)
     # What was logged before it was marked secret must not be repeated by later anchors.
-    masked = writer.masker.state(live)
+    # A new masker remembers no values, so a quotation that is in the log already stays as it is.
+    masked = masker_for(writer.secrets).state(live)
     if wanted != stored or masked is not live:
         intent = f"schema_{stored}_to_{wanted}" if wanted != stored else "masked_secrets"
         writer.commit(live, "migrate", intent, schema_version=wanted, secret_search="state")

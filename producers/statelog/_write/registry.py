@@ -11,12 +11,13 @@ from statelog._delivery.leases import HeldLease
 from statelog._write import crash
 from statelog._write.kin import Kin
 from statelog._write.migrating import bring_up_to_date
+from statelog._write.watching import SecretWatch
 from statelog._write.writer import Writer
 from statelog.errors import AgentBusy, AgentExists, Closed
 from statelog.options import AgentOptions, Exclusive, Lease, Metadata, Resume
 from statelog_schemas.errors import InvalidInput, UnknownAgent
 from statelog_schemas.limits import AGENT_ID_BYTES_MAX
-from statelog_schemas.record.masking import Secrets
+from statelog_schemas.record.masking import SecretMemories, WideSecrets
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.pointer import MISSING
 
@@ -30,13 +31,17 @@ class Registry(Generic[Handle]):
     def __init__(
         self,
         delivery: Delivery,
-        secrets: Secrets,
+        secrets: WideSecrets,
         metadata: Metadata,
         handle_for: Callable[[Writer, "Registry[Handle]"], Handle],
         notes_on_spans: bool = False,
+        warns_of_secrets: bool = False,
     ) -> None:
         self._delivery, self._secrets, self._metadata = delivery, secrets, metadata
         self._handle_for, self._notes_on_spans = handle_for, notes_on_spans
+        self._watch = SecretWatch(secrets) if warns_of_secrets else None
+        # By family. An adapter closes its agent after each run, and the next may still quote a secret.
+        self._memories = SecretMemories()
         self._open: dict[str, tuple[Writer, Handle]] = {}
         self._opening: set[str] = set()
         # The open agents that more than one call has returned.
@@ -71,9 +76,13 @@ class Registry(Generic[Handle]):
                 known[0].ready()
                 self._shared.add(agent_id)
                 return known[1]
-            secrets = Secrets([*self._secrets.marks, *options.secrets]) if options.secrets else self._secrets
+            secrets = self._secrets.with_marks(options.secrets, in_state=options.is_mirror)
+            memory = self._memories.of(first["family"].root if first.get("family") else agent_id)
             evicted = self._delivery.journal.claim(agent_id, has_lease=lease is not None)
-            writer = Writer(agent_id, options, secrets, self._delivery, self._metadata, self._forget, lease)
+            writer = Writer(
+                agent_id, options, secrets, self._delivery, self._metadata, self._forget, lease, memory
+            )
+            writer.watch = None if secrets.in_state else self._watch
             writer.owns_lease, writer.may_be_reopened = owns_lease, resume != "never"
             writer.kin, writer.notes_on_spans = kin, self._notes_on_spans
             try:
@@ -112,6 +121,8 @@ class Registry(Generic[Handle]):
             if self._closed:
                 return False
             self._closed = True
+        for writer in self.writers():
+            writer.end_streams()
         return True
 
     def release_all(self) -> None:

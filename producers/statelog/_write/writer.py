@@ -23,6 +23,7 @@ from statelog._write import scopes, spans
 from statelog._write.kin import Kin
 from statelog._write.scopes import RunScope, TransactionScope
 from statelog._write.turns import Turn
+from statelog._write.watching import SecretWatch
 from statelog.cause import Cause, Causes
 from statelog.errors import Closed, InvalidState, JournalError, NotDelivered
 from statelog.options import AgentOptions, Metadata, resource_use
@@ -38,7 +39,7 @@ from statelog_schemas.errors import (
 from statelog_schemas.record import Kind, Record, Ref, chain
 from statelog_schemas.record.builder import RecordBuilder, RecordOptions
 from statelog_schemas.record.clocks import NEAR_REPLICA, Stamp
-from statelog_schemas.record.masking import Secrets
+from statelog_schemas.record.masking import SecretMemory, WideSecrets
 from statelog_schemas.state import jsontext, values
 from statelog_schemas.state.diff import Edits, diff_ops
 from statelog_schemas.state.jsontext import Json
@@ -73,14 +74,19 @@ class Writer(RecordBuilder):
         self,
         agent_id: str,
         options: AgentOptions,
-        secrets: Secrets,
+        secrets: WideSecrets,
         delivery: Delivery,
         log_metadata: Metadata,
         on_close: Callable[[str], object],
         lease: HeldLease | None = None,
+        memory: SecretMemory | None = None,
     ) -> None:
         writer_id = lease.holder if lease else os.urandom(8).hex()
-        super().__init__(agent_id, writer_id, secrets, options.type, options.tags)
+        super().__init__(agent_id, writer_id, secrets, options.type, options.tags, memory)
+        if self.wide:
+            self.wide.streams.holds_back = True
+        self.secrets = secrets
+        self.watch: SecretWatch | None = None
         self.options, self.delivery, self.lease = options, delivery, lease
         # Whether closing gives the lease back. An adapter may keep one over several openings.
         self.owns_lease = False
@@ -228,7 +234,20 @@ class Writer(RecordBuilder):
             finally:
                 self.lock.release()
 
-    def close(self, why: str) -> None:
+    def end_streams(self) -> None:
+        """Log the ends of streamed text that masking still holds back. Never raises."""
+        if not (self.wide and self.wide.streams.is_holding and self.is_writable):
+            return
+        try:
+            with self.lock:
+                self.ready()
+                self.commit(self.live, "mutate", "streams_ended", if_full="exceed", ends_streams=True)
+        except StatelogError as error:
+            logger.error("The end of a streamed text of agent %r was not logged. %s", self.agent_id, error)
+
+    def close(self, why: str, may_write: bool = True) -> None:
+        if may_write:
+            self.end_streams()
         with self.lock:
             if self.closed:
                 return
@@ -254,6 +273,8 @@ class Writer(RecordBuilder):
         """The live form of an earlier logged state: secrets stay where the way back does not touch them."""
         if self.live is self.head.state:
             return masked
+        if self.wide:
+            return self.wide.restored(self.live, self.head.state, masked)
         editor = Editor(self.live, check=False)
         for op in diff_ops(self.head.state, masked):
             editor.apply(op)
@@ -322,6 +343,8 @@ class Writer(RecordBuilder):
                 raise
         self.thread = threading.get_ident()
         self._near_replica |= NEAR_REPLICA in record.ext
+        if self.watch and not self.watch.has_warned:
+            self.watch.look(record, after.state, self.secrets)
         if cause:
             self._last_cause = cause
             if self.kin:
@@ -347,7 +370,8 @@ class Writer(RecordBuilder):
             if self.lease and self.owns_lease and type(error) is NotDelivered:
                 self.lease.is_lost = True  # Giving it back would only wait for the server once more.
             self.close(
-                "has lost its lease" if isinstance(error, LeaseLost) else "was closed after a failed write"
+                "has lost its lease" if isinstance(error, LeaseLost) else "was closed after a failed write",
+                may_write=False,
             )
             raise
 

@@ -13,8 +13,8 @@ from statelog_schemas.record import chain
 from statelog_schemas.record.calls import CALLS, stored_calls
 from statelog_schemas.record.cause import Causes, error_text, listed
 from statelog_schemas.record.marks import UNLOGGED, Family, RunMark
-from statelog_schemas.record.masking import MASKED_TEXT, Masker, Secrets
-from statelog_schemas.record.model import Kind, Record, Ref
+from statelog_schemas.record.masking import SecretMemory, Secrets, WideMasker, masker_for
+from statelog_schemas.record.model import Kind, Record, RecordCause, Ref
 from statelog_schemas.state import jsontext
 from statelog_schemas.state.diff import Edits, diff_ops
 from statelog_schemas.state.jsontext import Json
@@ -53,6 +53,8 @@ class RecordOptions(TypedDict, total=False):
     # Which keys were written, if that is known. It spares the search through wide dicts.
     edits: Edits
     secret_search: SecretSearch
+    # No string will grow any further, so no end of one is held back. The end of a run implies it.
+    ends_streams: bool
 
 
 class Built(NamedTuple):
@@ -67,7 +69,8 @@ class Built(NamedTuple):
 class RecordBuilder:
     """One agent's records, one after another. Not thread-safe.
 
-    build() changes nothing here, so a caller can first make the record durable and then accept() it.
+    build() changes nothing but what the masker remembers, so a caller can first make the record durable
+    and then accept() it.
     """
 
     def __init__(
@@ -77,10 +80,13 @@ class RecordBuilder:
         secrets: Secrets,
         agent_type: str = "",
         tags: Mapping[str, str] | None = None,
+        memory: SecretMemory | None = None,
     ) -> None:
         self.agent_id, self.writer_id, self.agent_type = agent_id, writer_id, agent_type
-        self.tags = {k: MASKED_TEXT if k.casefold() in secrets.keys else v for k, v in (tags or {}).items()}
-        self.masker = Masker(secrets)
+        self.masker = masker = masker_for(secrets, memory)
+        self.tags = masker.tags(tags or {})
+        # The same masker, if it goes beyond the marks in the state as well.
+        self.wide = masker if isinstance(masker, WideMasker) and masker.secrets.in_state else None
         self.head = chain.Head()
         self.live: Json = MISSING
         self.family = Family(agent_id)
@@ -108,10 +114,24 @@ class RecordBuilder:
         head = self.head
         if type(intent) is not str:
             intent = _intent_text(intent)
-        masked, ops = self._masked(live, options.get("edits"), options.get("secret_search", "ops"))
-        if live is not self.live:
-            self.check(live, options.get("edits"))
         clock, ext, run = options.get("clock"), dict(options.get("ext") or ()), options.get("run")
+        edits, search = options.get("edits"), options.get("secret_search", "ops")
+        if self.wide:
+            is_last = kind == "end" or bool(run and run.status not in (None, "running"))
+            self.wide.streams.begin_record(now_us(), is_last or options.get("ends_streams", False))
+        masked, ops = self._masked(live, edits, search)
+        if live is not self.live:
+            self.check(live, edits)
+        first = None
+        if cause is not None:
+            learned = self.masker.learned
+            first = self._calls(cause, masked, ops, ext)
+            if learned != self.masker.learned:
+                # A call has shown a value to be a secret. The state or another call may quote it.
+                masked, ops = self._masked(live, edits, search) if self.wide else (masked, ops)
+                first = self._calls(cause, masked, ops, ext)
+        if self.wide and intent:
+            intent = self.wide.text(intent)
         if reason := options.get("unlogged"):
             ext[UNLOGGED] = error_text(reason, self.masker)
         if head.version < 0:
@@ -120,12 +140,6 @@ class RecordBuilder:
             ops or cause or clock or ext or options.get("resources") or (run and run.status)
         ):
             return Built(dataclasses.replace(head, state=masked), live, None, b"")
-        first = None
-        if cause is not None and (causes := listed(cause)):
-            first_state = (lambda: jsontext.dumps(masked)) if head.version < 0 else None
-            first, rest = stored_calls(causes, self.masker, ops, first_state)
-            if rest:
-                ext[CALLS] = rest
         if run:
             ext |= run.as_ext(self.masker)
         if (family := options.get("family", self.family) if head.version < 0 else self.family).depth:
@@ -165,6 +179,8 @@ class RecordBuilder:
 
     def accept(self, built: Built) -> None:
         self.head, self.live = built.head, built.live
+        if self.wide:
+            self.wide.streams.accept_record()
         if built.record and not built.record.version:
             self.family = Family.of(self.agent_id, built.record.ext)
 
@@ -180,17 +196,27 @@ class RecordBuilder:
     def anchor_metadata(self) -> Json:
         return {}
 
+    def _calls(self, cause: Causes, masked: Json, ops: list[Op], ext: dict[str, str]) -> RecordCause | None:
+        """The record's `cause`. What that has no room for is put into `ext`."""
+        if not (causes := listed(cause)):
+            return None
+        first_state = (lambda: jsontext.dumps(masked)) if self.head.version < 0 else None
+        first, rest = stored_calls(causes, self.masker, ops, first_state)
+        if rest:
+            ext[CALLS] = rest
+        return first
+
     def _masked(self, live: Json, edits: Edits | None, search: SecretSearch) -> tuple[Json, list[Op]]:
         """The state to log for `live`, and the ops that lead to it."""
         before, logged = self.live, self.head.state
         if before is MISSING:
             return self.masker.state(live), []
-        if search == "ops":
+        if search == "ops" and not self.wide:
             ops = diff_ops(before, live, edits=edits)
             if not self.masker.secrets.touched_by(ops):
                 return (live if before is logged else apply_ops(logged, ops)), ops
         masked = self.masker.state(live) if search == "state" else self.masker.state(live, before, logged)
-        return masked, diff_ops(logged, masked)
+        return masked, diff_ops(logged, masked, edits=edits if self.wide else None)
 
 
 def _intent_text(intent: object) -> str:

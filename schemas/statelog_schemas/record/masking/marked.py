@@ -1,10 +1,15 @@
-"""Keeping secrets out of the log."""
+"""Masking the key names and paths that are marked as secret.
+
+Release 0.1 masked just so. Importing a file again must make the records that it made, so what these classes
+return must never change.
+"""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from statelog_schemas.errors import InvalidInput
+from statelog_schemas.record.masking.stretches import MASKED_TEXT
 from statelog_schemas.state import jsontext, pointer, type_tags
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.ops import Op
@@ -14,12 +19,11 @@ DEFAULT_SECRETS = (
     "api_key", "apikey", "x-api-key", "password", "authorization",
     "access_token", "refresh_token", "client_secret", "private_key",
 )  # fmt: skip
-MASKED_TEXT = "[masked]"
 # A shorter secret would match ordinary words in a traceback.
 REMEMBERED_LENGTH_MIN = 6
 REMEMBERED_MAX = 64
 
-_CONTAINER_TAGS = ("$sl:tuple", "$sl:deque:", type_tags.CODEC_PREFIX)
+CONTAINER_TAGS = ("$sl:tuple", "$sl:deque:", type_tags.CODEC_PREFIX)
 _QUOTED_OR_WORD = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|(?:(?:Bearer|Basic) )?[^\s,;&)}\]"']+)"""
 
 
@@ -68,6 +72,11 @@ class Masker:
         self.secrets = secrets
         self._seen: dict[str, None] = {}
 
+    @property
+    def learned(self) -> int:
+        """Goes up when what was masked before is worth masking again, for a secret that is known only now."""
+        return 0
+
     def state(self, live: Json, before: Json = MISSING, masked: Json = MISSING) -> Json:
         """The state with its secrets masked, sharing the parts that hold none.
 
@@ -92,6 +101,10 @@ class Masker:
             text = re.sub(pattern, rf'\1"{MASKED_TEXT}"', text)
         return text
 
+    def tags(self, tags: Mapping[str, str]) -> dict[str, str]:
+        keys = self.secrets.keys
+        return {name: MASKED_TEXT if name.casefold() in keys else text for name, text in tags.items()}
+
     def _mask(self, node: Json, paths: list[Tokens], before: Json = MISSING, earlier: Json = MISSING) -> Json:
         if type(node) is not dict and type(node) is not list:
             return node
@@ -100,17 +113,14 @@ class Masker:
         if type(before) is not type(node) and not paths and not self.secrets.keyed_in(jsontext.dumps(node)):
             return node
         if type(node) is dict and (tag := type_tags.tag_of(node)):
-            if not tag.startswith(_CONTAINER_TAGS):
+            if not tag.startswith(CONTAINER_TAGS):
                 return node
-            # A path may name the tag, as those in the log do, or leave it out.
-            inner = self._mask(
-                node[tag], [path[1:] if path[0] == tag and path[1:] else path for path in paths]
-            )
+            inner = self._mask(node[tag], paths_inside(paths, tag))
             return node if inner is node[tag] else {tag: inner}
         masked: Json = node
         for key, item in node.items() if type(node) is dict else enumerate(node):
             name = str(key)
-            below = [path[1:] for path in paths if path[0] in ("*", name, _spelled(name))]
+            below = paths_below(paths, name) if paths else paths
             if () in below or name.casefold() in self.secrets.keys:
                 self._remember(item)
                 new = item if item is None or item == type_tags.MASKED else type_tags.MASKED
@@ -143,6 +153,11 @@ class Masker:
         return node
 
 
-def _spelled(name: str) -> str:
-    """A logged key as a path would spell it: the integer key 7 is /7."""
-    return name.removeprefix(type_tags.KEY_PREFIX)
+def paths_below(paths: list[Tokens], name: str) -> list[Tokens]:
+    """The rest of each path that leads through this key. A path spells the integer key 7 as /7."""
+    return [path[1:] for path in paths if path[0] in ("*", name, name.removeprefix(type_tags.KEY_PREFIX))]
+
+
+def paths_inside(paths: list[Tokens], tag: str) -> list[Tokens]:
+    """A path may name a value's tag, as those in the log do, or leave it out."""
+    return [path[1:] if path[0] == tag and path[1:] else path for path in paths]

@@ -1,0 +1,155 @@
+"""Finds secrets in free text by what stands before them, as in `password=...` or `'api_key': '...'`.
+
+The text may be a log line, a command, a Python repr, or JSON that is cut off or quoted. Every expression here
+is bounded or possessive, and the search never goes back, so the time is linear in the text's length.
+"""
+
+import re
+import string
+from collections.abc import Iterator
+from functools import cache
+
+from statelog_schemas.record.masking.names import NAME_LENGTH_MAX, SecretNames, looks_like_credential
+from statelog_schemas.record.masking.stretches import MARKER, MASKED_TEXT, Stretch
+
+_NAME_CHARACTERS = string.ascii_letters + string.digits + "_-"
+# From a name's stem to its value: the rest of the name, its closing quote, and a sign. In the last two
+# branches, the name must turn out to be an XML tag or a command's flag.
+_TO_VALUE = (
+    r"""(?=(?P<rest>[\w-]{0,24}+)(?:(?P<quote>\\{0,15}+["'])\]?\s{0,40}+(?:=>|[:=])\s{0,80}+"""
+    r"""|[ \t]{0,40}+(?:=>|:=|:(?!:)|=(?!=))[ \t]{0,40}+|(?P<tag>>)|(?P<flag> )(?!-))(?P<value>))"""
+)
+# In `input("Password: ")` and `"password=" + given`, the quote closes a string instead.
+_OPENING_QUOTE = re.compile(r"""(?:SecretStr\(|[bru])?(\\{0,15}+)(["'])(?![)},](?:\s|\Z)| [+%] )""")
+_BARE = re.compile(r"""(?i:(?:bearer|basic|token) )?(?:[^\s,;&)}\]"'\\]|\\(?![\\"'nr]))++""")
+_TO_LINE_END = re.compile(r"""[^\r\n"'\\]++""")
+_TO_TAG = re.compile(r"[^<\r\n]++(?=</|\Z)")
+_CONTAINER = re.compile(r"""[\[{](?=\s{0,80}+(?:\\{0,15}+["']|[\[{\d]))""")
+_BRACKET_OR_STRING = re.compile(r"""[\[\]{}]|\\.|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?""", re.DOTALL)
+# What source code has in a secret's place: a constant, a type, a variable, a call or a template.
+_CODE = re.compile(
+    r"(?:(?i:null|none|nil|true|false|undefined|str|string|int|bool|bytes|any|await)|SecretStr|\*{3,80}+"
+    r"|\$[A-Z_]{2,80}+|(?:self|this|args|config|settings|process\.env)\.[A-Za-z_.]{1,80}+)(?![^\s,;)}\]\"'\\])"
+    r"|[A-Za-z_.]{1,80}+[(\[](?:[\"')\\]|[A-Za-z_.]{1,80}+[,)\]])"
+    r"|\$?\{|\$\(|<[A-Za-z_ -]{1,40}+>|[\[(](?:\s|\Z|\])"
+)
+_URL_PASSWORD = re.compile(r"""://[^\s/:@"']{0,200}+:([^\s/"']{1,200})@""")
+# The end of a text where a secret may follow that is known for one only once it is complete.
+_UNDECIDED = re.compile(r"""(?i)(?:://[^\s/:@]*+:|bearer |token\\?["']? ?[:=] ?\\?["']?)([^\s/@"']*+)\Z""")
+_BEARER = re.compile(r"bearer ([a-z0-9._~+/-]{8,}+=*+)")
+
+
+class KeyedFinder:
+    def __init__(self, names: SecretNames, usual: bool) -> None:
+        self._names = names
+        self._searches = {stem: re.compile(re.escape(stem) + _TO_VALUE) for stem in names.stems}
+        self._stems = (*names.stems, *(("://", "bearer ") if usual else ()))
+
+    def may_find(self, text: str) -> bool:
+        """False if neither the text nor, if it is JSON, any string in it has a secret's name."""
+        lowered = _lowered(text)
+        if not (stems := [*filter(lowered.__contains__, self._stems)]):
+            return False
+        return any(self._named(text, lowered, stems)) or any(self._unnamed(text, lowered, stems))
+
+    def find(self, text: str) -> Iterator[tuple[Stretch, str]]:
+        """Each stretch, with the value to remember, or "" if that may well be an ordinary word."""
+        lowered = _lowered(text)
+        if not (stems := [*filter(lowered.__contains__, self._stems)]):
+            return
+        position = 0
+        for start, name, sign in sorted(self._named(text, lowered, stems), key=lambda each: each[0]):
+            if start >= position and (found := self._value(text, start, name, sign)):
+                position = found[0].end
+                if found[0].marker:
+                    yield found
+        yield from self._unnamed(text, lowered, stems)
+
+    def _named(self, text: str, lowered: str, stems: list[str]) -> Iterator[tuple[int, str, re.Match[str]]]:
+        """For each secret name: where its value starts, the name, and what lies between them."""
+        for stem in filter(self._searches.__contains__, stems):
+            for sign in self._searches[stem].finditer(lowered):
+                lead = text[max(0, sign.start() - NAME_LENGTH_MAX) : sign.start()]
+                before = lead.rstrip(_NAME_CHARACTERS)
+                name = lead[len(before) :] + text[sign.start() : sign.end("rest")]
+                if before.endswith("\\") and name.startswith(("n", "r", "t")) and len(lead) > len(before):
+                    name = name[1:]
+                if (sign["flag"] and not name.startswith("--")) or (sign["tag"] and before[-1:] != "<"):
+                    continue
+                name = name.lstrip("-")
+                if before.endswith(" ") and name.lower() in ("key", "token"):
+                    # Such as "API key" or "next page token".
+                    name = before[len(before[:-1].rstrip(string.ascii_letters)) :] + name
+                if self._names.secrecy(name):
+                    yield sign.start("value"), name, sign
+
+    def _value(self, text: str, start: int, name: str, sign: re.Match[str]) -> tuple[Stretch, str] | None:
+        """A stretch without a marker is no secret, and need not be read again."""
+        is_sure, quote = self._names.secrecy(name) != "maybe", sign["quote"] or ""
+        if opening := _OPENING_QUOTE.match(text, start):
+            start = opening.end()
+            end = _closing_quote(*opening.groups()).match(text, start).end()  # type: ignore[union-attr]
+            value = text[start:end]
+            if not value or not (is_sure or looks_like_credential(value)):
+                return None
+            if value != value.strip() or value.endswith(("=", ":")):
+                return Stretch(start, end), ""
+            return Stretch(start, end), _unescaped(value) if opening[1] == "" else value
+        # After a quoted name, the marker is quoted too, so that JSON stays valid.
+        marker = f"{quote}{MASKED_TEXT}{quote}"
+        if _CONTAINER.match(text, start):
+            return (Stretch(start, container_end(text, start), marker), "") if is_sure else None
+        if MARKER.match(text, start) or _CODE.match(text, start):
+            return None
+        is_header = name.lower().endswith("cookie") and not quote and ":" in text[sign.end("rest") : start]
+        extent = _TO_TAG if sign["tag"] else _TO_LINE_END if is_header else _BARE
+        if not (bare := extent.match(text, start)):
+            return None
+        is_credential = looks_like_credential(bare[0])
+        if bare[0].lower() == name.lower() or not (is_sure or (is_credential and not quote)):
+            return Stretch(start, bare.end(), ""), ""
+        is_odd = is_credential or not bare[0].rstrip(".").isalpha()
+        return Stretch(start, bare.end(), marker), bare[0].rstrip(".") if is_odd else ""
+
+    def _unnamed(self, text: str, lowered: str, stems: list[str]) -> Iterator[tuple[Stretch, str]]:
+        if "://" in stems and "@" in text:
+            for found in _URL_PASSWORD.finditer(text):
+                if not _CODE.match(found[1]):
+                    yield Stretch(*found.span(1)), found[1]
+        if "bearer " in stems:
+            for found in _BEARER.finditer(lowered):
+                if looks_like_credential(value := text[found.start(1) : found.end(1)].rstrip(".")):
+                    yield Stretch(found.start(1), found.start(1) + len(value)), value
+
+
+def undecided_from(text: str) -> int:
+    """Where the text ends in what further text could show to be a secret, or else its length."""
+    found = _UNDECIDED.search(text, max(0, len(text) - 400))
+    return found.start(1) if found else len(text)
+
+
+def container_end(text: str, start: int) -> int:
+    """Where the list or object that opens at `start` closes, or else the end of the text."""
+    depth = 0
+    for found in _BRACKET_OR_STRING.finditer(text, start):
+        depth += (found[0] in "[{") - (found[0] in "]}")
+        if not depth:
+            return found.end()
+    return len(text)
+
+
+def _lowered(text: str) -> str:
+    """In lower case, with every character in its place. Only the dotted capital I would become two."""
+    return text.replace("\u0130", "i").lower()
+
+
+@cache
+def _closing_quote(backslashes: str, quote: str) -> re.Pattern[str]:
+    """Matches up to the quote that closes a string, or else to the end of the line."""
+    if not backslashes:
+        return re.compile(rf"(?:[^{quote}\\\n]|\\.?)*+")
+    return re.compile(rf"(?:[^\\\n]|(?!\\{{{len(backslashes)}}}{quote})\\++)*+")
+
+
+def _unescaped(value: str) -> str:
+    return re.sub(r"""\\([\\"'])""", r"\1", value)
