@@ -17,8 +17,9 @@ from pydantic_ai.messages import ModelMessagesTypeAdapter
 
 from statelog.integrations.openai_agents import instrument
 from statelog.integrations.pydantic_ai import StatelogCapability
+from tests.adapters import fallbacks
 from tests.adapters.scenarios import ASKING_HELPER, LOOKUP, PAYOUT, SCENARIOS
-from tests.support.frameworks import Say, Script, Use, driver, google_adk, openai_agents
+from tests.support.frameworks import Fail, Say, Script, Use, driver, google_adk, openai_agents
 from tests.support.frameworks import pydantic_ai as scripted_pydantic
 from tests.support.frameworks.script import TOOLS, refund
 from tests.support.programs import eventually
@@ -149,6 +150,19 @@ def test_openai_a_stream_that_runs_out_of_turns_fails_and_a_cancelled_one_stops(
     eventually(lambda: statuses(history, agent_id) == ["failed", "stopped"], timeout=20)
 
 
+def test_openai_a_tool_that_times_out_has_failed(run_openai, history, agent_id):
+    async def lookup(order: str) -> str:
+        """Say where an order is."""
+        await asyncio.sleep(60)
+
+    for options in ({}, {"timeout_error_function": lambda context, error: "Try later."}):
+        agent = openai_agents.agent_for("shop", Script([LOOKUP, Say("No.")]), [])
+        run_openai(agent.clone(tools=[agents.function_tool(lookup, timeout=0.01, **options)]))
+    assert ["timed out" in each for (each,) in calls(history, agent_id, "error", "kind = 'tool_call'")] == [
+        True
+    ] * 2
+
+
 def pydantic_agent(log, replies, *tools, **options):
     model = scripted_pydantic.model_for(Script(replies))
     return pydantic_ai.Agent(model, tools=tools, capabilities=[StatelogCapability(log)], **options)
@@ -199,6 +213,37 @@ def test_pydantic_a_call_that_is_answered_from_outside_is_one_call(log, history,
         ('{"item":"tea"}', '"Bought."')
     ]
     assert statuses(history, agent_id) == ["succeeded"]
+
+
+def test_pydantic_fallback_models_each_count_with_their_own_tokens(log, history, agent_id):
+    fallbacks.play([StatelogCapability(log)], agent_id)
+    fallbacks.check(history, agent_id)
+
+
+def test_pydantic_a_validators_agent_is_a_child(log, history, agent_id):
+    agent, judge = pydantic_agent(log, [Say("Draft.")]), pydantic_agent(log, [Say("Fine.")], name="judge")
+
+    @agent.output_validator
+    async def judged(output):
+        await judge.run(output)
+        return output
+
+    agent.run_sync("Write.", conversation_id=agent_id)
+    assert calls(history, agent_id, "agent_type", "agent_id != family") == [("judge",)]
+
+
+def test_a_failed_run_keeps_its_messages(framework, log, history, agent_id):
+    with pytest.raises(Exception, match="429"):
+        driver(framework, log, agent_id, [LOOKUP, Fail("429")]).say("Where?")
+    assert len(state_of(history, agent_id)["messages"]) == 3
+
+
+def test_sub_agents_side_by_side_are_siblings(framework, log, history, agent_id):
+    asking = Use(*[("research", {"request": str(number)}) for number in range(6)])
+    driver(framework, log, agent_id, [asking, Say("Done.")], helper=[Say("Found.")] * 6).say("Go")
+    children = "SELECT ext['statelog.depth'] AS depth FROM mutations WHERE version = 0"
+    children += f" AND agent_id LIKE '{agent_id}/%'"
+    assert history.sql(children) == [{"depth": "1"}] * 6
 
 
 def test_an_agent_of_one_framework_in_a_tool_of_another_is_its_child(framework, log, history, agent_id):

@@ -14,6 +14,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langchain_core.tools import InjectedToolCallId, tool
 from langgraph import channels
+from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_store, get_stream_writer
 from langgraph.errors import GraphRecursionError
@@ -21,7 +22,7 @@ from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import InjectedState, ToolNode, tools_condition
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import Command, interrupt
+from langgraph.types import CachePolicy, Command, interrupt
 
 import statelog
 from statelog.integrations.langgraph import LoggedSaver, logged
@@ -376,17 +377,50 @@ def test_the_functional_api(log, config, rows, no_warnings):
 
     @task
     def draft(topic):
-        return chat.invoke(topic).content
+        return chat.invoke(topic)
 
     @entrypoint(checkpointer=InMemorySaver())
     def essay(topic):
-        return {"text": draft(topic).result(), "approved": interrupt("Good?")}
+        return {"messages": [draft(topic).result()], "approved": interrupt("Good?")}
 
     graph = logged(essay, log)
     graph.invoke("Cats", config)
-    assert graph.invoke(Command(resume=True), config) == {"text": "A draft.", "approved": True}
+    assert graph.invoke(Command(resume=True), config)["approved"]
     assert rows("kind", "calls", order="kind") == [("approval",), ("llm_call",), ("user_input",)]
     assert rows("status", "runs") == [("succeeded",)]
+
+
+def test_a_draft_that_is_sent_after_an_approval_is_one_call(build, config, rows):
+    class Drafting(MessagesState):
+        draft: AIMessage
+
+    chat = ScriptedChat(script=Script([Say("Dear customer")]))
+    builder = single(lambda _: {"draft": chat.invoke("Write.")}, Drafting).add_node(
+        "ask", lambda _: interrupt("Send?") and {}
+    )
+    builder.add_node("send", lambda state: {"messages": [state["draft"]]}).add_edge("node", "ask").add_edge(
+        "ask", "send"
+    )
+    graph = build(builder)
+    graph.invoke({"messages": ["Write."]}, config)
+    graph.invoke(Command(resume=True), config)
+    assert rows("input_tokens", "calls", "kind = 'llm_call'") == [(100,)]
+
+
+def test_a_cached_node_and_a_canned_answer_are_no_calls(log, history, agent_id):
+    chat, always = ScriptedChat(script=Script([Say("Hello")])), CachePolicy(key_func=lambda _: "same")
+    builder = StateGraph(MessagesState).add_edge(START, "node")
+    builder.add_node("node", lambda _: {"messages": [chat.invoke("Hi")]}, cache_policy=always)
+    builder.add_node("sign", lambda state: {"messages": [AIMessage("Bye")] * (len(state["messages"]) == 2)})
+    graph = logged(
+        builder.add_edge("node", "sign").compile(InMemorySaver(), cache=InMemoryCache()), log, type=agent_id
+    )
+    for number in (1, 2):
+        graph.invoke({"messages": ["Hi"] * number}, {"configurable": {"thread_id": f"{agent_id}-{number}"}})
+    found = history.sql(
+        f"SELECT input_tokens FROM calls WHERE agent_type = '{agent_id}' AND kind = 'llm_call'"
+    )
+    assert found == [{"input_tokens": 100}]
 
 
 def test_a_stream_that_is_left_is_a_stopped_run(build, config, rows, log):

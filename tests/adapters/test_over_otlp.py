@@ -18,6 +18,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 import statelog
 from statelog_schemas.record.marks import FAMILY
 from statelog_server.ingest.otlp import spans_in_protobuf
+from tests.adapters import fallbacks
 from tests.adapters.scenarios import ANSWERED, INPUT, LOOKUP, PAYOUT, SCENARIOS, Scenario, used
 from tests.support.frameworks import Say, driver
 from tests.support.frameworks.script import SYSTEM_PROMPT
@@ -198,3 +199,10 @@ def test_slow_or_shuffled_spans_give_what_the_whole_traces_give(framework, name)
             for each in random.Random(seed).sample(own * 2, 2 * len(own)):
                 shuffled.send(each)
         assert summary(shuffled.wait()) == expected, seed
+
+
+def test_fallback_models_each_count_with_their_own_tokens(module_server, history, agent_id):
+    exporter = OTLPSpanExporter(f"{module_server.url}/v1/traces")
+    with traced("pydantic_ai", SimpleSpanProcessor(exporter)):
+        fallbacks.play([], agent_id)
+    fallbacks.check(history, agent_id)

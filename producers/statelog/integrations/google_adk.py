@@ -21,6 +21,7 @@ from statelog_schemas.state.pointer import MISSING
 
 require("google.adk", "google-adk")
 
+from google.adk.agents.invocation_context import LlmCallsLimitExceededError  # noqa: E402
 from google.adk.plugins.base_plugin import BasePlugin  # noqa: E402
 
 __all__ = ["StatelogPlugin"]
@@ -162,7 +163,7 @@ class _Invocation:
         self.tools: dict[int, OpenCall] = {}
         self._forms, self._state = MessageForms(_as_json), dict[str, Json]()
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._is_waiting, self._error = False, ""
+        self._is_waiting, self._has_answered, self._error = False, False, ""
 
     def watch_task(self) -> None:
         """ADK tells no plugin of a run that is cancelled. The end of its tasks does."""
@@ -215,6 +216,7 @@ class _Invocation:
             # A callback has answered in the model's place.
             run.discard(call)
         self._error = _error_of(event) or ("" if event.content else self._error)
+        self._has_answered = bool(event.content) and event.is_final_response()
         self.log(event.author, event)
 
     def log(self, intent: str, event: Any = None) -> None:
@@ -228,11 +230,15 @@ class _Invocation:
         run, state = self.run, MISSING
         with run.harmless():
             state = self._logged(None)
-        if error is not None:
+        # A caller may well stop reading at the final answer.
+        is_done = self._has_answered and not (self.models or self.tools)
+        for call in run.open_calls("llm_call") if isinstance(error, LlmCallsLimitExceededError) else ():
+            run.discard(call)
+        if isinstance(error, Exception) or (error and not is_done):
             run.fail(error, state)
         elif self._is_waiting:
             run.finish("waiting", state=state)
-        elif self._is_aborted() or self.tools or run.open_calls("llm_call"):
+        elif (self._is_aborted() and not is_done) or self.tools or run.open_calls("llm_call"):
             run.finish("stopped", state=state)
         elif run.open_calls("tool_call"):  # A long-running tool, whose result a later message brings.
             run.finish("waiting", state=state)

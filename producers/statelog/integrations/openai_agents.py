@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from statelog.integrations.recording import (
@@ -32,6 +33,7 @@ from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_
 from agents.lifecycle import RunHooksBase  # noqa: E402
 from agents.models import get_default_model  # noqa: E402
 from agents.run import AgentRunner, set_default_agent_runner  # noqa: E402
+from agents.tool import default_tool_timeout_error_message  # noqa: E402
 
 __all__ = ["LoggedRunner", "RunStart", "instrument"]
 
@@ -168,6 +170,9 @@ class LoggedRunner(AgentRunner):
             return
         state, questions = MISSING, [] if error else result.interruptions
         with run.harmless():
+            for call in run.open_calls("tool_call"):
+                if f"Error running tool {call.name}:" in str(error):
+                    run.end(call, error=error)
             state = hooks.last_state(getattr(result, "new_items", ()))
             for each in questions if run.parent is None else ():
                 run.announce("approval", each.name or "", each.call_id or "", _parsed(each.arguments))
@@ -202,6 +207,7 @@ class _Hooks(RunHooks[Any]):
         self._model: OpenCall | None = None
         self._tools: dict[int, OpenCall] = {}
         self._errors: dict[str, BaseException] = {}
+        self._done: set[str | None] = set()
         # The id, name and arguments of each call that the model has asked for and no tool has begun.
         self._asked: list[tuple[str, str, Any]] = []
 
@@ -282,6 +288,8 @@ class _Hooks(RunHooks[Any]):
                 call = OpenCall("tool_call", tool.name, call_id, began=None)
             if call and not _is_asking(context):
                 error = self._errors.pop(call.id or "", None) or vars(context).pop(_FAILURE, None)
+                error = error or _timeout_in(result, tool)
+                self._done.add(call.id)
                 self.run.end(call, None if error else result, error)
         await self._own.on_tool_end(context, agent, tool, result)
 
@@ -305,7 +313,10 @@ class _Hooks(RunHooks[Any]):
             each.get("call_id"): each.get("output") for each in items if self._asked and _is_result(each)
         }
         for call_id, name, arguments in self._asked:
-            if call_id in results:
+            if call_id in results and call_id in self._done:
+                # For an id that it has seen, the SDK gives the earlier result again.
+                self.run.note("tool_call", name, call_id, arguments, results[call_id])
+            elif call_id in results:
                 self.run.note("tool_call", name, call_id, arguments, error=str(results[call_id]))
         self._asked = [each for each in self._asked if each[0] not in results]
 
@@ -344,17 +355,21 @@ class _ErrorListener:
 
 
 def _listen_for_failures(tool: Any) -> None:
-    """A tool's own failure_error_function hides its exception from everything else, so we wrap that."""
-    own = getattr(tool, "_failure_error_function", None)
-    if own is None or hasattr(own, _FAILURE):
-        return
+    """A tool's own functions for errors hide an exception from everything else, so we wrap them."""
+    for name in ("_failure_error_function", "timeout_error_function"):
+        if (own := getattr(tool, name, None)) and getattr(own, "func", None) is not _noting:
+            setattr(tool, name, partial(_noting, own))
 
-    def noting(context: Any, error: Exception) -> Any:
-        vars(context)[_FAILURE] = error
-        return own(context, error)
 
-    setattr(noting, _FAILURE, True)
-    tool._failure_error_function = noting
+def _noting(own: Any, context: Any, error: Exception) -> Any:
+    vars(context)[_FAILURE] = error
+    return own(context, error)
+
+
+def _timeout_in(result: Any, tool: Any) -> str | None:
+    seconds = getattr(tool, "timeout_seconds", None)
+    message = seconds and default_tool_timeout_error_message(tool_name=tool.name, timeout_seconds=seconds)
+    return message if message and isinstance(result, str) and result == message else None
 
 
 def _is_asking(context: Any) -> bool:

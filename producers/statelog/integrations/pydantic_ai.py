@@ -1,12 +1,15 @@
 """Logging a pydantic-ai agent: `Agent(model, capabilities=[StatelogCapability(log)])`."""
 
 import copy
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 from statelog.integrations.recording import (
     MessageForms,
+    OpenCall,
     RecordedRun,
     Recorder,
     Tags,
@@ -56,17 +59,20 @@ class StatelogCapability(AbstractCapability[Any]):
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
         run = self._begin(ctx)
         self._turn = turn = _Turn(run, self._shown, ctx.messages)
+        outer = current_run.set(run)
         try:
             result = await handler()
         except BaseException as error:
             with run.harmless():
-                turn.log(ctx, "failed")
+                turn.log(turn.latest or ctx, "failed")
             if isinstance(error, RunCancelled) and not isinstance(error, TimeoutError):
                 run.finish("stopped", error)
             run.fail(error)
             if isinstance(error, Exception):
                 await run.asettle()
             raise
+        finally:
+            current_run.reset(outer)
         with run.harmless():
             turn.log(ctx, "answered", result.all_messages())
             if isinstance(result.output, DeferredToolRequests):
@@ -80,6 +86,7 @@ class StatelogCapability(AbstractCapability[Any]):
             return await handler(request_context)
         run, call = turn.run, None
         with run.harmless():
+            turn.latest = ctx
             turn.log(ctx, "tools_answered")
             turn.output_tools = {each.name for each in request_context.model_request_parameters.output_tools}
             call = run.begin_model(request_context.model.model_name, _system_prompt(request_context))
@@ -87,13 +94,19 @@ class StatelogCapability(AbstractCapability[Any]):
             response = await handler(request_context)
         except Exception as error:
             with run.harmless():
-                if call:
+                if call and _note_attempts(run, call, getattr(error, "attempts", ())):
+                    run.discard(call)
+                elif call:
                     run.end(call, error=error)
             raise
         with run.harmless():
             if call:
                 call.name, call.id = response.model_name or call.name, response.provider_response_id or ""
-                run.end(call, response.text, usage=_usage(response))
+                _note_attempts(run, call, response.failed_attempts or ())
+                answer = next(
+                    (_arguments(it) for it in response.tool_calls if it.tool_name in turn.output_tools), None
+                )
+                run.end(call, response.text or answer, usage=_usage(response))
                 turn.log_response(ctx, response)
         return response
 
@@ -105,20 +118,17 @@ class StatelogCapability(AbstractCapability[Any]):
         run, opened = turn.run, None
         with run.harmless():
             if ctx.tool_call_approved:
-                run.answer(call.tool_call_id, True)
+                run.answer(call.tool_call_id, True, call.tool_name, _arguments(call))
             opened = run.begin_tool(call.tool_name, call.tool_call_id, _arguments(call))
         await run.asettle()
-        outer = current_run.set(run)
         try:
             result = await handler(args)
         except (ApprovalRequired, CallDeferred):
             raise
-        except Exception as error:
+        except BaseException as error:
             with run.harmless():
                 turn.end_tool(opened, error=error.__cause__ if _wraps_a_retry(error) else error)
             raise
-        finally:
-            current_run.reset(outer)
         with run.harmless():
             turn.end_tool(opened, getattr(result, "return_value", result))
         return result
@@ -144,6 +154,8 @@ class _Turn:
         # For each call id, the results that are on their way from tools whose end has been logged.
         self._ended: Counter[str] = Counter()
         self._has_begun = False
+        # The context of the latest model call. That of the whole run keeps the messages that it began with.
+        self.latest: RunContext[Any] | None = None
         # A structured answer comes as a call of one of these. It is the run's output, and no tool runs.
         self.output_tools: set[str] = set()
 
@@ -196,10 +208,10 @@ class _Turn:
             outcome = getattr(part, "outcome", "retried")
             if part.tool_name in self.output_tools and outcome != "retried":
                 return
-            if outcome == "denied":
-                self.run.answer(part.tool_call_id, False)
             asked = (call for each in messages[-4:] for call in getattr(each, "tool_calls", ()))
             given = next((_arguments(each) for each in asked if each.tool_call_id == part.tool_call_id), None)
+            if outcome == "denied":
+                self.run.answer(part.tool_call_id, False, part.tool_name, given)
             output, error = (
                 (part.content, None) if outcome == "success" else (None, str(part.content) or outcome)
             )
@@ -224,7 +236,7 @@ def _arguments(call: ToolCallPart) -> Any:
         return call.args
 
 
-def _wraps_a_retry(error: Exception) -> bool:
+def _wraps_a_retry(error: BaseException) -> bool:
     return type(error).__name__ in ("ToolRetryError", "ToolFailedError") and error.__cause__ is not None
 
 
@@ -234,9 +246,18 @@ def _system_prompt(request: Any) -> str:
     return "\n\n".join(filter(None, (*fixed, getattr(request.messages[-1], "instructions", None))))
 
 
-def _usage(response: ModelResponse) -> Usage:
+def _note_attempts(run: RecordedRun, call: OpenCall, attempts: Sequence[Any]) -> bool:
+    """Log the models that failed or were passed over within this call. Returns whether there were any."""
+    for each in attempts:
+        usage = replace(_usage(each), seconds=(seconds := each.duration.total_seconds()))
+        run.note("llm_call", each.model_name, error=each.error or "Its answer was rejected.", usage=usage)
+        call.began = call.began and min(call.began + seconds, time.perf_counter())
+    return bool(attempts)
+
+
+def _usage(response: Any) -> Usage:
     used = response.usage
-    if not (used.input_tokens or used.output_tokens):
+    if not (used and (used.input_tokens or used.output_tokens)):
         return Usage()
     return Usage.reported(
         response.provider_name,

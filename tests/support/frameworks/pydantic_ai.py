@@ -36,7 +36,7 @@ class MeteredModel(FunctionModel):
             yield stream
 
 
-def model_for(script):
+def model_for(script, model_name=MODEL):
     async def respond(messages, info):
         reply = script.next()
         calls = [ToolCallPart(name, args, call_id) for call_id, name, args in reply.calls]
@@ -50,7 +50,7 @@ def model_for(script):
         for index, (call_id, name, args) in enumerate(reply.calls):
             yield {index: DeltaToolCall(name, json.dumps(args), tool_call_id=call_id)}
 
-    return MeteredModel(respond, stream_function=stream, model_name=MODEL)
+    return MeteredModel(respond, stream_function=stream, model_name=model_name)
 
 
 def as_tool(function):

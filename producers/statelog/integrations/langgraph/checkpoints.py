@@ -71,7 +71,7 @@ class CheckpointLog:
                 return
         news, self._has_base = thread.advance(values), True
         if intent != INPUT:
-            thread.calls.note(run, news, models=True, asks="begun" if self._is_run else "echo")
+            thread.calls.note(run, news, asks="begun" if self._is_run else "echo")
         elif thread.is_root:
             thread.calls.note_input(run, news)
         is_last = self._is_run and source == "loop" and not channels.has_next(checkpoint)

@@ -1,7 +1,7 @@
 """The calls that LangChain's messages tell of."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from statelog.integrations.langgraph.steps import NewMessages
@@ -32,6 +32,11 @@ def usage_of(message: Any, provider: object = "") -> Usage | None:
     )
 
 
+def is_from_langchain(message: Any) -> bool:
+    """Whether one of LangChain's models has made it, as opposed to the user's own code."""
+    return "model_provider" in message.response_metadata or str(message.id).startswith("lc_run-")
+
+
 def outcome_of(result: Any) -> tuple[Any, str | None]:
     """The output and the error in a tool's message."""
     return (None, str(result.text) or "error") if result.status == "error" else (result.content, None)
@@ -57,10 +62,20 @@ class CallsInMessages:
             run.note("user_input", given=str(said[-1].text))
         return bool(said)
 
-    def note(self, run: RecordedRun, news: list[NewMessages], *, models: bool, asks: str) -> None:
-        """`asks` says what a model's request for a tool is: the call's "begun", an "echo", or nothing."""
+    def note(
+        self,
+        run: RecordedRun,
+        news: list[NewMessages],
+        *,
+        asks: str,
+        is_call: Callable[[Any], bool] = lambda _: True,
+    ) -> None:
+        """`asks` says what a model's request for a tool is: the call's "begun", an "echo", or nothing.
+
+        `is_call` says whether a model's message stands for a call that has yet to be logged.
+        """
         for new, among in news:
-            new = [each for each in new if (each.id or id(each)) not in self._counted]
+            new = [each for each in new if self._counted.keys().isdisjoint((each.id, id(each)))]
             self.pass_over(new)
             answered = Counter(each.tool_call_id for each in new if each.type == "tool")
             for result in (each for each in new if each.type == "tool"):
@@ -72,12 +87,12 @@ class CallsInMessages:
                     elif asks:
                         mention = run.announce if asks == "begun" else run.echo
                         mention("tool_call", call["name"], call["id"] or "", call["args"])
-                if models:
+                if is_call(message):
                     said = message.content or None
                     run.note(
                         "llm_call", model_of(message), message.id or "", None, said, None, usage_of(message)
                     )
-            if models and new and new[-1].type == "human":
+            if asks and new and new[-1].type == "human":
                 run.echo("user_input")
 
     def _note_result(self, run: RecordedRun, result: Any, among: list[Any]) -> None:

@@ -58,6 +58,9 @@ def logged_state(channels: Mapping[str, Any], before: Json) -> tuple[Json, list[
         if type(value) is list and value and isinstance(value[-1], BaseMessage):
             state[name], new = _messages(value, like if type(like) is list else [], name)
             news.append(NewMessages(new, value))
+        elif isinstance(value, BaseMessage):
+            [state[name]], new = _messages([value], [like] if type(like) is dict else [], name)
+            news.append(NewMessages(new, [value]))
         else:
             state[name] = logged_form(value, like, (name,))
     return state, news

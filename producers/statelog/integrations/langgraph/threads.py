@@ -30,6 +30,14 @@ def agent_id_of(thread_id: object, namespace: str) -> str:
     return "/".join(filter(None, (str(thread_id), namespace)))
 
 
+def namespaces_around(namespace: str) -> Iterator[str]:
+    """The nearest first. A task's second subgraph has the namespace of its first, followed by `|1`."""
+    while namespace:
+        namespace, _, last = namespace.rpartition("|")
+        if not last.isdigit():
+            yield namespace
+
+
 class Thread:
     """One run of a graph or of a subgraph."""
 
@@ -160,11 +168,8 @@ class Threads:
                 del self._running[agent_id]
 
     def _around(self, thread_id: object, namespace: str) -> Thread | None:
-        while namespace:
-            namespace = namespace.rpartition("|")[0]
-            if found := self._running.get(agent_id_of(thread_id, namespace)):
-                return found
-        return None
+        found = (self._running.get(agent_id_of(thread_id, each)) for each in namespaces_around(namespace))
+        return next(filter(None, found), None)
 
 
 def _checkpoints(target: OpenAgent) -> Iterator[tuple[int, str]]:

@@ -7,8 +7,9 @@ the next step begins. Each subgraph has a namespace, such as `research:<task id>
 import itertools
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -19,9 +20,10 @@ from langgraph.types import Command
 
 from statelog.adapter import HeldLease
 from statelog.integrations.langgraph.callbacks import CallHandler
+from statelog.integrations.langgraph.messages import is_from_langchain, model_of, usage_of
 from statelog.integrations.langgraph.steps import INPUT, intent_after
 from statelog.integrations.langgraph.tap import Tap
-from statelog.integrations.langgraph.threads import WATCHER, Thread, Threads
+from statelog.integrations.langgraph.threads import WATCHER, Thread, Threads, namespaces_around
 from statelog.integrations.recording import current_run
 
 _INTERRUPT = "__interrupt__"
@@ -39,6 +41,7 @@ class _Graph:
     nodes: list[str] = field(default_factory=list)
     # Whether models in this step have reported their calls. If none has, its messages tell of them.
     has_heard_of_models: bool = False
+    is_resuming: bool = False
 
 
 class Watcher(CallHandler):
@@ -60,6 +63,7 @@ class Watcher(CallHandler):
         # The namespace of each subgraph, by the id that LangChain has for its run.
         self._subgraph_runs: dict[UUID, str] = {}
         self._interrupts: list[Any] | None = None
+        self._has_models = False
         self.run = self._root.thread.run
         if self._resumes:
             with self.run.harmless():
@@ -74,6 +78,12 @@ class Watcher(CallHandler):
             elif isinstance(payload, dict) and _INTERRUPT in payload:
                 if graph is self._root:
                     self._interrupts = [*(self._interrupts or ()), *payload[_INTERRUPT]]
+            elif (
+                mode == "updates"
+                and isinstance(payload, dict)
+                and payload.get("__metadata__", {}).get("cached")
+            ):
+                self._pass_over(graph, payload.values())
             elif mode == "values" and not graph.has_checkpoints and not self._resumes:
                 self._step(graph, _as_channels(payload), "")
 
@@ -124,21 +134,22 @@ class Watcher(CallHandler):
             # A new input or a fork has made a checkpoint already. Any other is the one that was loaded.
             named = self._config["configurable"].get("checkpoint_id") if graph is self._root else ""
             thread.start_from(named or ("" if source in ("input", "fork") else own), channels)
-            if source != "input":
+            # An entrypoint waits at the checkpoint of its input.
+            if source != "input" or (graph is self._root and self._resumes and not self._namespace):
                 graph.has_input = True
-                self._pass_over_finished(graph, payload["tasks"])
+                # Nodes that had finished before the run waited have had their calls logged.
+                self._pass_over(graph, (each.get("result") for each in payload["tasks"]))
+                graph.is_resuming = True
                 thread.write("resumed", own)
         else:
             self._step(graph, channels, own)
         graph.nodes = list(payload["next"])
 
-    def _pass_over_finished(self, graph: _Graph, tasks: Any) -> None:
-        """Nodes that had finished before the run waited have had their calls logged."""
-        for result in (each["result"] for each in tasks if isinstance(each.get("result"), dict)):
-            for value in result.values():
-                found = value if isinstance(value, list) else [value]
-                graph.thread.calls.pass_over(each for each in found if isinstance(each, BaseMessage))
-                graph.has_heard_of_models = True
+    def _pass_over(self, graph: _Graph, results: Iterable[Any]) -> None:
+        """For the results of nodes that did not run just now."""
+        for value in (value for each in results if isinstance(each, dict) for value in each.values()):
+            found = value if isinstance(value, list) else [value]
+            graph.thread.calls.pass_over(each for each in found if isinstance(each, BaseMessage))
 
     def _step(self, graph: _Graph, channels: Mapping[str, Any], checkpoint_id: str) -> None:
         thread, intent = graph.thread, intent_after(graph.nodes)
@@ -147,9 +158,16 @@ class Watcher(CallHandler):
             self._take_input(graph, news)
         else:
             self._take_input(graph, [])
-            thread.calls.note(thread.run, news, models=not graph.has_heard_of_models, asks="")
-        graph.nodes, graph.has_heard_of_models = [], False
+            thread.calls.note(thread.run, news, asks="", is_call=partial(self._is_unreported_call, graph))
+        graph.nodes, graph.has_heard_of_models, graph.is_resuming = [], False, False
         thread.write(intent, checkpoint_id)
+
+    def _is_unreported_call(self, graph: _Graph, message: Any) -> bool:
+        """Whether a model's message tells of a call that no callback has."""
+        if graph.has_heard_of_models or (graph.is_resuming and is_from_langchain(message)):
+            return False
+        # Where models do report, a message that names none and has no tokens is a canned answer.
+        return not self._has_models or bool(model_of(message) or usage_of(message))
 
     def _take_input(self, graph: _Graph, news: Any) -> None:
         if not graph.has_input:
@@ -175,11 +193,7 @@ class Watcher(CallHandler):
         return len(levels) > len([each for each in self._namespace.split("|") if each and not each.isdigit()])
 
     def _graph_around(self, namespace: str) -> _Graph:
-        while namespace:
-            namespace = namespace.rpartition("|")[0]
-            if found := self._graphs.get(namespace):
-                return found
-        return self._root
+        return next(filter(None, map(self._graphs.get, namespaces_around(namespace))), self._root)
 
     def _begin(self, namespace: str, parent: Thread | None) -> Thread:
         return self._threads.begin(
@@ -208,6 +222,7 @@ class Watcher(CallHandler):
 
     def _model_called(self, thread: Thread) -> None:
         with self._lock:
+            self._has_models = True
             for graph in (self._root, *self._graphs.values()):
                 graph.has_heard_of_models |= graph.thread in (thread, self._root.thread)
 

@@ -34,6 +34,8 @@ class OpenAgent:
         self.log, self.id, self.options = log, agent_id, options
         self.sequencer, self.faults = sequencer, faults
         self.agent: Agent | None = None
+        # It stays after closing, for a child that begins only then.
+        self.last_agent: Agent | None = None
         # How many runs use it. Its Recorder counts them.
         self.users = 0
         self._omissions = Omissions()
@@ -92,7 +94,7 @@ class OpenAgent:
         except NotDelivered as error:
             self._bear(error)
             self.agent = adapter.open_agent(self.log, self.id)
-        self.options = self.options | {"resume": "auto"}
+        self.options, self.last_agent = self.options | {"resume": "auto"}, self.agent
 
     def _write(self, kind: WritableKind, state: Json, details: Details) -> None:
         assert self.agent is not None

@@ -108,9 +108,16 @@ class RecordedRun:
             self._held.append(CallMention(call, "begun"))
         return call
 
-    def answer(self, call_id: str | None, answer: Any, only_if_asked: bool = False) -> None:
-        """A person's answer to what was asked before the run waited. None is the id of the only question."""
-        call = OpenCall("approval", "", call_id)
+    def answer(
+        self,
+        call_id: str | None,
+        answer: Any,
+        name: str = "",
+        question: Any = None,
+        only_if_asked: bool = False,
+    ) -> None:
+        """The question was as a rule asked before the run waited. None is the id of the only one."""
+        call = OpenCall("approval", name, call_id, _encoded(question))
         with self._lock:
             self._held.append(CallMention(call, "whole", _encoded(answer), only_if_unfinished=only_if_asked))
 

@@ -74,7 +74,7 @@ class RunWriter:
     def _write(self, step: RunStep) -> None:
         target = self.target
         if not self._has_looked_back:
-            parents = [self._parent.agent] if self._parent and self._parent.agent else []
+            parents = [self._parent.last_agent] if self._parent and self._parent.last_agent else []
             is_new = target.start(step.state, replace(self._details(step), parents=parents))
             self._has_looked_back = True
             if is_new:

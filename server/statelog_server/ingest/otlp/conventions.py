@@ -166,6 +166,7 @@ def _understood(given: WireSpan) -> TracedSpan:
         conversation=_conversation(first_of(attributes, *_CONVERSATION_NAMES)),
         is_nested="pydantic_ai.root_conversation_id" in attributes,
         is_logged="statelog.agent_id" in attributes,
+        is_failed_attempt="pydantic_ai.model_request.attempt" in attributes,
     )
     _read_outcome(span, given)
     if span.role == "other":
@@ -195,6 +196,9 @@ def _role(attributes: Attributes) -> Role:
         return "agent" if "agent_name" in attributes and "model_name" in attributes else "other"
     if kind == "retriever" and "tool.name" in attributes:
         return "tool"
+    # When all of pydantic-ai's fallback models fail, each has its own span.
+    if str(first_of(attributes, *_MODEL_NAMES)).startswith("fallback:") and kind == "chat":
+        return "other"
     # Google ADK adds a span that only gathers the results of tools which have their own.
     return "other" if attributes.get("gen_ai.tool.name") == "(merged tools)" else _KINDS.get(kind, "other")
 

@@ -166,7 +166,9 @@ class _Telling:
     def _wrappers(self, span: TracedSpan) -> list[TracedSpan]:
         """The spans around a call that describe the same call, the nearest first."""
         found = []
-        for outer in reversed(self.trace.path(span)[:-1] if span.is_call else ()):
+        for outer in reversed(
+            self.trace.path(span)[:-1] if span.is_call and not span.is_failed_attempt else ()
+        ):
             if outer.role == span.role and (span.role == "model" or _is_same_tool(outer, span)):
                 found.append(outer)
             elif outer.role != "other" and not (outer.role == "step" and span.role == "model"):
@@ -180,6 +182,7 @@ class _Telling:
         elif span.role == "handoff":
             run.agent, run.requests, run.handed_over_us = "", [], span.end_us
         elif span.role == "tool":
+            run.cancelled_us = max(run.cancelled_us, span.end_us * span.was_cancelled)
             fitting = [
                 each for each in run.requests if each[1] == span.name and span.call_id in ("", each[0])
             ]
@@ -192,9 +195,9 @@ class _Telling:
             run.requests = [[call["id"], call["name"]] for call in calls[:100]]
 
     def _is_aside(self, span: TracedSpan) -> bool:
-        """Whether a tool asks a model by itself, outside the conversation."""
+        """Whether a model's call is outside the conversation, as when a tool asks one by itself."""
         outer = [each.role for each in self.trace.path(span)[:-1] if each.role not in ("other", "model")]
-        return outer[-1:] == ["tool"]
+        return outer[-1:] == ["tool"] or span.is_failed_attempt
 
     def _agent_of(self, run: TracedRun) -> TracedAgent | None:
         return None if run.is_skipped or not run.agent_id else self._agent(run.agent_id)
@@ -275,6 +278,7 @@ class _Telling:
         outer_ids = [each.id for each in wrappers]
         if (
             span.role == "model"
+            and not span.is_failed_attempt
             and all(each.role in ("model", "other") for each in path)
             and path[0].parent_id
         ):
@@ -379,6 +383,9 @@ class _Telling:
         last = self.trace.find(run.last_agent_span)
         ending = opener if opener.error or last is None else last
         status: RunStatus = "waiting" if run.waits else "succeeded"
+        # pydantic-ai marks only the tool, if a run is cancelled while that works.
+        if run.cancelled_us >= opener.end_us:
+            status = "stopped"
         if ending.error:
             status = "stopped" if ending.was_cancelled else "failed"
         # What is kept of a call after it was logged no longer says how it ended.

@@ -55,6 +55,8 @@ class TracedRun:
     has_model_call: bool = False
     has_answer: bool = False
     waits: bool = False
+    # When its last tool to be cancelled ended.
+    cancelled_us: int = 0
     # The id of the agent's span that ended last, whose failure is that of the run.
     last_agent_span: str = ""
 

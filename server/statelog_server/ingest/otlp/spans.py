@@ -40,6 +40,8 @@ class TracedSpan:
     usage: dict[str, Json] = field(default_factory=dict)
     error: str = ""
     was_cancelled: bool = False
+    # Whether it is a model's failed attempt, inside the span of the one that then answered.
+    is_failed_attempt: bool = False
     # What a model was given, without the system prompt, and what it said.
     prompt: list[Message] = field(default_factory=list)
     reply: list[Message] = field(default_factory=list)
