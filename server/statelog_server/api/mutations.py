@@ -14,7 +14,7 @@ from statelog_schemas.api.mutations import GivenCause, PostHeads, PostMutation, 
 from statelog_schemas.errors import Conflict, InvalidInput, UnknownAgent
 from statelog_schemas.record import Record
 from statelog_schemas.record.marks import RunMark
-from statelog_schemas.record.masking import DEFAULT_SECRETS, Masker, Secrets
+from statelog_schemas.record.masking import DEFAULT_SECRETS, SecretMemories, Secrets, WideSecrets, masker_for
 from statelog_schemas.state import values
 from statelog_schemas.state.pointer import MISSING
 from statelog_server.api import lanes
@@ -30,7 +30,7 @@ routes = Routes("writing")
 # The key in a record's `ext` for the digest of the request that had an idempotency key.
 REQUEST = "request"
 
-_USUAL_SECRETS = Secrets(DEFAULT_SECRETS)
+_MEMORIES = SecretMemories()
 _WRITER = os.urandom(8).hex()
 _TURNS = [threading.Lock() for _ in range(256)]
 
@@ -49,7 +49,7 @@ def post_mutation(
     has_state, key = request.state is not MISSING, request.idempotency_key or idempotency_key
     if has_state and request.patch is not None:
         raise InvalidInput("Send a state or a patch, not both.")
-    secrets = Secrets([*DEFAULT_SECRETS, *request.secrets]) if request.secrets else _USUAL_SECRETS
+    secrets = services.settings.secrets.with_marks(request.secrets)
     ext = {KEY: key, REQUEST: _digest(request, secrets)} if key else {}
     agent_id, active = request.agent, services.active
 
@@ -61,7 +61,7 @@ def post_mutation(
         head, records = active.latest(agent_id, wait_stored)
         if key and active.may_have_key(agent_id, key, wait_stored):
             wait_stored()
-            if first := _earlier(Reader(services.store), agent_id, ext):
+            if first := _earlier(Reader(services.store), request, ext):
                 return Written(version=first.version, hash=first.hash.hex(), logged=False)
         tip = Tip(head, records[-1]) if records else Tip()
         _check(request, tip, has_state, bool(known_erased(services, {agent_id: head.version + 1})))
@@ -78,7 +78,7 @@ def post_mutation(
             tags=request.tags,
             fields={"trace_id": request.trace_id, "span_id": request.span_id, "ext": ext, "run": run},
         )
-        after = extended(tip, change, secrets, _WRITER)
+        after = extended(tip, change, secrets, _WRITER, _MEMORIES.of(agent_id))
         if after is not tip and after.record is not None:
             services.pipeline.ingest([after.record], [after.message])
     return Written(version=after.head.version, hash=after.head.hash.hex(), logged=after is not tip)
@@ -115,15 +115,19 @@ def _digest(request: PostMutation, secrets: Secrets) -> str:
     """Without the patch's values and with secrets masked, since a hash of a weak secret gives it away."""
     steps = [(step.get("op"), step.get("path")) for step in request.patch or ()]
     parts = (None if request.state is MISSING else request.state, steps, request.kind, request.intent)
-    masker = Masker(secrets)
+    masker = masker_for(secrets)
     text = "\n".join(masker.value(values.encode(part)) for part in parts)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def _earlier(reader: Reader, agent_id: str, ext: dict[str, str]) -> Record | None:
+def _earlier(reader: Reader, request: PostMutation, ext: dict[str, str]) -> Record | None:
+    agent_id, marks = request.agent, [*DEFAULT_SECRETS, *request.secrets]
     if (version := reader.first_version(agent_id, f"ext['{KEY}'] = %(key)s", key=ext[KEY])) is None:
         return None
-    if (record := reader.record(agent_id, version)).ext.get(REQUEST) != ext[REQUEST]:
+    record = reader.record(agent_id, version)
+    # The first try may have reached a server that masked less: one without today's options, or release 0.1.
+    older = (_digest(request, kind(marks)) for kind in (WideSecrets, Secrets))
+    if (digest := record.ext.get(REQUEST, "")) != ext[REQUEST] and digest not in older:
         raise Conflict(
             f"The idempotency key was used for another request, at version {version}.", version=version
         )

@@ -15,9 +15,8 @@ from typer import Argument, Option
 from statelog import History
 from statelog.http import Http
 from statelog_schemas.errors import InvalidInput
-from statelog_schemas.record.masking import DEFAULT_SECRETS, Secrets
 from statelog_server import terminal
-from statelog_server.cli import common
+from statelog_server.cli import common, masking
 from statelog_server.ingest.importing import files
 from statelog_server.ingest.importing.formats import Format
 from statelog_server.ingest.importing.importer import Builder, FileOutcome, Options
@@ -52,7 +51,11 @@ def import_files(
     tag: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="A tag for every agent. Repeatable.")
     ] = None,
-    secret: Annotated[list[str] | None, Option(help="A key name or path to mask. Repeatable.")] = None,
+    secret: masking.SecretOption = None,
+    not_secret: masking.NotSecretOption = None,
+    mask: masking.MaskOption = None,
+    pseudonyms: masking.PseudonymOption = None,
+    pseudonym_key: masking.KeyOption = None,
     url: common.UrlOption = common.DEFAULT_URL,
     token: common.TokenOption = None,
     as_json: common.JsonOption = False,
@@ -62,9 +65,8 @@ def import_files(
     Importing a file again adds nothing. A bad line is skipped, and makes the exit status 1.
     """
     sources = [each for path in paths for each in _sources(path)]
-    options = Options(
-        Secrets([*DEFAULT_SECRETS, *(secret or ())]), chosen, prefix, agent_type, common.pairs(tag, "--tag")
-    )
+    secrets = masking.secrets_from(secret, not_secret, mask, pseudonyms, pseudonym_key)
+    options = Options(secrets, chosen, prefix, agent_type, common.pairs(tag, "--tag"))
     problems: list[str] = []
     outcomes: dict[str, FileOutcome] = {}
     http = Http(url, token, ANSWER_SECONDS_MAX)

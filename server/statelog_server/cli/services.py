@@ -9,6 +9,7 @@ from typer import Option
 
 from statelog_schemas.times import parse_duration
 from statelog_server.auth.callers import Role
+from statelog_server.cli import masking
 from statelog_server.cli.common import (
     DEFAULT_PREFIX,
     KafkaConfigOption,
@@ -92,6 +93,12 @@ def serve(
     retention: Annotated[str | None, Option(help="Drop records older than this, such as 90d.")] = None,
     read_timeout: Annotated[str, Option(help="End a read that runs longer than this.")] = "5m",
     span_wait: Annotated[str, Option(help="How long an OpenTelemetry span waits for its parents.")] = "6s",
+    secret: masking.SecretOption = None,
+    not_secret: masking.NotSecretOption = None,
+    mask: masking.MaskOption = None,
+    pseudonyms: masking.PseudonymOption = None,
+    pseudonym_key: masking.KeyOption = None,
+    wide_masking: masking.WideOption = True,
     log_format: LogFormatOption = LogFormat.text,
 ) -> None:
     """Run the API, the console and the pipeline."""
@@ -129,6 +136,7 @@ def serve(
         log_format=log_format,
         read_seconds=parse_duration(read_timeout) / 1e6,
         span_wait_us=parse_duration(span_wait),
+        secrets=masking.secrets_from(secret, not_secret, mask, pseudonyms, pseudonym_key, wide_masking),
     )
     raise typer.Exit(serving.serve(settings))
 

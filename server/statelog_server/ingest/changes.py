@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from statelog.cause import Causes
 from statelog_schemas.record import Kind, Record, chain
 from statelog_schemas.record.builder import RecordBuilder
-from statelog_schemas.record.masking import Secrets
+from statelog_schemas.record.masking import SecretMemory, Secrets
 from statelog_schemas.state import values
 from statelog_schemas.state.patch import apply_logged
 from statelog_schemas.state.pointer import MISSING
@@ -36,9 +36,14 @@ class Tip(NamedTuple):
     message: bytes = b""
 
 
-def extended(tip: Tip, change: JsonChange, secrets: Secrets, writer_id: str) -> Tip:
-    """The agent after the change, or the same tip if there is nothing to log. A first patch applies to {}."""
-    builder = RecordBuilder(change.agent_id, writer_id, secrets, change.agent_type, change.tags)
+def extended(
+    tip: Tip, change: JsonChange, secrets: Secrets, writer_id: str, memory: SecretMemory | None = None
+) -> Tip:
+    """The agent after the change, or the same tip if there is nothing to log. A first patch applies to {}.
+
+    `memory` has the secrets of the agent's earlier changes, which this one may quote.
+    """
+    builder = RecordBuilder(change.agent_id, writer_id, secrets, change.agent_type, change.tags, memory)
     state: Any = {}
     if tip.record is not None:
         builder.resume(tip.head, tip.record)
@@ -48,7 +53,6 @@ def extended(tip: Tip, change: JsonChange, secrets: Secrets, writer_id: str) -> 
     if change.patch is not None:
         state = apply_logged(state, change.patch)
     # Each change brings its own secrets, so the state before it may hold one that is marked only now.
-    built = builder.build(
-        state, change.kind, change.intent, change.cause, secret_search="containers", **change.fields
-    )
+    fields: dict[str, Any] = {"secret_search": "containers", **change.fields}
+    built = builder.build(state, change.kind, change.intent, change.cause, **fields)
     return tip if built.record is None else Tip(built.head, built.record, built.message)

@@ -90,7 +90,7 @@ def running_services(settings: Settings, failed: threading.Event) -> Iterator[Se
         # A record is acknowledged before it is inserted, so a false tombstone in between must not drop it.
         store.obey_only(auditor.accounts_for_tombstone)
         buffer = stack.enter_context(closing(SpanBuffer(data / "spans.sqlite")))
-        spans = SpanReceiver(buffer, pipeline, store, active, settings.span_wait_us)
+        spans = SpanReceiver(buffer, pipeline, store, active, settings.span_wait_us, settings.secrets)
         queries = QueryRules(settings.rules, store, pipeline) if settings.rules else None
         services = Services(
             settings, store, pipeline, dispatcher, auditor, active, leases, spans, silencer, queries

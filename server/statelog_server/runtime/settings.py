@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from statelog_schemas.errors import SetupError
 from statelog_schemas.prices import Prices
+from statelog_schemas.record.masking import WideSecrets
 from statelog_schemas.topics import KafkaSettings
 from statelog_server.auth.callers import Role
 
@@ -60,6 +61,8 @@ class Settings:
     read_seconds: float
     # How long a span that was posted waits for its ancestors.
     span_wait_us: int
+    # What is masked in spans and on the JSON route. An SDK's records arrive masked, and stay as they are.
+    secrets: WideSecrets = field(repr=False)
 
     def __post_init__(self) -> None:
         if not is_loopback(self.host) and not self.tokens:

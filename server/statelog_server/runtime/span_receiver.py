@@ -11,18 +11,17 @@ are sent again, which does no harm. The outbox is always sent before more record
 import logging
 import os
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
 
 from statelog_schemas import times
 from statelog_schemas.errors import Unavailable
 from statelog_schemas.record import decode_record
-from statelog_schemas.record.masking import Masker
+from statelog_schemas.record.masking import SecretMemories, WideMasker, WideSecrets
 from statelog_server.ingest.active import ActiveAgents
 from statelog_server.ingest.changes import Tip
 from statelog_server.ingest.otlp.buffer import SpanBuffer
-from statelog_server.ingest.otlp.rounds import SECRETS, Round
+from statelog_server.ingest.otlp.rounds import Round
 from statelog_server.ingest.otlp.spans import TracedSpan
 from statelog_server.runtime.pipeline import Pipeline
 from statelog_sinks.clickhouse.store import Store
@@ -41,10 +40,17 @@ class SpanReceiver:
     """Thread-safe. One thread must be in run()."""
 
     def __init__(
-        self, buffer: SpanBuffer, pipeline: Pipeline, store: Store, active: ActiveAgents, wait_us: int
+        self,
+        buffer: SpanBuffer,
+        pipeline: Pipeline,
+        store: Store,
+        active: ActiveAgents,
+        wait_us: int,
+        secrets: WideSecrets,
     ) -> None:
         self._buffer, self._pipeline, self._store, self._active = buffer, pipeline, store, active
         self._wait_us, self._writer_id = wait_us, os.urandom(8).hex()
+        self._secrets, self._memories = secrets.with_marks((), in_state=True), SecretMemories()
         self._turn, self._progress = threading.Lock(), threading.Condition()
         # How many requests were taken, and for how many of them all that was due has been logged.
         self._taken = self._logged = 0
@@ -52,13 +58,10 @@ class SpanReceiver:
 
     def take(self, spans: Sequence[TracedSpan]) -> None:
         """They are durable on return, and usually those that need not wait are logged too."""
-        maskers: dict[str, Masker] = defaultdict(lambda: Masker(SECRETS))
         erased = set(filter(self._is_erased, {span.conversation for span in spans if span.conversation}))
         kept = [
-            span.outline().erased(erased)
-            if span.conversation in erased
-            else span.masked(maskers[span.trace_id])
-            for span in spans
+            span.outline().erased(erased) if span.conversation in erased else masked
+            for span, masked in zip(spans, self._masked(spans), strict=True)
         ]
         self._buffer.add(kept, times.now_us())
         with self._progress:
@@ -106,6 +109,18 @@ class SpanReceiver:
                     pass
             self._buffer.erase(agent_ids, trace_ids)
 
+    def _masked(self, spans: Sequence[TracedSpan]) -> list[TracedSpan]:
+        """A span may quote a secret that only another span of its trace or its conversation names."""
+        for span in spans:
+            if span.conversation:
+                self._memories.of(span.conversation, span.trace_id)
+        maskers = [WideMasker(self._secrets, self._memories.of(span.trace_id)) for span in spans]
+        masked = [(span.masked(each), each.learned) for span, each in zip(spans, maskers, strict=True)]
+        return [
+            span if learned == each.learned else span.masked(each)
+            for (span, learned), each in zip(masked, maskers, strict=True)
+        ]
+
     def _log_due(self, now_us: int) -> bool:
         with self._turn:
             if trace_ids := self._buffer.due(now_us):
@@ -134,7 +149,7 @@ class SpanReceiver:
 
     def _round(self) -> Round:
         wait_stored = cache(lambda: self._pipeline.wait_stored(STORED_SECONDS_MAX))
-        return Round(lambda agent_id: self._tip(agent_id, wait_stored), self._writer_id)
+        return Round(lambda agent_id: self._tip(agent_id, wait_stored), self._writer_id, self._secrets)
 
     def _tip(self, agent_id: str, wait_stored: Callable[[], object]) -> Tip | None:
         if self._is_erased(agent_id):

@@ -78,12 +78,17 @@ class SecretMemories:
     def __init__(self) -> None:
         self._memories: dict[str, SecretMemory] = {}
 
-    def of(self, owner: str) -> SecretMemory:
+    def of(self, *owners: str) -> SecretMemory:
+        """Several owners share one memory from now on, with all that each had."""
         with _LEARNING:
-            known = self._memories.pop(owner, None)
-            memory = self._memories[owner] = known or SecretMemory()
-            if len(self._memories) > MEMORIES_MAX:
+            known = [self._memories.pop(each) for each in owners if each in self._memories]
+            memory = known[0] if known else SecretMemory()
+            self._memories |= dict.fromkeys(owners, memory)
+            while len(self._memories) > MEMORIES_MAX:
                 del self._memories[next(iter(self._memories))]
+            others = [value for each in known if each is not memory for value in each._values]
+        for value in others:
+            memory.learn(value)
         return memory
 
 

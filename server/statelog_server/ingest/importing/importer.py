@@ -16,10 +16,8 @@ from tempfile import TemporaryFile
 from typing import IO, Any
 
 from statelog_schemas.errors import InvalidInput
-from statelog_schemas.record.builder import RecordBuilder
-from statelog_schemas.record.masking import Secrets
+from statelog_schemas.record.masking import SecretMemory, Secrets, WideSecrets
 from statelog_schemas.record.model import Ref
-from statelog_schemas.state.patch import apply_logged
 from statelog_schemas.state.pointer import MISSING
 from statelog_server.ingest.changes import JsonChange, Tip, extended
 from statelog_server.ingest.importing import files
@@ -60,7 +58,8 @@ class _Survey:
     refusal: str = ""
     # The agents whose records may depend on earlier imports.
     agent_ids: Collection[str] = ()
-    has_call_details: bool = False
+    # Those that a file of states or changes names.
+    plain_agent_ids: set[str] = field(default_factory=set)
 
 
 class Builder:
@@ -91,6 +90,7 @@ class _Chains:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._tips: dict[str, Tip] = {}
+        self._memories: dict[str, SecretMemory] = {}
 
     def next_version(self, agent_id: str) -> int:
         return self._tips.get(agent_id, Tip()).head.version + 1
@@ -109,6 +109,12 @@ class _Chains:
         ]
         if family := fields.get("family"):
             fields["family"] = family._replace(root=options.prefix + family.root)
+        if change.agent_id not in self._memories:
+            self._memories[change.agent_id] = (family and self._memories.get(family.root)) or SecretMemory()
+        # An import's secrets are the same throughout, and to search all messages for each step would take
+        # quadratic time. Release 0.1 did, so records that it could have built, which are in no run, still do.
+        if "run" in fields and change.state is MISSING:
+            fields["secret_search"] = "ops"
         named = replace(
             change,
             agent_id=options.prefix + change.agent_id,
@@ -116,30 +122,17 @@ class _Chains:
             tags={**change.tags, **options.tags},
             fields=fields,
         )
-        # Only records in a run are new since release 0.1, whose records must be built just as it built them.
-        is_step = tip.record is not None and "run" in fields and change.state is MISSING
-        if (after := (_stepped if is_step else extended)(tip, named, options.secrets, WRITER)) is tip:
+        if (after := extended(tip, named, options.secrets, WRITER, self._memories[change.agent_id])) is tip:
             return None
         self._tips[change.agent_id] = after._replace(message=b"")
         return after
 
 
-def _stepped(tip: Tip, change: JsonChange, secrets: Secrets, writer_id: str) -> Tip:
-    """As extended() for a patch, but it looks for secrets only in what has changed.
-
-    An import's secrets are the same throughout. To search all messages for each would take quadratic time.
-    """
-    assert tip.record is not None
-    builder = RecordBuilder(change.agent_id, writer_id, secrets, change.agent_type, change.tags)
-    builder.resume(tip.head, tip.record)
-    state = apply_logged(builder.live, change.patch) if change.patch else builder.live
-    built = builder.build(state, change.kind, change.intent, change.cause, **change.fields)
-    return tip if built.record is None else Tip(built.head, built.record, built.message)
-
-
 class _FileImport:
     def __init__(self, builder: Builder, source: IO[bytes], file: str, stem: str) -> None:
         self._builder, self._options = builder, builder.options
+        # Release 0.1 masked nothing but the marks.
+        self._first_options = replace(self._options, secrets=Secrets(self._options.secrets.marks))
         self._source, self._file, self._stem = source, file, stem
         self._stored: dict[str, ImportedAgent] = {}
         self._problems = 0
@@ -165,7 +158,7 @@ class _FileImport:
                 outcome.format = first_format
                 outcome.notes.append(
                     f"It is stored as release 0.1 reads {first_format}, so it is read that way again. "
-                    "To have it read as today, import it under a --prefix."
+                    "To have it read and masked as today, import it under a --prefix."
                 )
                 self._read_as_first_release(older, misread, on_read if only_older else lambda _: None)
             if only_older:
@@ -214,8 +207,9 @@ class _FileImport:
         for item in chain(head, items):
             with suppress(InvalidInput):
                 reader.read(item.value)
+            if survey.format in _PLAIN:
+                survey.plain_agent_ids.update(each.agent_id for each in reader.changes)
             reader.changes.clear()
-            survey.has_call_details = survey.has_call_details or has_call_details(item.value)
             if reader.unknown and not chosen:
                 survey.refusal = refusal(reader.unknown)
                 break
@@ -226,16 +220,24 @@ class _FileImport:
         """For each agent that release 0.1 makes of this file, the first record that differs today."""
         chosen = self._options.format
         is_plain = survey.format in _PLAIN and not survey.refusal
-        is_same = is_plain and not (survey.format is Format.changes and survey.has_call_details)
-        if not self._builder.stored or is_same or (chosen and chosen not in first_release.FORMATS):
+        if not self._builder.stored or (chosen and chosen not in first_release.FORMATS):
             return None, {}
-        reading, chains = first_release.FirstReading(self._stem, chosen), _Chains(self._options)
+        if is_plain:
+            # Only building both ways shows where masking differs. A first import is spared that.
+            self._look_up(survey.plain_agent_ids or [self._stem], ())
+            if not self._stored:
+                return None, {}
+        reading, chains = first_release.FirstReading(self._stem, chosen), _Chains(self._first_options)
+        today = _Chains(self._options)
         marks: dict[str, tuple[int, str]] = {}
         for item in self._readable(first_release.parts):
             with suppress(InvalidInput):
                 for change in reading.changes(item):
-                    tip = None if change.agent_id in marks else chains.extend(change)
-                    if tip and (not is_plain or has_call_details(item.value)):
+                    if change.agent_id in marks or not (tip := chains.extend(change)):
+                        continue
+                    has_details = survey.format is Format.changes and has_call_details(item.value)
+                    same = today.extend(change) if is_plain and not has_details else None
+                    if same is None or same.head.hash != tip.head.hash:
                         marks[change.agent_id] = (tip.head.version, tip.head.hash.hex())
             if marks and reading.format is Format.states:
                 break
@@ -250,7 +252,8 @@ class _FileImport:
     def _read_as_first_release(
         self, agent_ids: set[str], misread: bool, on_read: Callable[[int], None]
     ) -> None:
-        reading, chains = first_release.FirstReading(self._stem, self._options.format), _Chains(self._options)
+        reading = first_release.FirstReading(self._stem, self._options.format)
+        chains, secrets = _Chains(self._first_options), self._options.secrets
         for item in self._items(first_release.parts, on_read):
             tips = []
             try:
@@ -264,6 +267,12 @@ class _FileImport:
                     raise InvalidInput(
                         f"It is stored as {reading.format}, which it does not seem to be, so its new "
                         f"part was not stored. Import it under a --prefix, or pass --format {reading.format}."
+                    )
+                is_new = tip.head.version > stored.latest_version
+                if is_new and isinstance(secrets, WideSecrets) and secrets.patterns:
+                    raise InvalidInput(
+                        "It is stored as release 0.1 read it, which knew no patterns, so its new part was "
+                        "not stored. Import it under a --prefix."
                     )
                 self._builder.emit(tip)
 

@@ -5,7 +5,7 @@ from functools import cache, partial
 
 from statelog_schemas.errors import BrokenChain
 from statelog_schemas.record.marks import RUN, Family
-from statelog_schemas.record.masking import DEFAULT_SECRETS, Secrets
+from statelog_schemas.record.masking import DEFAULT_SECRETS, WideSecrets
 from statelog_server.ingest.changes import JsonChange, Tip, extended
 from statelog_server.ingest.otlp.buffer import BufferedTrace
 from statelog_server.ingest.otlp.narrating import SOURCE, SOURCE_TAG, Narrator, TracedAgent
@@ -13,7 +13,7 @@ from statelog_server.ingest.otlp.placing import Trace
 from statelog_server.ingest.otlp.spans import TracedSpan
 from statelog_server.ingest.otlp.transcript import Transcript
 
-SECRETS = Secrets(DEFAULT_SECRETS)
+SECRETS = WideSecrets(DEFAULT_SECRETS)
 # A run is stopped if its trace gets no span for this long.
 ABANDONED_US = 3600 * 10**6
 # Put before the id of a conversation when an agent of another writer has that id.
@@ -24,8 +24,8 @@ TipOf = Callable[[str], Tip | None]
 
 
 class Round:
-    def __init__(self, tip_of: TipOf, writer_id: str) -> None:
-        self._tip_of, self._writer_id = tip_of, writer_id
+    def __init__(self, tip_of: TipOf, writer_id: str, secrets: WideSecrets = SECRETS) -> None:
+        self._tip_of, self._writer_id, self._secrets = tip_of, writer_id, secrets
         self._tips: dict[str, Tip] = {}
         self.messages: list[bytes] = []
 
@@ -67,7 +67,7 @@ class Round:
 
     def _build(self, change: JsonChange) -> None:
         before = self._tips[change.agent_id]
-        if (tip := extended(before, change, SECRETS, self._writer_id)) is not before:
+        if (tip := extended(before, change, self._secrets, self._writer_id)) is not before:
             self._tips[change.agent_id] = tip
             self.messages.append(tip.message)
 

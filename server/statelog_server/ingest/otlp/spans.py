@@ -74,10 +74,11 @@ class TracedSpan:
 
     def masked(self, masker: Masker) -> "TracedSpan":
         """With the text "[masked]" in the place of each secret."""
-        if not (content := {name: value for name in _CONTENT if (value := getattr(self, name))}):
-            return self
-        text = masker.value(content).replace(jsontext.dumps(type_tags.MASKED), f'"{MASKED_TEXT}"')
-        return replace(self, **jsontext.loads(text))
+        # Our own names for the parts are left out, since a user may have marked one, such as "prompt".
+        names = [name for name in _CONTENT if getattr(self, name)]
+        text = masker.value([getattr(self, name) for name in names])
+        parts = jsontext.loads(text.replace(jsontext.dumps(type_tags.MASKED), f'"{MASKED_TEXT}"'))
+        return replace(self, tags=masker.tags(self.tags), **dict(zip(names, parts, strict=True)))
 
     def outline(self) -> "TracedSpan":
         """Without what is needed only to log the span itself. The rest serves the spans that come later."""

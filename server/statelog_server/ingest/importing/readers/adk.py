@@ -47,11 +47,16 @@ class AdkReader(FormatReader):
             agent_id = f"{name}/{agent_id}"
         # A session has only its latest state. What no event has set was there from the start. Once an event
         # sets such a key its first value is gone from the file, so what was stored of it comes first.
+        changed = {key for event in events for key in _delta(_fields(event))}
+        state = {key: field for key, field in typed(session, "state", dict).items() if key not in changed}
         if (initial := self.stored_first_state(agent_id)) is MISSING:
-            changed = {key for event in events for key in _delta(_fields(event))}
-            state = {key: field for key, field in typed(session, "state", dict).items() if key not in changed}
             owner = {key: session.get(key) for key in ("app_name", "user_id")}
             initial = {**owner, "state": state, "messages": []}
+        elif type(initial) is dict and type(stored := initial.get("state")) is dict:
+            # Masking must see a secret again, to strike it from the events just as it did the first time.
+            initial["state"] = stored | {
+                key: field for key, field in state.items() if "masked" in repr(stored.get(key)).lower()
+            }
         conversation = self.conversation(agent_id, initial)
         each_numbered("Event", events, lambda event: self._event(conversation, event))
 
