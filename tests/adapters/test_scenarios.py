@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import sys
 import threading
 from dataclasses import replace
 from itertools import product
+from types import ModuleType
 
 import pytest
 
@@ -172,12 +174,13 @@ def test_a_run_whose_agent_another_process_has_is_logged_beside_it(
     scenario.check(history, row["agent_id"])
 
 
-def test_the_journal_is_never_written_from_the_event_loop(framework, log, agent_id, monkeypatch):
+def test_the_journal_is_not_written_from_an_event_loop_that_forbids_it(framework, log, agent_id, monkeypatch):
     def append(*arguments):
         in_loop.append(asyncio._get_running_loop() is not None)
         return plain(*arguments)
 
     in_loop, plain = [], log._delivery.journal.append
+    monkeypatch.setitem(sys.modules, "blockbuster", ModuleType("blockbuster"))
     monkeypatch.setattr(log._delivery.journal, "append", append)
     driver(framework, log, agent_id, [LOOKUP, Say("Done.")]).say("Where?")
     assert set(in_loop) == {False}

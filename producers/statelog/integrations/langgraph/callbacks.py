@@ -98,6 +98,11 @@ class ToolBarrier(AsyncCallbackHandler):
     def __init__(self, handler: CallHandler) -> None:
         self._handler = handler
 
+    @property
+    def ignore_agent(self) -> bool:
+        """True for a tool in a thread, where the CallHandler waits and we would cost an event loop."""
+        return not is_in_event_loop()
+
     async def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **_: Any) -> None:
         await self._handler.asettle(run_id)
 

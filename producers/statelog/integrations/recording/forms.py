@@ -14,8 +14,6 @@ from statelog_schemas.state.pointer import MISSING
 
 # How deep to look for parts that can be logged, inside a value that as a whole cannot.
 SALVAGED_DEPTH_MAX = 12
-# Frameworks go on filling in their latest messages.
-UNSETTLED_MESSAGES = 2
 
 
 def logged_form(value: Any, like: Json = MISSING, path: values.Path = ()) -> Json:
@@ -60,7 +58,8 @@ class MessageForms:
         self._forms: list[Json] = []
 
     def of(self, messages: Sequence[Any]) -> list[Json]:
-        settled = self._messages[:-UNSETTLED_MESSAGES]
+        # Frameworks go on filling in their latest message.
+        settled = self._messages[:-1]
         forms = [*self._forms, *repeat(MISSING, len(messages))][: len(messages)]
         others = compress(count(), map(is_not, messages, settled))
         edited = [place for place in others if messages[place] != settled[place]]

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -28,11 +29,16 @@ def is_in_event_loop() -> bool:
     return asyncio._get_running_loop() is not None
 
 
-class Sequencer:
-    """A quick job runs at once in the caller's thread, unless others wait. The rest run on a thread of ours.
+def _refuses_disk() -> bool:
+    """`langgraph dev` uses this package to raise at any use of a disk in an event loop.
 
-    In an event loop no job counts as quick. Servers such as `langgraph dev` refuse any use of a disk there.
+    Elsewhere a write stays in the loop, as in the plain SDK: passing it to a thread costs more than it takes.
     """
+    return "blockbuster" in sys.modules and is_in_event_loop()
+
+
+class Sequencer:
+    """A quick job runs at once in the caller's thread, unless others wait. The rest run in a pool."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -41,7 +47,7 @@ class Sequencer:
 
     def do(self, job: Callable[[], object], is_slow: bool = False) -> None:
         """The job must not raise."""
-        is_slow = is_slow or is_in_event_loop()
+        is_slow = is_slow or _refuses_disk()
         with self._lock:
             was_busy, self._is_busy = self._is_busy, True
             if was_busy or is_slow:
