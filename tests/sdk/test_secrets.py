@@ -110,6 +110,35 @@ def test_an_adapter_strikes_a_value_in_later_runs_and_leaves_the_past_alone(log)
     assert holding(log, SECRET) == []
 
 
+def test_what_one_process_has_struck_stays_struck_in_the_next(tmp_path):
+    state = {"said": [f"Refused: {SECRET}."]}
+    with statelog.Log(journal=tmp_path) as log:
+        cause = statelog.Cause("tool_call", "login", input={"db_password": SECRET})
+        adapter.open_agent(log, "a", state, adapter.Details(cause=cause))
+    with statelog.Log(journal=tmp_path) as log:
+        adapter.write(adapter.open_agent(log, "a"), {"said": [*state["said"], f"Still {SECRET}"]})
+        assert replayed(log, "a")[-1] == {"said": ["Refused: [masked].", "Still [masked]"]}
+
+
+def test_a_detector_is_shown_only_what_is_new(tmp_path):
+    shown = []
+    detector = statelog.Detector("nothing", lambda text: shown.append(text) or ())
+    with statelog.Log(journal=tmp_path, mask=[detector]) as log:
+        for count in range(1, 6):
+            agent = adapter.open_agent(log, "a", [])
+            adapter.write(agent, [f"Message {number}" for number in range(count)])
+            agent.close()
+    assert [each for each in shown if "Message" in each] == [f"Message {number}" for number in range(5)]
+
+
+def test_a_state_from_before_the_patterns_is_masked_on_resuming(tmp_path):
+    with statelog.Log(journal=tmp_path) as log:
+        log.agent("a", initial=[EMAIL])
+    with statelog.Log(journal=tmp_path, mask=["email"]) as log:
+        assert log.agent("a").state == [EMAIL]
+        assert replayed(log, "a") == [[EMAIL], ["[masked email]"]]
+
+
 def test_patterns_cover_all_of_a_record_and_the_live_state_stays_whole(private):
     state = {"users": {EMAIL: {"n": 0}}, "said": [f"I am {EMAIL}."]}
     agent = private.agent("a", initial=state, tags={"user": EMAIL}, metadata={"owner": EMAIL})
@@ -139,7 +168,7 @@ def test_a_detector_of_ones_own(tmp_path):
         agent = log.agent("a", initial=["ADA LOVELACE has 12."])
         with pytest.raises(statelog.InvalidInput, match=r"^The detector 'person' failed with ValueError\.$"):
             agent.record(["boom"])
-        agent.close()
+    with statelog.Log(journal=tmp_path, mask=[ticket], pseudonyms=[person], pseudonym_key=KEY) as log:
         log.agent("a")
         assert replayed(log, "a") == [[f"{statelog.pseudonym(person, 'Ada Lovelace', KEY)} has [masked n]."]]
 

@@ -25,8 +25,11 @@ def migrated(writer: Writer, state: Json, first: int, last: int) -> Json:
     return state
 
 
-def bring_up_to_date(writer: Writer) -> None:
-    """For an agent that was just resumed. Logs a record if anything has to change."""
+def bring_up_to_date(writer: Writer, is_masked: bool = False) -> None:
+    """For an agent that was just resumed. Logs a record if anything has to change.
+
+    `is_masked` says that this program has logged the state itself, so that it need not be searched again.
+    """
     stored, wanted = writer.head.base.schema_version, writer.options.schema_version
     wanted = stored if wanted is None else wanted
     live = migrated(writer, writer.live, stored, wanted)
@@ -34,7 +37,7 @@ def bring_up_to_date(writer: Writer) -> None:
         writer.shown(live)
     # What was logged before it was marked secret must not be repeated by later anchors.
     # A new masker remembers no values, so a quotation that is in the log already stays as it is.
-    masked = masker_for(writer.secrets).state(live)
+    masked = live if is_masked else masker_for(writer.secrets).state(live)
     if wanted != stored or masked is not live:
         intent = f"schema_{stored}_to_{wanted}" if wanted != stored else "masked_secrets"
         writer.commit(live, "migrate", intent, schema_version=wanted, secret_search="state")

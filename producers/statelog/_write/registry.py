@@ -21,6 +21,8 @@ from statelog_schemas.record.masking import SecretMemories, WideSecrets
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.pointer import MISSING
 
+CLOSED_REMEMBERED_MAX = 4096
+
 # What the program holds of an open agent.
 Handle = TypeVar("Handle")
 
@@ -42,6 +44,8 @@ class Registry(Generic[Handle]):
         self._watch = SecretWatch(secrets) if warns_of_secrets else None
         # By family. An adapter closes its agent after each run, and the next may still quote a secret.
         self._memories = SecretMemories()
+        # For the agents that were closed last, the hash of the latest record and how it was masked.
+        self._left: dict[str, tuple[bytes, WideSecrets]] = {}
         self._open: dict[str, tuple[Writer, Handle]] = {}
         self._opening: set[str] = set()
         # The open agents that more than one call has returned.
@@ -154,7 +158,7 @@ class Registry(Generic[Handle]):
             raise _exists(agent_id)
         if found:
             writer.load(found)
-            bring_up_to_date(writer)
+            bring_up_to_date(writer, self._left.pop(agent_id, None) == (writer.head.hash, writer.secrets))
             return True
         if not can_start:
             why = "Pass initial= to start it, with resume='auto' or 'never'."
@@ -166,7 +170,10 @@ class Registry(Generic[Handle]):
         return False
 
     def _forget(self, agent_id: str) -> None:
-        self._open.pop(agent_id, None)
+        if known := self._open.pop(agent_id, None):
+            if len(self._left) >= CLOSED_REMEMBERED_MAX:
+                self._left.clear()
+            self._left[agent_id] = known[0].head.hash, known[0].secrets
         self._shared.discard(agent_id)
 
     def _close_unless_shared(self, writer: Writer) -> None:

@@ -16,7 +16,8 @@ _NAME_CHARACTERS = string.ascii_letters + string.digits + "_-"
 # From a name's stem to its value: the rest of the name, its closing quote, and a sign. In the last two
 # branches, the name must turn out to be an XML tag or a command's flag.
 _TO_VALUE = (
-    r"""(?=(?P<rest>[\w-]{0,24}+)(?:(?P<quote>\\{0,15}+["'])\]?\s{0,40}+(?:=>|[:=])\s{0,80}+"""
+    r"""(?=(?P<rest>[\w-]{0,24}+)(?:(?P<quote>\\{0,15}+["'])"""
+    r"""(?:\s{0,40}+(?:=>|:)\s{0,80}+|\]? ?=(?!=) ?)"""
     r"""|[ \t]{0,40}+(?:=>|:=|:(?!:)|=(?!=))[ \t]{0,40}+|(?P<tag>>)|(?P<flag> )(?!-))(?P<value>))"""
 )
 # In `input("Password: ")` and `"password=" + given`, the quote closes a string instead.
@@ -25,14 +26,15 @@ _BARE = re.compile(r"""(?i:(?:bearer|basic|token) )?(?:[^\s,;&)}\]"'\\]|\\(?![\\
 _TO_LINE_END = re.compile(r"""[^\r\n"'\\]++""")
 _TO_TAG = re.compile(r"[^<\r\n]++(?=</|\Z)")
 _CONTAINER = re.compile(r"""[\[{](?=\s{0,80}+(?:\\{0,15}+["']|[\[{\d]))""")
-_BRACKET_OR_STRING = re.compile(r"""[\[\]{}]|\\.|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?""", re.DOTALL)
+_BRACKET_OR_STRING = re.compile(r"""[\[\]{}]|\\.|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?""")
 # What source code has in a secret's place: a constant, a type, a variable, a call or a template.
 _CODE = re.compile(
     r"(?:(?i:null|none|nil|true|false|undefined|str|string|int|bool|bytes|any|await)|SecretStr|\*{3,80}+"
     r"|\$[A-Z_]{2,80}+|(?:self|this|args|config|settings|process\.env)\.[A-Za-z_.]{1,80}+)(?![^\s,;)}\]\"'\\])"
-    r"|[A-Za-z_.]{1,80}+[(\[](?:[\"')\\]|[A-Za-z_.]{1,80}+[,)\]])"
+    r"|[A-Za-z_.]{1,80}+(?:[(\[](?![\w.]{0,20}?\d)|\[\d\]| \| )|\([a-z ]{1,40}+\)"
     r"|\$?\{|\$\(|<[A-Za-z_ -]{1,40}+>|[\[(](?:\s|\Z|\])"
 )
+_WORDS = re.compile(r"(?:[A-Z]?[a-z]{2,20}+[_.]{0,2}+|_){1,12}+")
 _URL_PASSWORD = re.compile(r"""://[^\s/:@"']{0,200}+:([^\s/"']{1,200})@""")
 # The end of a text where a secret may follow that is known for one only once it is complete.
 _UNDECIDED = re.compile(r"""(?i)(?:://[^\s/:@]*+:|bearer |token\\?["']? ?[:=] ?\\?["']?)([^\s/@"']*+)\Z""")
@@ -105,11 +107,17 @@ class KeyedFinder:
         extent = _TO_TAG if sign["tag"] else _TO_LINE_END if is_header else _BARE
         if not (bare := extent.match(text, start)):
             return None
-        is_credential = looks_like_credential(bare[0])
-        if bare[0].lower() == name.lower() or not (is_sure or (is_credential and not quote)):
+        value = bare[0].rstrip(".")
+        is_words = bool(_WORDS.fullmatch(value))
+        if is_words and (value.lower() == name.lower() or self._is_variable(value)):
             return Stretch(start, bare.end(), ""), ""
-        is_odd = is_credential or not bare[0].rstrip(".").isalpha()
-        return Stretch(start, bare.end(), marker), bare[0].rstrip(".") if is_odd else ""
+        if not is_sure and (quote or is_words or not looks_like_credential(value)):
+            return Stretch(start, bare.end(), ""), ""
+        return Stretch(start, bare.end(), marker), "" if is_words else value
+
+    def _is_variable(self, words: str) -> bool:
+        """Such as the `request.password` or the `db_password` of a program."""
+        return not words.isalpha() and bool(self._names.secrecy(words.rpartition(".")[2]))
 
     def _unnamed(self, text: str, lowered: str, stems: list[str]) -> Iterator[tuple[Stretch, str]]:
         if "://" in stems and "@" in text:

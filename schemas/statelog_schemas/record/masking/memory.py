@@ -19,7 +19,9 @@ CHARACTERS_MAX = 16_384
 MEMORIES_MAX = 4096
 
 # What stands in for a secret in examples and schemas. Striking these would only garble other text.
-_PLACEHOLDER = re.compile(r"(?i)password|secret|string|example|required|optional|redacted|[*x.]+")
+_PLACEHOLDER = re.compile(
+    r"(?i)password|secret|cookie|apikey|string|example|required|optional|redacted|[*x.]+"
+)
 
 
 class SecretMemory:

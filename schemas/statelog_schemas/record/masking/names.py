@@ -17,7 +17,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # These are matched against a name's words, in lower case and joined by spaces.
 _SURE = re.compile(
     r"(?:(?:pass ?(?:word|wd|phrase)|(?:\b|client|app|api)secret|credential"
-    r"|(?:api|secret|private|access|signing|encryption|master|subscription|\bauth|\bssh) ?key"
+    r"|(?:api|secret|private|access|signing|encryption|master|subscription|pseudonym|\bauth|\bssh) ?key"
     r"|(?:access|refresh|auth|api|bearer|security|\bid|\bbot|private|secret) ?token)s?"
     r"|(?:^|proxy |http |x )authorization|^(?:set |http )?cookies?|(?:db|smtp|mysql|admin|user) (?:pass|pwd))"
     r"(?: value| confirm| confirmation| base)?$"

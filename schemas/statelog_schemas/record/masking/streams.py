@@ -15,6 +15,7 @@ from statelog_schemas.record.masking.text import TextMasker
 
 # A string that has not grown for this long is complete. Its end is logged with the next record.
 STILL_US = 10_000_000
+UNFINISHED_TEXT = "[masked start]"
 
 
 class Streams:
@@ -77,4 +78,4 @@ class Streams:
         start = min([self._texts.memory.begun_at(text, REMEMBERED_LENGTH_MIN), *starts])
         if start == len(text) or (found and found[-1].end > start):
             return replaced(text, found)
-        return replaced(text, merged(text, [*found, Stretch(start, len(text))]))
+        return replaced(text, merged(text, [*found, Stretch(start, len(text), UNFINISHED_TEXT)]))

@@ -87,6 +87,21 @@ class TextMasker:
             elif type(value) is int and is_sure:
                 self.memory.learn(str(value))
 
+    def recall(self, text: str, logged: str) -> None:
+        """Learn the values that another process struck from this very text, which it logged as `logged`."""
+        first, *rest = logged.split(MASKED_TEXT)
+        if not rest or not text.startswith(first) or logged == MASKED_TEXT:
+            return
+        gaps, position = [], len(first)
+        for piece in rest:
+            if (end := text.find(piece, position) if piece else len(text)) < 0:
+                return
+            gaps.append(text[position:end])
+            position = end + len(piece)
+        if position == len(text):
+            for gap in filter(looks_like_credential, gaps):
+                self.memory.learn(gap)
+
     def _in_json(self, text: str, nesting: int) -> Iterator[Stretch]:
         position = 0
         while found := _STRING.search(text, position):

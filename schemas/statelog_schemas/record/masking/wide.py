@@ -172,8 +172,14 @@ class WideMasker(Masker):
         if kind is str:
             if before is MISSING:
                 return self._texts.masked(node)
-            return earlier if node == before else streams.changed(node, before, earlier)
-        if before is MISSING and not paths and not self._texts.may_change(jsontext.dumps(node)):
+            if node == before:
+                return earlier
+            masked = streams.changed(node, before, earlier)
+            if before is earlier and masked != earlier:
+                self._texts.recall(masked, earlier)
+            return masked
+        may_skip = before is MISSING and not paths and not self.secrets.patterns
+        if may_skip and not self._texts.may_change(jsontext.dumps(node)):
             return node
         if kind is list:
             return self._list(node, paths, before, earlier)
