@@ -21,7 +21,7 @@ from statelog_schemas.record.masking import SecretMemories, WideMasker, WideSecr
 from statelog_server.ingest.active import ActiveAgents
 from statelog_server.ingest.changes import Tip
 from statelog_server.ingest.otlp.buffer import SpanBuffer
-from statelog_server.ingest.otlp.rounds import Round
+from statelog_server.ingest.otlp.rounds import SECRETS, Round
 from statelog_server.ingest.otlp.spans import TracedSpan
 from statelog_server.runtime.pipeline import Pipeline
 from statelog_sinks.clickhouse.store import Store
@@ -46,7 +46,7 @@ class SpanReceiver:
         store: Store,
         active: ActiveAgents,
         wait_us: int,
-        secrets: WideSecrets,
+        secrets: WideSecrets = SECRETS,
     ) -> None:
         self._buffer, self._pipeline, self._store, self._active = buffer, pipeline, store, active
         self._wait_us, self._writer_id = wait_us, os.urandom(8).hex()
