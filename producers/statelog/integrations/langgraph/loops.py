@@ -63,6 +63,12 @@ def follow(loop: Any, follower: Any, end: Callable[[BaseException | None], objec
         finally:
             saving.reset(outer)
 
+    def unhook() -> None:
+        """The hooks refer to the loop, and would keep its whole state in memory until a collection."""
+        del loop._first, loop._put_checkpoint
+        for name in ("__exit__", "__aexit__"):
+            vars(stack).pop(name, None)
+
     def unwind(*raised: Any) -> Any:
         outcome[0] = _outcome(loop, raised[1])
         try:
@@ -71,6 +77,7 @@ def follow(loop: Any, follower: Any, end: Callable[[BaseException | None], objec
             outcome[0] = error
             raise
         finally:
+            unhook()
             once()
 
     async def aunwind(*raised: Any) -> Any:
@@ -81,6 +88,7 @@ def follow(loop: Any, follower: Any, end: Callable[[BaseException | None], objec
             outcome[0] = error
             raise
         finally:
+            unhook()
             await asyncio.to_thread(once)
 
     def begin_aunwind(*raised: Any) -> Any:

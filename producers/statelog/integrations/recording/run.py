@@ -1,5 +1,6 @@
 """One run of an agent, as an adapter tells it."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -20,6 +21,8 @@ from statelog_schemas.state.pointer import MISSING
 
 # How long the end of a call may wait for the next record, while calls beside it go on.
 HELD_SECONDS_MAX = 1.0
+# How long whoever stops a run waits for its last records.
+STOPPED_SECONDS_MAX = 5.0
 
 # The run in whose tool or step the program is. An agent that starts there is its child.
 current_run: ContextVar["RecordedRun | None"] = ContextVar("statelog_current_run", default=None)
@@ -193,7 +196,7 @@ class RecordedRun:
 
     def settle(self) -> None:
         """Wait until all that has been written is in the journal, or after finish() is delivered."""
-        self.writer.target.sequencer.settle()
+        self.writer.target.sequencer.settle(STOPPED_SECONDS_MAX if self._status == "stopped" else math.inf)
 
     async def asettle(self) -> None:
         await self.writer.target.sequencer.asettle()
@@ -220,7 +223,9 @@ class RecordedRun:
                 self._timer.cancel()
                 self._timer = None
             target = self.writer.target
-            target.sequencer.do(partial(self.writer.write, step), target.may_wait)
+            # The garbage collector may stop a run, in a thread that is in the middle of another write.
+            is_slow = target.may_wait or step.status == "stopped"
+            target.sequencer.do(partial(self.writer.write, step), is_slow)
 
 
 def _encoded(value: Any) -> Encoded | None:
