@@ -238,6 +238,14 @@ def test_a_failed_run_keeps_its_messages(framework, log, history, agent_id):
     assert len(state_of(history, agent_id)["messages"]) == 3
 
 
+def test_a_tool_that_returns_nothing_has_a_known_result(framework, log, history, agent_id):
+    def lookup(order: str) -> None:
+        """Say nothing."""
+
+    driver(framework, log, agent_id, [LOOKUP, Say("Done.")], tools=[lookup]).say("Where?")
+    assert "null" in calls(history, agent_id, "output", "kind = 'tool_call'")[0][0]
+
+
 def test_sub_agents_side_by_side_are_siblings(framework, log, history, agent_id):
     asking = Use(*[("research", {"request": str(number)}) for number in range(6)])
     driver(framework, log, agent_id, [asking, Say("Done.")], helper=[Say("Found.")] * 6).say("Go")

@@ -84,6 +84,7 @@ def test_costs_follow_the_operators_prices_and_a_model_without_one_is_reported()
     agent = spend(Caller(), 1_000_000).log(Call("llm_call", "ours", usage=Usage(1_000_000, 0)))
     [failure] = fired("{cost_usd: 3}", agent)
     assert (failure.rule, "'ours' has no known price" in failure.summary) == ("RuleFailed", True)
+    assert fired("{cost_usd: 3, by: tags.customer}", agent) == []
     [alert] = fired("{cost_usd: 3}", agent, prices=Prices([("ours", Tariff(0.75, 0, 0, 0))]))
     assert alert.summary == "It has spent $3.25, and the budget is $3.00."
 
@@ -100,7 +101,8 @@ def test_what_was_spent_outlives_a_restart_and_a_higher_limit(tmp_path):
     assert folding.feed(*agent.records[:3]) == [("Budget", "firing", 2)]
     folding.rules.write_text(file_for("{tokens: 200}"))
     folding.restart()
-    assert folding.feed(agent.records[3]) == [("Budget", "resolved", 2)]
+    assert folding.wait(1) == [("Budget", "resolved", 2)]
+    assert folding.feed(agent.records[3]) == []
     assert folding.feed(agent.records[4]) == [("Budget", "firing", 4)]
     folding.close()
 

@@ -23,7 +23,9 @@ SECOND_US = 10**6
 
 
 def post(server, agent_id, risk):
-    server.http.request("POST", "/v1/mutations", json={"agent": agent_id, "state": {"risk": risk}})
+    server.http.request(
+        "POST", "/v1/mutations", json={"agent": agent_id, "state": {"risk": risk}, "tags": {"team": "x"}}
+    )
 
 
 def test_each_row_has_one_alert_that_outlives_a_restart_and_resolves_when_the_row_goes(tmp_path, mode):
@@ -38,6 +40,7 @@ def test_each_row_has_one_alert_that_outlives_a_restart_and_resolves_when_the_ro
         eventually(lambda: len(history.alerts(status="firing")) == len(heard()) == 2)
         [alert] = history.alerts(agent_id="a")
         assert alert.summary == 'The query has a row in which agent_id is "a", version is 0, risk is 7.'
+        assert (alert.tags, alert.labels) == ({"team": "x"}, {"agent_id": "a"})
 
         if not mode:
             server.kill()

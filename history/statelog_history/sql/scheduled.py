@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from statelog_history.sql.gate import Gate, Limits
 from statelog_processors.core.backtest import last_statuses
 from statelog_processors.core.rule import RuleSet
-from statelog_processors.rules.kinds.queries import RowAlerts, ScheduledQuery, scheduled
+from statelog_processors.rules.kinds.queries import ROWS_MAX, RowAlerts, ScheduledQuery, scheduled
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.messages.alerts import Alert
 from statelog_schemas.record import Record
@@ -29,13 +30,47 @@ _QUOTED_OR_CLOCK = re.compile(
 )
 
 
-def run(gate: Gate, rule: ScheduledQuery, alerts: RowAlerts, now_us: int, query: str | None = None) -> None:
-    """A fault of the query becomes an alert. An outage is raised, as Unavailable."""
-    try:
-        result = parse_result(gate.run(query or rule.query, "JSONCompact"))
-        alerts.judge(rule, {each["name"]: each["type"] for each in result["meta"]}, result["data"], now_us)
-    except InvalidInput as error:
-        alerts.fail(rule, error, now_us)
+class QueryResult(NamedTuple):
+    types: dict[str, str]
+    rows: list[list[Any]]
+    # The type and the tags of each agent that a row names.
+    agents: dict[str, dict[str, Any]]
+
+
+class QueryRuns:
+    """Has a gate of its own, so that people's queries and the rules' do not hold each other up."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._gate = store, Gate(store, LIMITS)
+
+    def ask(self, query: str) -> QueryResult:
+        answer = parse_result(self._gate.run(query, "JSONCompact"))
+        types, rows, agents = {each["name"]: each["type"] for each in answer["meta"]}, answer["data"], {}
+        if "agent_id" in types and 0 < len(rows) <= ROWS_MAX:
+            place = [*types].index("agent_id")
+            found = self._store.engine.dicts(
+                "SELECT agent_id, agent_type, tags FROM agents WHERE agent_id IN %(ids)s",
+                {"ids": [str(row[place]) for row in rows]},
+            )
+            agents = {each.pop("agent_id"): each for each in found}
+        return QueryResult(types, rows, agents)
+
+    def run(
+        self,
+        rule: ScheduledQuery,
+        alerts: RowAlerts,
+        now_us: int,
+        query: str = "",
+        known: QueryResult | None = None,
+    ) -> QueryResult | None:
+        """A fault of the query becomes an alert. An outage is raised, as Unavailable."""
+        try:
+            result = known or self.ask(query or rule.query)
+            alerts.judge(rule, result.types, result.rows, now_us, result.agents)
+        except InvalidInput as error:
+            alerts.fail(rule, error, now_us)
+            return None
+        return result
 
 
 def open_alerts(store: Store) -> list[Alert]:
@@ -51,8 +86,7 @@ def check(rules: RuleSet) -> None:
     with _scratch_store(rules) as store:
         for rule in scheduled(rules):
             try:
-                result = parse_result(Gate(store, LIMITS).run(rule.query, "JSONCompact"))
-                rule.key_columns({each["name"]: each["type"] for each in result["meta"]})
+                rule.key_columns(QueryRuns(store).ask(rule.query).types)
             except InvalidInput as error:
                 raise rule.source.mistake(str(error)) from None
 
@@ -64,7 +98,7 @@ def backtest(rules: RuleSet, records: Iterable[Record], since_us: int, until_us:
         return []
     alerts, position = RowAlerts(), 0
     with _scratch_store(rules) as store:
-        gate = Gate(store, LIMITS)
+        runs, results = QueryRuns(store), dict[tuple[str, int], QueryResult | None]()
         for now_us, rule in _schedule(scheduled(rules), max(since_us, record.time_us), until_us):
             batch: list[Entry] = []
             while record is not None and record.time_us <= now_us:
@@ -75,7 +109,12 @@ def backtest(rules: RuleSet, records: Iterable[Record], since_us: int, until_us:
                     batch = []
             if batch:
                 store.insert(batch)
-            run(gate, rule, alerts, now_us, _as_of(rule.query, now_us))
+            # A query that reads no clock gives the same rows until there are new records.
+            query = _as_of(rule.query, now_us)
+            results = {asked: result for asked, result in results.items() if asked[1] == position}
+            result = runs.run(rule, alerts, now_us, query, results.get((query, position)))
+            if query == rule.query:
+                results[query, position] = result
     return last_statuses(alerts.outbox)
 
 

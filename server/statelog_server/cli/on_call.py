@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from statelog_schemas.api.fleet import GetAlerts
 from statelog_schemas.api.on_call import SilenceJson
 from statelog_schemas.errors import InvalidInput
 from statelog_server.cli.common import DEFAULT_URL, JsonOption, TokenOption, UrlOption, connect, pairs
@@ -61,6 +62,9 @@ def add(
         made = history.silence(
             duration, reason=reason, rule=rule, type=agent_type, tags=tags, starts=starts, by=by
         )
+        is_familiar = bool(
+            history.ask(GetAlerts(rule=rule or None, agent_type=agent_type or None, limit=1))["total"]
+        )
         covered = sum(made["id"] in each.silenced_by for each in history.alerts(status="firing"))
     if as_json:
         print_json(made)
@@ -68,6 +72,8 @@ def add(
     print(f"Silence {made['id']} holds back {safe(_scope(made))} until {made['ends']}.")
     if made["active"]:
         print(f"It covers {covered:,} of the alerts that fire now.")
+    if (rule or agent_type) and not is_familiar:
+        print("No alert has had that rule or type so far. Names must match exactly, in case too.")
 
 
 @silence.command("list")

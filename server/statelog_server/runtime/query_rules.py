@@ -1,4 +1,4 @@
-"""Runs the sql rules on their schedule, one at a time, through a gate of their own."""
+"""Runs the sql rules on their schedule, one at a time."""
 
 import logging
 import threading
@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from statelog_history.sql import scheduled
-from statelog_history.sql.gate import Gate
 from statelog_processors.rules.kinds import queries
 from statelog_processors.rules.loader import RulesFile
 from statelog_schemas.errors import Unavailable
@@ -29,7 +28,7 @@ class QueryRules:
 
     def __init__(self, rules_file: Path, store: Store, pipeline: Pipeline) -> None:
         self._file, self._store, self._pipeline = RulesFile(rules_file), store, pipeline
-        self._gate, self._alerts = Gate(store, scheduled.LIMITS), queries.RowAlerts()
+        self._runs, self._alerts = scheduled.QueryRuns(store), queries.RowAlerts()
         self._lock = threading.Lock()
         # By rule, the scheduled time of its last run. None until the file in force has been dealt with.
         self._last_us: dict[str, int] | None = None
@@ -72,7 +71,7 @@ class QueryRules:
             self._last_us = last_us
         for rule, at_us in due:
             self._publish()
-            scheduled.run(self._gate, rule, self._alerts, at_us)
+            self._runs.run(rule, self._alerts, at_us)
             last_us[rule.identity.name] = at_us
         self._publish()
 

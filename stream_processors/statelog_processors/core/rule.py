@@ -247,6 +247,8 @@ class Rule(Remembering):
     cpu_seconds = 0.0
     # What its memory and alerts depend on. A change of that starts them anew. By default, all its settings.
     deciding: Json = None
+    # The other settings. When they change, each agent's and group's on_timer() is called.
+    adjustable: Json = None
     # The loader sets the operator's.
     prices = Prices()
 
@@ -298,7 +300,8 @@ class RuleSet:
     @cached_property
     def stamp(self) -> int:
         """A number above zero that tells this set from others."""
-        return int(digest([sorted(self.by_key), self.gap_grace_us])[:15], 16) + 1
+        adjustable = [rule.adjustable for rule in self.rules if rule.adjustable is not None]
+        return int(digest([sorted(self.by_key), self.gap_grace_us, *adjustable])[:15], 16) + 1
 
 
 def touches(record: Record, patterns: Sequence[pointer.Tokens]) -> bool:

@@ -152,7 +152,7 @@ def _test(incident: Incident, rule: Rule, excerpts: list[_Excerpt], paths: Seque
         # A timer runs on arrival times, which are not stored. So there is some time to spare.
         wait_us += max(0, incident.started_us - end_us) + SETTLE_US
     return {
-        "name": f"{incident.rule} on {incident.agent_id or 'a whole type'}",
+        "name": f"{incident.rule} on {incident.agent_id or 'several agents'}",
         "only": incident.rule,
         "agents": [_agent(each, paths, start_us, is_alone=len(excerpts) == 1) for each in excerpts],
         **_present(wait=wait_us and _duration(wait_us)),

@@ -138,6 +138,8 @@ class RecordedRun:
     def end(
         self, call: OpenCall, output: Any = None, error: Failure = None, usage: Usage | None = None
     ) -> None:
+        if call.kind == "tool_call" and output is error is None:
+            output = Encoded(None)  # It has returned nothing, which is not the same as an unknown result.
         if call.began is not None:
             usage = replace(usage or Usage(), seconds=round(time.perf_counter() - call.began, 6))
         mention = CallMention(call, "ended" if call.has_begun else "whole", _encoded(output), error, usage)

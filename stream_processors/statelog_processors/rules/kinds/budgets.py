@@ -56,7 +56,7 @@ class Budget(Rule):
             )
         per_us = fields["per"].duration_us() if "per" in fields else 0
         # What was spent stays when only the limit changes.
-        self.deciding = [measure, self.by, per_us]
+        self.deciding, self.adjustable = [measure, self.by, per_us], limit
         self.group_rule = _Account(measure, round(limit * UNITS[measure]), self.by, per_us)
 
     def restore(self, saved: Any) -> Memory:
@@ -65,13 +65,14 @@ class Budget(Rule):
 
     def on_record(self, step: AgentStep, memory: Memory) -> None:
         record, amount, unpriced = step.record, 0, None
+        if (record.cause is None and record.version) or (owner := self._owner(record)) is None:
+            return
         for call in calls_of(record):
             if (own := self._amount(call, step, memory)) is None:
                 unpriced = call.name
             amount += own or 0
         # A family's first agent always makes itself known, so that its erasure reaches the family's alert.
-        is_news = amount or (self.by == "family" and not record.version)
-        if is_news and (owner := self._owner(record)) is not None:
+        if amount or (self.by == "family" and not record.version):
             time_us = step.now_us if record.time_unknown else step.time_us
             fact = {
                 "amount": min(amount, AMOUNT_MAX),
@@ -116,7 +117,7 @@ class Budget(Rule):
         if self.by == "type":
             return {"name": record.agent_type, "about": about}
         if self.by.startswith("tags."):
-            if (value := record.tags.get(tag := self.by.removeprefix("tags."))) is None:
+            if not (value := record.tags.get(tag := self.by.removeprefix("tags."))):
                 return None
             return {"name": value, "about": about | {"agent_type": "", "tags": {tag: value}}}
         name = record.agent_id if self.by == "agent" else Family.of(record.agent_id, record.ext).root
@@ -153,6 +154,11 @@ class _Account(GroupRule):
                 step.clear()
             del memory.steps[:-STEPS_KEPT], memory.amounts[:-STEPS_KEPT]
         step.notify = notify
+
+    def on_timer(self, step: GroupStep, memory: Memory) -> None:
+        """The limit may have been raised."""
+        if memory.steps and self._most_spent_around(memory, len(memory.steps) - 1) <= self.limit:
+            step.clear()
 
     def _add(self, memory: Memory, time_us: int, amount: int) -> int:
         number = time_us * WINDOW_STEPS // self.per_us if self.per_us else 0

@@ -277,6 +277,10 @@ class _Streak:
 class RepeatedFailure(_CallRule):
     kind = "repeated_failure"
     TOOLS_MAX = 16
+    # It is healthy to try a model again a few times, so that may fail this many times as often as a tool.
+    MODEL_PATIENCE = 3
+    # The alert's detail for that. No tool has this name.
+    MODEL = "\nmodel"
     # The end of an error says what went wrong, while its start may quote the whole input.
     ERROR_CHARACTERS_MAX = 2000
 
@@ -287,6 +291,8 @@ class RepeatedFailure(_CallRule):
         words: dict[str, list[str]] = field(default_factory=dict)
         # The version of the latest model call or step of a graph, or -1.
         decided: int = -1
+        # How many model calls in a row have failed.
+        model_failures: int = 0
 
     def restore(self, saved: Any) -> Memory:
         memory: RepeatedFailure.Memory = super().restore(saved)
@@ -299,11 +305,26 @@ class RepeatedFailure(_CallRule):
         return {"tracker": {"ids": ids}, "tools": saved["tools"]}
 
     def forget(self, memory: Memory) -> None:
-        memory.tools, memory.decided = {}, -1
+        memory.tools, memory.decided, memory.model_failures = {}, -1, 0
 
     def on_other(self, step: AgentStep, memory: Memory, cause: StoredCall) -> None:
         if cause.kind == "llm_call":
             memory.decided = step.record.version
+            if not (self.names_causes or cause.name in self.ignored or cause.stage == "begun"):
+                self._on_model(step, memory, cause)
+
+    def _on_model(self, step: AgentStep, memory: Memory, cause: StoredCall) -> None:
+        memory.model_failures = count = memory.model_failures + 1 if cause.error else 0
+        if not count:
+            step.clear(self.MODEL)
+        elif count >= self.MODEL_PATIENCE * self.repeats:
+            step.violate(
+                f"{count} calls of a model in a row have failed: {shorten(cause.error.strip(), 200)}",
+                {"model": cause.name, "error": cause.error, "repeats": count},
+                detail=self.MODEL,
+                lasts_us=LASTS_US,
+                cause=shown_cause(cause),
+            )
 
     def on_graph_step(self, step: AgentStep, memory: Memory) -> None:
         memory.decided = step.record.version

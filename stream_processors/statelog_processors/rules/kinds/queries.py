@@ -92,14 +92,23 @@ class RowAlerts(Alerter):
             self.alerts[key[0], ""] = found
 
     def judge(
-        self, rule: ScheduledQuery, types: Mapping[str, str], rows: Sequence[Sequence[Any]], now_us: int
+        self,
+        rule: ScheduledQuery,
+        types: Mapping[str, str],
+        rows: Sequence[Sequence[Any]],
+        now_us: int,
+        agents: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
-        """Raises InvalidInput, and changes nothing, if the rows cannot be told apart or are too many."""
+        """Raises InvalidInput, and changes nothing, if the rows cannot be told apart or are too many.
+
+        `agents` has the `agent_type` and the `tags` of those that the rows name.
+        """
         if len(rows) > ROWS_MAX:
             raise InvalidInput(f"The query gave more than {ROWS_MAX:,} rows. Group them, or add a LIMIT.")
         name, columns, found = rule.identity.name, rule.key_columns(types), {}
         for row in (dict(zip(types, each, strict=True)) for each in rows):
-            labels = rule.identity.labels | {each: _label(row[each]) for each in columns}
+            own = rule.identity.labels
+            labels = own | {f"{'column_' * (each in own)}{each}": _label(row[each]) for each in columns}
             if (key := (name, digest(labels))) in found:
                 shown = f"the same {', '.join(columns)}" if columns else "no text column"
                 raise InvalidInput(
@@ -113,7 +122,9 @@ class RowAlerts(Alerter):
             if key not in found:
                 self.clear()
             else:
-                self.violate(_summary(row), row, occasion=f"{key[1]} {now_us}", **_subject(row))
+                about = _subject(row)
+                about = {**(agents or {}).get(about.get("agent_id", ""), {}), **about}
+                self.violate(_summary(row), row, occasion=f"{key[1]} {now_us}", **about)
             self._leave(key)
 
     def fail(self, rule: ScheduledQuery, error: Exception, now_us: int) -> None:

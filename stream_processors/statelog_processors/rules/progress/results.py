@@ -66,10 +66,17 @@ def failure_of(call: StoredCall) -> str:
     if type(output) is str:
         return output if _FAILURE_TEXT.match(output) else ""
     if type(output) is dict and (
-        output.get("status") == "error" or any(output.get(key) for key in ("error", "is_error", "isError"))
+        output.get("status") == "error"
+        or any(_is_set(output.get(key)) for key in ("error", "is_error", "isError"))
     ):
         return jsontext.dumps(output)
     return ""
+
+
+def _is_set(error: Json) -> bool:
+    """Some services always send an `error`, with a code that stands for success."""
+    code = error.get("code", "unknown") if type(error) is dict else error
+    return bool(error) and str(code).lower() not in ("0", "200", "ok", "success", "none", "false")
 
 
 def failure_digest(failure: str, quoted: Iterable[str] = ()) -> str:
