@@ -306,6 +306,18 @@ def test_adk_agents_side_by_side_and_a_model_that_a_callback_stands_in_for(log, 
     assert statuses(history, agent_id) == ["succeeded"]
 
 
+def test_adk_a_caller_may_stop_reading_at_the_final_answer(log, history, agent_id):
+    async def ask():
+        async for event in agent.runner.run_async(**agent.options_for("Where?", None)):
+            if event.is_final_response():
+                return
+
+    agent = driver("google_adk", log, agent_id, [LOOKUP, Say("Done.")])
+    asyncio.run(ask())
+    log.flush()
+    assert statuses(history, agent_id) == ["succeeded"]
+
+
 def test_adk_a_long_running_tool_is_one_call(log, history, agent_id):
     def buy(item: str) -> None:
         """Buy."""

@@ -216,7 +216,7 @@ class _Invocation:
             # A callback has answered in the model's place.
             run.discard(call)
         self._error = _error_of(event) or ("" if event.content else self._error)
-        self._has_answered = bool(event.content) and event.is_final_response()
+        self._has_answered = bool(_text(event.content)) and event.is_final_response() and not self._error
         self.log(event.author, event)
 
     def log(self, intent: str, event: Any = None) -> None:
