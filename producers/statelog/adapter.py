@@ -194,7 +194,7 @@ def before_flush(log: Log, adapter: Settles) -> None:
 
     The Log does not keep the adapter alive.
     """
-    log._adapters.add(adapter)
+    log._adapters[id(adapter)] = adapter
 
 
 def encoded_state(agent: Agent) -> Json:

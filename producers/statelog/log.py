@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
 from statelog._cancellation import in_thread
 from statelog._delivery.delivery import Delivery
@@ -156,7 +156,7 @@ class Log:
             note_on_spans,
             warns_of_secrets=wide_masking is None,
         )
-        self._adapters: WeakSet[Settles] = WeakSet()
+        self._adapters: WeakValueDictionary[int, Settles] = WeakValueDictionary()
         process.register(self, crash_records)
         if self._delivery.shipper:
             self._delivery.shipper.notify()
@@ -278,7 +278,8 @@ class Log:
     def _settle_adapters(self, seconds: float) -> float:
         """Returns how many of the seconds are left."""
         deadline = time.monotonic() + seconds
-        for each in list(self._adapters):
+        # Another thread may add one meanwhile, which valuerefs() bears.
+        for each in filter(None, (held() for held in self._adapters.valuerefs())):
             each.settle(max(0.0, deadline - time.monotonic()))
         return max(0.0, deadline - time.monotonic())
 

@@ -122,6 +122,13 @@ def test_a_cancelled_run_is_stopped_and_lets_go_of_its_agent(framework, log, his
         may_end.wait(30)
         return "Late."
 
+    if framework == "google_adk":  # It would run a plain function in the event loop.
+        blocking = lookup
+
+        async def lookup(order: str) -> str:
+            """Say where an order is."""
+            return await asyncio.to_thread(blocking, order)
+
     async def cancel():
         task = asyncio.create_task(agent.arun("Where?"))
         await asyncio.to_thread(has_begun.wait, 30)

@@ -28,7 +28,9 @@ def test_details_reach_the_record(log):
     assert (second.trace_id, second.span_id) == tuple(trace.values())
     assert [each.time_us for each in (first, second, third)] == [to_us(MARCH), to_us(later), to_us(later)]
     assert (third.kind, third.anchor.state) == ("checkpoint", '{"n":1}')
-    assert list(adapter.recent_extensions(agent)) == [(2, {"x.step": "2"}), (1, {}), (0, {"x.step": "0"})]
+    family = {"statelog.family": "lead", "statelog.depth": "1"}
+    own = [(2, {"x.step": "2"}), (1, {}), (0, {"x.step": "0"})]
+    assert list(adapter.recent_extensions(agent)) == [(version, ext | family) for version, ext in own]
 
 
 def test_an_encoded_state_is_masked_like_any_other(log):
