@@ -12,8 +12,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(INSTALLED)
 	$(BIN)/statelog demo
 
+# Many tests wait for other processes, so three workers keep two cores busy.
 test: $(DEVELOPING)
-	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(DEVELOPING)
 	$(BIN)/ruff check .

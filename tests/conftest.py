@@ -9,3 +9,14 @@ pytest_plugins = [
     f"tests.support.{name}"
     for name in ("clickhouse", "older_clickhouse", "kafka", "server", "release", "stores")
 ]
+
+# These take longest. They go first, so that no worker is left alone with one at the end.
+SLOW_FOLDERS = ("chaos", "e2e", "release", "infra", "sdk", "server", "adapters")
+
+
+def pytest_collection_modifyitems(items):
+    def turn(item):
+        folder = item.nodeid.split("/")[1]
+        return SLOW_FOLDERS.index(folder) if folder in SLOW_FOLDERS else len(SLOW_FOLDERS)
+
+    items.sort(key=turn)

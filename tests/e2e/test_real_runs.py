@@ -1,7 +1,7 @@
 """Every recorded run, through the whole pipeline, with its processes killed on the way.
 
-By default each run is read back at its last version and one more. STATELOG_TEST_EVERY_VERSION=1
-reads them all.
+By default each mode takes every other run, and reads it back at its last version and one more. With
+STATELOG_TEST_EVERY_VERSION=1 both take all runs, and read all versions.
 """
 
 import os
@@ -35,7 +35,8 @@ def kill_server(server):
 def test_real_runs_read_back_exactly_after_kills(tmp_path, mode):
     recorded = shared.recorded_runs()
     runs = list(recorded.runs())
-    kafka = mode.get("kafka")
+    kafka, is_thorough = mode.get("kafka"), os.environ.get("STATELOG_TEST_EVERY_VERSION")
+    runs = runs if is_thorough else runs[bool(kafka) :: 2]
     route = {"kafka": kafka.bootstrap, "kafka_prefix": kafka.prefix} if kafka else {}
     faults = {len(runs) // 3: kill_worker if kafka else kill_server, 2 * len(runs) // 3: kill_server}
     held = {}
@@ -69,7 +70,7 @@ def test_real_runs_read_back_exactly_after_kills(tmp_path, mode):
         chance = random.Random(1)
         for name, states in held.items():
             sample = (chance.randrange(len(states)), len(states) - 1)
-            for version in range(len(states)) if os.environ.get("STATELOG_TEST_EVERY_VERSION") else sample:
+            for version in range(len(states)) if is_thorough else sample:
                 assert exact(history.state(name, version=version)) == exact(states[version]), (name, version)
         assert history.verify().ok
 

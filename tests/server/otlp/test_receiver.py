@@ -9,7 +9,6 @@ from statelog_server.ingest.active import ActiveAgents
 from statelog_server.ingest.otlp import spans_in_json
 from statelog_server.ingest.otlp.buffer import SpanBuffer
 from statelog_server.runtime.span_receiver import SpanReceiver
-from statelog_sinks.clickhouse.store import Store
 from tests.support.programs import eventually
 from tests.support.spans import chat, export, span
 
@@ -30,14 +29,11 @@ class FailingPipeline:
         pass
 
 
-def test_spans_are_taken_during_an_outage_and_then_logged_once(tmp_path):
-    with (
-        closing(Store.open(tmp_path / "clickhouse")) as store,
-        closing(SpanBuffer(tmp_path / "spans")) as buffer,
-    ):
-        (active := ActiveAgents(store, sees_all=True)).learn_ids()
+def test_spans_are_taken_during_an_outage_and_then_logged_once(tmp_path, chdb_store):
+    with closing(SpanBuffer(tmp_path / "spans")) as buffer:
+        (active := ActiveAgents(chdb_store, sees_all=True)).learn_ids()
         pipeline, stopping = FailingPipeline(active), threading.Event()
-        receiver = SpanReceiver(buffer, pipeline, store, active, wait_us=0)
+        receiver = SpanReceiver(buffer, pipeline, chdb_store, active, wait_us=0)
         (thread := threading.Thread(target=receiver.run, args=[stopping])).start()
         try:
             for n in range(3):
