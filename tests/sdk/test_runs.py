@@ -28,7 +28,7 @@ def test_a_run_logs_how_it_ends_and_goes_on_after_waiting(log):
     with pytest.raises(ValueError, match="No"), agent.run(id=first.id):
         raise ValueError("No, password=hunter22")
 
-    failed = ("failed", 'ValueError: No, password=[masked]')
+    failed = ("failed", "ValueError: No, password=[masked]")
     assert marks(log) == [
         None,
         ("running", None),
