@@ -17,7 +17,8 @@ rules:
   - alert: Risky
     sql:
       every: 1s
-      query: SELECT agent_id, version, JSONExtractInt(state, 'risk') AS risk FROM states WHERE risk > 5
+      query: SELECT agent_id, max(c.version) AS version, argMax(toInt64(new), c.version) AS risk
+        FROM changes AS c GROUP BY agent_id HAVING risk > 5
 """
 SECOND_US = 10**6
 
@@ -50,7 +51,7 @@ def test_each_row_has_one_alert_that_outlives_a_restart_and_resolves_when_the_ro
         eventually(lambda: len(heard()) == 3)
         assert heard() == [("Risky", "a", "firing"), ("Risky", "b", "firing"), ("Risky", "b", "resolved")]
 
-        rules.write_text(RULES.replace("FROM states", "FROM file('/etc/hostname')"))
+        rules.write_text(RULES.replace("FROM changes", "FROM file('/etc/hostname')"))
         [failure] = eventually(lambda: history.alerts(rule="RuleFailed", status="firing"))
         assert 'The query of the rule "Risky" failed.' in failure.summary
         assert history.alerts(agent_id="a")[0].status == "firing"
@@ -71,7 +72,7 @@ def test_the_examples_pass_their_tests():
 
 
 def test_check_finds_a_mistake_in_a_query(tmp_path):
-    (rules := tmp_path / "rules.yml").write_text(RULES.replace("version,", "verzion,"))
+    (rules := tmp_path / "rules.yml").write_text(RULES.replace("max(c.version)", "max(verzion)"))
     done = cli("rules", "check", rules)
     assert (done.returncode, 'rules.yml:6:14: rule "Risky"' in done.stderr, "verzion" in done.stderr) == (
         1,
