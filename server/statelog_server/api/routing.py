@@ -28,7 +28,7 @@ from statelog_server.api import binding, lanes
 from statelog_server.api.context import CallerDep, ReaderDep
 from statelog_server.api.errors import handle_errors
 from statelog_server.api.lanes import Lane, Lanes
-from statelog_server.auth.callers import ADMIN, PUBLIC, READ, RESUME, WRITE, Access
+from statelog_server.auth.callers import ADMIN, OPERATE, PUBLIC, READ, RESUME, WRITE, Access
 from statelog_server.runtime.services import Services
 
 HandlerT = TypeVar("HandlerT", bound=Callable[..., Any])
@@ -38,6 +38,7 @@ _USUAL_LANES = {
     WRITE: lanes.RECORDS,
     RESUME: lanes.RESUMES,
     READ: lanes.LOOKUPS,
+    OPERATE: lanes.LOOKUPS,
     ADMIN: lanes.ADMINISTRATION,
 }
 

@@ -6,13 +6,17 @@ from dataclasses import dataclass
 from typing import Literal
 
 from statelog_schemas.errors import NotAllowed
+from statelog_schemas.teams import WHOLE_FLEET, Team
 
-Role = Literal["write", "read", "admin"]
+Role = Literal["write", "read", "operate", "admin"]
 
 
 @dataclass(frozen=True)
 class Caller:
     roles: frozenset[Role]
+    # The principal: a token's name, or a person's as a trusted proxy gives it.
+    name: str = ""
+    team: Team = WHOLE_FLEET
 
 
 @dataclass(frozen=True)
@@ -31,11 +35,12 @@ class Access:
 
 
 PUBLIC = Access((), public=True)
-READ = Access(("read",))
+READ = Access(("read", "operate"))
+OPERATE = Access(("operate",))
 WRITE = Access(("write",))
 ADMIN = Access(("admin",))
 # An agent must read its own records to resume, so a writer may read those of an agent whose id it knows.
-RESUME = Access(("read", "write"))
+RESUME = Access(("read", "write", "operate"))
 
 
 def identify(tokens: Sequence[tuple[Role, str]], presented: str) -> Caller:
