@@ -10,42 +10,52 @@ from statelog_schemas.errors import Conflict, SetupError, Unavailable
 from statelog_sinks.clickhouse.derived import DERIVED
 from statelog_sinks.clickhouse.engine import Engine, QueryFailed
 from statelog_sinks.clickhouse.store import Store
-from statelog_sinks.clickhouse.tombstones import ERASED, digest_sql
+from statelog_sinks.clickhouse.tombstones import ERASED, EXPIRED_ID_RULE, digest_sql
 
 DISK_SECONDS_MAX = 900.0
 POLL_SECONDS = 0.25
 ROUNDS_MAX = 5
 
 _SYNC = "SETTINGS mutations_sync = 2, allow_nondeterministic_mutations = 1"
-_TABLES = [
+
+# Every table that holds anything of an agent is in one of these two lists, and has the column `agent_id`.
+# An erasure clears them all, and so does retention when it removes an agent whole. A retention cut clears
+# only the first, by the column `version`. `records` comes first, so that nothing is derived from it again.
+TABLES_BY_VERSION = [
     "records",
     *(table.name for table in DERIVED),
-    "divergences",
     "branch_growth",
-    "sealed_heads",
     "replayed_states",
+]
+TABLES_BY_AGENT = [
+    "divergences",
+    "sealed_heads",
     "alert_log",
     "acknowledgement_log",
 ]
+
+_TABLES = [*TABLES_BY_VERSION, *TABLES_BY_AGENT]
 _OURS = f"database = currentDatabase() AND table IN {_TABLES}"
 
 
 def _conditions(database: str, key: bytes) -> dict[str, str]:
-    """For each table, the rows to remove. `records` is first, so nothing is derived from it again."""
+    """For each table, the rows to remove."""
     tombstones = f"`{database}`.tombstones"
-    erased = f"(SELECT digest FROM {tombstones} WHERE first_kept = {ERASED})"
+    closed = f"(SELECT digest FROM {tombstones} WHERE first_kept = {ERASED})"
+    erased = f"(SELECT digest FROM {tombstones} WHERE first_kept = {ERASED} AND expired_us = 0)"
     # ClickHouse 26.3 takes only a whole subquery for a constant here, and not a member of its result.
-    in_order = f"(SELECT digest, first_kept FROM {tombstones} FINAL ORDER BY digest)"
-    digests, versions = (
-        f"(SELECT groupArray({each}) FROM {in_order})" for each in ("hex(digest)", "first_kept")
-    )
-    is_erased = f"{digest_sql(key)} IN {erased}"
+    cuts = f"(SELECT digest, first_kept FROM {tombstones} FINAL WHERE first_kept != {ERASED} ORDER BY digest)"
+    digests, versions = (f"(SELECT groupArray({each}) FROM {cuts})" for each in ("hex(digest)", "first_kept"))
+    is_closed, is_erased = (f"{digest_sql(key)} IN {each}" for each in (closed, erased))
     is_cut = f"version < transform(hex({digest_sql(key)}), {digests}, {versions}, toInt64({-ERASED}))"
-    return dict.fromkeys(_TABLES, f"{is_erased} OR {is_cut}") | {
-        "divergences": is_erased,
-        "sealed_heads": is_erased,
-        "acknowledgement_log": is_erased,
-        "alert_log": f"{is_erased} OR arrayExists(other -> {digest_sql(key, 'other')} IN {erased}, related)",
+    names_erased = f"arrayExists(other -> {digest_sql(key, 'other')} IN {erased}, related)"
+    # The alert that an expired id is used again outlives the agent, and so does its acknowledgement.
+    reuses = f"(SELECT id FROM `{database}`.alert_log WHERE rule = '{EXPIRED_ID_RULE}')"
+    return {
+        **dict.fromkeys(TABLES_BY_VERSION, f"{is_closed} OR {is_cut}"),
+        **dict.fromkeys(TABLES_BY_AGENT, is_closed),
+        "alert_log": f"{is_erased} OR {names_erased} OR ({is_closed} AND rule != '{EXPIRED_ID_RULE}')",
+        "acknowledgement_log": f"{is_erased} OR ({is_closed} AND alert_id NOT IN {reuses})",
     }
 
 

@@ -1,4 +1,7 @@
-"""Keeps what was erased, or cut by retention, from being stored again.
+"""Keeps what was erased, or removed by retention, from being stored again.
+
+An agent that retention removed whole has *expired*. Its id is closed like an erased one, but is no secret:
+alerts may still name it, and one does if the id is used again.
 
 Sinks share nothing but ClickHouse, so the tombstones and the key that hashes their ids are there.
 Each batch asks for new tombstones, which reads no rows when there are none.
@@ -10,12 +13,13 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
-from statelog_schemas.messages.alerts import Alert
+from statelog_schemas.messages.alerts import Alert, alert_id
 from statelog_schemas.record import Record
 from statelog_sinks.clickhouse.engine import Engine
 from statelog_sinks.clickhouse.rows import Entry
 
 ERASED = 2**63 - 1
+EXPIRED_ID_RULE = "ExpiredId"
 
 
 class _HasEngine(Protocol):
@@ -31,6 +35,25 @@ def digest_sql(key: bytes, column: str = "agent_id") -> str:
     return f"SHA256(concat(unhex('{key.hex()}'), {column}))"
 
 
+def expired_id_alert(agent_id: str, agent_type: str, tags: dict[str, str], time_us: int) -> Alert:
+    """There is one for an id, however many records are dropped."""
+    return Alert(
+        id=alert_id(EXPIRED_ID_RULE, agent_id, 0),
+        rule=EXPIRED_ID_RULE,
+        kind="expired_id",
+        status="firing",
+        agent_id=agent_id,
+        agent_type=agent_type,
+        version=0,
+        summary="Retention has removed this agent, and something writes to its id again. "
+        "Those records are not stored. Go on under a new id.",
+        started_us=time_us,
+        updated_us=time_us,
+        labels={"severity": "critical"},
+        tags=tags,
+    )
+
+
 class Tombstones:
     """Thread-safe. One process writes tombstones, and any number read them."""
 
@@ -38,6 +61,8 @@ class Tombstones:
         self._store = store
         self._lock = threading.Lock()
         self._first_kept: dict[bytes, int] = {}
+        # For expired agents, the time of the newest record that they had.
+        self._expired_us: dict[bytes, int] = {}
         self._serial = 0
         # Used for the first tombstones, unless the table already has a key.
         self.key = secrets.token_bytes(32)
@@ -49,6 +74,15 @@ class Tombstones:
             return entries
         first = self._dropping([entry.record for entry in entries])
         return [e for e in entries if ERASED != first.get(e.record.agent_id, 0) <= e.record.version]
+
+    def reuse_alerts(self, entries: Sequence[Entry]) -> list[Alert]:
+        """An alert for each expired agent that has a record here which is newer than all that it had."""
+        found: dict[str, Alert] = {}
+        for record, _, _, arrival_us in entries:
+            name = record.agent_id
+            if record.kind != "erase" and name not in found and 0 < self.expired_us(name) < record.time_us:
+                found[name] = expired_id_alert(name, record.agent_type, record.tags, arrival_us)
+        return list(found.values())
 
     def _dropping(self, records: Sequence[Record]) -> dict[str, int]:
         """The agents of which some of these records would be dropped, each with its first_kept()."""
@@ -69,12 +103,20 @@ class Tombstones:
             self.refresh(anew=True)
 
     def filter_alerts(self, alerts: Sequence[Alert]) -> Sequence[Alert]:
-        """Drop the alerts on an erased agent, and those that name one."""
+        """Drop the alerts on an erased or expired agent, and those that name an erased one."""
         if not alerts or not self.refresh():
             return alerts
-        return [
-            a for a in alerts if all(self.first_kept(name) != ERASED for name in (a.agent_id, *a.related))
-        ]
+        return [alert for alert in alerts if not self._drops(alert)]
+
+    def _drops(self, alert: Alert) -> bool:
+        if self.expired_us(alert.agent_id) and alert.rule != EXPIRED_ID_RULE:
+            return True
+        names = alert.agent_id, *alert.related
+        return any(self.first_kept(name) == ERASED and not self.expired_us(name) for name in names)
+
+    def expired_us(self, agent_id: str) -> int:
+        """The time of an expired agent's newest record, as of the last refresh. For other agents it is 0."""
+        return self._expired_us.get(digest(self.key, agent_id), 0) if self._expired_us else 0
 
     def first_kept(self, agent_id: str) -> int:
         """The lowest version that may be stored, or ERASED, as of the last refresh."""
@@ -83,30 +125,38 @@ class Tombstones:
     def refresh(self, anew: bool = False) -> bool:
         """Read new tombstones, and return whether there are any at all."""
         with self._lock:
-            known, seen = ({}, 0) if anew else (self._first_kept, self._serial)
-            query = """SELECT hex(digest), first_kept, hex(key), serial FROM tombstones
+            known, expired, seen = ({}, {}, 0) if anew else (self._first_kept, self._expired_us, self._serial)
+            query = """SELECT hex(digest), first_kept, expired_us, hex(key), serial FROM tombstones
                 WHERE serial > %(seen)s ORDER BY serial"""
-            for text, first_kept, key, serial in self._store.engine.rows(query, {"seen": seen}):
+            for text, first_kept, expired_us, key, serial in self._store.engine.rows(query, {"seen": seen}):
                 hashed = bytes.fromhex(text)
+                if first_kept == ERASED and expired_us:
+                    expired[hashed] = expired_us
+                elif first_kept == ERASED:
+                    expired.pop(hashed, None)
                 known[hashed], self.key, seen = (
                     max(known.get(hashed, 0), first_kept),
                     bytes.fromhex(key),
                     serial,
                 )
-            self._first_kept, self._serial = known, seen
+            self._first_kept, self._expired_us, self._serial = known, expired, seen
             return bool(self._first_kept)
 
-    def add(self, key: bytes, first_kept: Mapping[str, int]) -> None:
+    def add(
+        self, key: bytes, first_kept: Mapping[str, int], expired_us: Mapping[str, int] | None = None
+    ) -> None:
         """Store tombstones, by their digests in hexadecimal. Storing one twice changes nothing."""
         self.refresh(anew=True)
         self._store.engine.command(
-            "INSERT INTO tombstones SELECT unhex(hashed), lowest, unhex(%(key)s), %(serial)s "
-            "FROM system.one ARRAY JOIN %(digests)s AS hashed, %(versions)s AS lowest",
+            "INSERT INTO tombstones (digest, first_kept, expired_us, key, serial) "
+            "SELECT unhex(hashed), lowest, newest, unhex(%(key)s), %(serial)s FROM system.one "
+            "ARRAY JOIN %(digests)s AS hashed, %(versions)s AS lowest, %(times)s AS newest",
             {
                 "key": key.hex(),
                 "serial": self._serial + 1,
                 "digests": list(first_kept),
                 "versions": list(first_kept.values()),
+                "times": [(expired_us or {}).get(hashed, 0) for hashed in first_kept],
             },
         )
         self.refresh()
