@@ -13,12 +13,15 @@ from statelog.errors import (
     AgentErased,
     AgentExists,
     Closed,
+    Denied,
     InvalidState,
     JournalError,
     JournalFull,
     NotDelivered,
     NothingToUndo,
+    Paused,
     ReadOnlyState,
+    Stopped,
 )
 from statelog.log import Log, Status
 from statelog.options import Checkpoints, Lease
@@ -48,11 +51,12 @@ if TYPE_CHECKING:
 
 __all__ = [
     "DEFAULT_SECRETS", "Agent", "AgentBusy", "AgentErased", "AgentExists", "BrokenChain", "Cause",
-    "Checkpoints", "Closed", "Conflict", "Detector", "History", "InvalidInput", "InvalidState",
+    "Checkpoints", "Closed", "Conflict", "Denied", "Detector", "History", "InvalidInput", "InvalidState",
     "JournalError", "JournalFull", "Lease", "LeaseLost", "LimitExceeded", "Log", "Loss", "Masked",
-    "NotAllowed", "NotDelivered", "NotFound", "NothingToUndo", "Opaque", "PatchError", "ReadOnlyState",
-    "Replica", "SetupError", "StatelogError", "Status", "Unavailable", "UnknownAgent", "UnknownVersion",
-    "UnreadableRecord", "UnsupportedValue", "Usage", "apply", "diff", "pseudonym", "register_codec",
+    "NotAllowed", "NotDelivered", "NotFound", "NothingToUndo", "Opaque", "PatchError", "Paused",
+    "ReadOnlyState", "Replica", "SetupError", "StatelogError", "Status", "Stopped", "Unavailable",
+    "UnknownAgent", "UnknownVersion", "UnreadableRecord", "UnsupportedValue", "Usage", "apply", "diff",
+    "pseudonym", "register_codec",
 ]  # fmt: skip
 
 _moved.install()

@@ -44,3 +44,15 @@ class NotDelivered(Unavailable):
 
 class AgentErased(NotDelivered):
     """The record was dropped, as all will be that have this agent's id."""
+
+
+class Paused(StatelogError):
+    """The agent was still paused when guard() ran out of time. `directive` says by whom, and why."""
+
+
+class Stopped(StatelogError):
+    """The agent was ordered to stop. `directive` says by whom, and why."""
+
+
+class Denied(StatelogError):
+    """The call must not be made. `rules` names those that refused it, and is empty if no verdict came."""

@@ -18,6 +18,8 @@ FAMILY = "statelog.family"
 DEPTH = "statelog.depth"
 # Why something that happened before this record is missing from the log.
 UNLOGGED = "statelog.unlogged"
+# On a record whose calls wait for a verdict before they run: a random id, by which the agent asks for it.
+PROPOSAL = "statelog.proposal"
 
 RunStatus = Literal["running", "waiting", "succeeded", "failed", "stopped"]
 RUN_STATUSES = get_args(RunStatus)
