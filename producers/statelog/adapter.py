@@ -10,6 +10,8 @@ from datetime import datetime
 from typing import Any, Literal
 
 from statelog import _cancellation
+from statelog._control.guard import Guard, Note
+from statelog._control.verdicts import new_proposal
 from statelog._delivery.delivery import IfFull
 from statelog._delivery.leases import HeldLease
 from statelog._write.causal import family_under, heard_from
@@ -18,12 +20,13 @@ from statelog.cause import Causes
 from statelog.log import Log, Settles
 from statelog.options import AgentOptions, Exclusive, Lease, Metadata, Resume, check_choice, secret_marks
 from statelog_schemas import times
+from statelog_schemas.api.guarding import Subject
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record import decode_record
 from statelog_schemas.record.builder import RecordOptions
 from statelog_schemas.record.cause import Call
 from statelog_schemas.record.clocks import Stamp, is_clock
-from statelog_schemas.record.marks import RunMark
+from statelog_schemas.record.marks import PROPOSAL, RunMark
 from statelog_schemas.state import values
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.pointer import MISSING
@@ -32,11 +35,14 @@ __all__ = [
     "Call",
     "Details",
     "Encoded",
+    "Guard",
     "HeldLease",
     "RunMark",
     "atake_lease",
     "before_flush",
     "encoded_state",
+    "guard_for",
+    "new_proposal",
     "open_agent",
     "recent_extensions",
     "take_lease",
@@ -74,6 +80,8 @@ class Details:
     span_id: str = ""
     # The adapter's own facts. They are hashed with the record, and not searched for secrets.
     ext: Mapping[str, str] = field(default_factory=dict)
+    # From new_proposal(), on a record whose calls wait for Guard.judge() before they run.
+    proposal: str = ""
 
     def __post_init__(self) -> None:
         if not isinstance(self.time, datetime | None):
@@ -138,6 +146,26 @@ def open_agent(
         cause=details.cause,
         **first,
     )
+
+
+def guard_for(
+    log: Log,
+    agent_id: str,
+    *,
+    note: Note,
+    type: str = "",
+    tags: Mapping[str, str] | None = None,
+    family: str = "",
+    cannot_roll_back: str = "",
+) -> Guard:
+    """A guard for an agent, which need not be open yet. It follows the directives while it is kept.
+
+    `note` is called, on any thread, with the intent and the cause of a record that says what was obeyed.
+    `family` is the id of the family's first agent. `cannot_roll_back` says why, if the framework cannot.
+    """
+    logged_tags = log._registry.masked_tags(tags or {})
+    subject: Subject = {"agent": agent_id, "type": type, "tags": logged_tags, "family": family or agent_id}
+    return Guard(log._listener, subject, note, cannot_roll_back)
 
 
 def take_lease(log: Log, agent_id: str, terms: Lease | None = None) -> HeldLease:
@@ -216,6 +244,8 @@ def recent_extensions(agent: Agent) -> Iterator[tuple[int, dict[str, str]]]:
 def _record_options(details: Details, agent_id: str, known: Mapping[str, int]) -> RecordOptions:
     options = heard_from(map(_stamp_of, details.parents), agent_id, known, details.ext)
     options["unlogged"] = details.unlogged
+    if details.proposal:
+        options["ext"] = {**options.get("ext", {}), PROPOSAL: details.proposal}
     if details.run is not None:
         options["run"] = details.run
     if details.time is not None:

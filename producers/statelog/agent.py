@@ -7,6 +7,8 @@ from functools import partial
 from typing import Any, Self
 
 from statelog._cancellation import in_thread
+from statelog._control.agent_guard import AgentGuard
+from statelog._control.listener import Listener
 from statelog._state import shadow, typed
 from statelog._write import crash, undoing
 from statelog._write.blocks import Mutation, Transaction
@@ -31,11 +33,17 @@ class Agent(Causal):
     """
 
     def __init__(
-        self, writer: Writer, registry: Registry["Agent"], open_agent: Callable[..., "Agent"]
+        self,
+        writer: Writer,
+        registry: Registry["Agent"],
+        open_agent: Callable[..., "Agent"],
+        listener: Listener,
     ) -> None:
         """`open_agent` is Log.agent(), for spawn()."""
         self._writer, self._registry, self._open_agent = writer, registry, open_agent
         self._shadow = shadow.Shadow(None)
+        self._listener = listener
+        self._guard: AgentGuard | None = None
 
     @property
     def id(self) -> str:
@@ -71,7 +79,7 @@ class Agent(Causal):
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        """End the agent, or after an exception log a crash and close it."""
+        """End the agent. After an exception, close it, and log a crash unless a directive was the cause."""
         if error is None:
             self.end()
             return
@@ -104,6 +112,23 @@ class Agent(Causal):
         Between runs the agent counts as idle, not as stalled. The `id` of a waiting run goes on with it.
         """
         return Run(self._writer, id, intent, cause)
+
+    def guard(self, cause: Causes = None, *, wait: bool = False, timeout: float | None = None) -> bool:
+        """Obey the directives on this agent. Call it before each step. docs/guard.md has examples.
+
+        It waits while the agent is paused, and raises Paused if that lasts longer than `timeout` seconds. It
+        raises Stopped after a stop. It returns True if a release has rolled the state back.
+
+        A `cause` is a call that is about to be made, and is logged. With `wait`, the rules judge it first.
+        Denied means that it must not be made, as also after a rollback.
+        """
+        if (guard := self._guard) and guard.guard.is_clear and cause is None and not wait:
+            return False
+        return self._own_guard().run(cause, wait, timeout)
+
+    async def aguard(self, cause: Causes = None, *, wait: bool = False, timeout: float | None = None) -> bool:
+        """guard(), without holding up the event loop."""
+        return await self._own_guard().arun(cause, wait, timeout)
 
     def checkpoint(self, name: str = "", *, cause: Causes = None) -> int:
         """Log the whole state under a name, for rollback() and fork(). The latest of a name wins."""
@@ -223,6 +248,12 @@ class Agent(Causal):
             raise InvalidInput(f"Agent {self.id!r} has no lease. Open it with exclusive=True.")
         self._writer.lease.confirm()
 
+    def _own_guard(self) -> AgentGuard:
+        if self._guard is None:
+            with self._listener.lock:
+                self._guard = self._guard or AgentGuard(self._listener, self._writer, self._live_at_version)
+        return self._guard
+
     def _encoded(self, state: Any) -> Json:
         writer = self._writer
         if writer.head.state_bytes < shadow.BYTES_MIN or type(state) not in (dict, list):
@@ -261,6 +292,9 @@ class Agent(Causal):
         if version is None or self._known(version) == head.version:
             return head
         return past.at_version(self.id, version)
+
+    def _live_at_version(self, version: int) -> Json:
+        return self._live_at(self._head_at(version, None, None))
 
     def _live_at(self, target: chain.Head) -> Json:
         """An earlier state in today's schema, with the secrets that it can still be given."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol, Self
 from weakref import WeakValueDictionary
 
 from statelog._cancellation import in_thread
+from statelog._control.listener import Listener
 from statelog._delivery.delivery import Delivery
 from statelog._delivery.journal import Rejection
 from statelog._delivery.losses import Loss
@@ -31,6 +32,7 @@ from statelog.options import (
     Migrations,
     Resume,
     WhenFull,
+    WhenUnanswered,
     check_choice,
     secret_marks,
 )
@@ -107,6 +109,8 @@ class Log:
         mask: Collection[str | Detector] = (),
         pseudonyms: Collection[str | Detector] = (),
         pseudonym_key: str | bytes | None = None,
+        when_unanswered: WhenUnanswered = "refuse_guarded",
+        verdict_timeout_seconds: float = 5.0,
     ) -> None:
         if journal is None:
             if durability == "fsync" or not (url or kafka):
@@ -123,6 +127,8 @@ class Log:
             history_versions=history_versions,
             resume_timeout_seconds=resume_timeout_seconds,
             close_timeout_seconds=close_timeout_seconds,
+            when_unanswered=when_unanswered,
+            verdict_timeout_seconds=verdict_timeout_seconds,
         )
         if not (url or kafka) and (durability == "delivered" or when_full == "block"):
             raise InvalidInput("A Log without a url or kafka delivers nothing, so it cannot wait for that.")
@@ -148,11 +154,12 @@ class Log:
             transport = HttpTransport(url, token)
         folder = None if journal is None else Path(journal).expanduser().absolute()
         self._delivery = Delivery(folder, transport, options)
+        self._listener = Listener(self._delivery)
         self._registry: Registry[Agent] = Registry(
             self._delivery,
             marked,
             metadata or {},
-            lambda writer, registry: Agent(writer, registry, self.agent),
+            lambda writer, registry: Agent(writer, registry, self.agent, self._listener),
             note_on_spans,
             warns_of_secrets=wide_masking is None,
         )
@@ -263,6 +270,7 @@ class Log:
     def close(self, timeout: float | None = None) -> None:
         """Ship what can be shipped in time, and let go of the agents. The rest waits in the journal."""
         seconds = self._close_timeout_seconds if timeout is None else timeout
+        self._listener.close()
         # What an adapter still holds is not in the journal yet, so it is worth a second in any case.
         seconds = min(seconds, self._settle_adapters(max(1.0, seconds)))
         if self._registry.close():
@@ -312,3 +320,4 @@ class Log:
         self._delivery.after_fork(in_child)
         if in_child:
             self._registry.after_fork()
+            self._listener.after_fork()

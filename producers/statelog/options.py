@@ -15,6 +15,7 @@ from statelog_schemas.errors import InvalidInput
 
 Durability = Literal["process", "fsync", "delivered"]
 WhenFull = Literal["raise", "block"]
+WhenUnanswered = Literal["refuse_guarded", "allow", "refuse"]
 Resume = Literal["auto", "require", "never"]
 Metadata = Mapping[str, Any] | Callable[[], Mapping[str, Any]]
 Migrations = Mapping[int, Callable[[Any], Any]]
@@ -47,10 +48,17 @@ class DeliveryOptions:
     history_versions: int
     resume_timeout_seconds: float
     close_timeout_seconds: float
+    when_unanswered: WhenUnanswered = "refuse_guarded"
+    verdict_timeout_seconds: float = 5.0
 
     def __post_init__(self) -> None:
         check_choice("durability", self.durability, Durability)
         check_choice("when_full", self.when_full, WhenFull)
+        check_choice("when_unanswered", self.when_unanswered, WhenUnanswered)
+        if not (isinstance(self.verdict_timeout_seconds, int | float) and self.verdict_timeout_seconds > 0):
+            raise InvalidInput("verdict_timeout_seconds must be a number above 0.")
+        if self.when_unanswered == "refuse" and not self.url:
+            raise InvalidInput('when_unanswered="refuse" needs the url of a server, or no guard would pass.')
         if self.journal_bytes_max < JOURNAL_BYTES_MIN or self.history_versions < 0:
             raise InvalidInput(
                 f"journal_bytes_max must be at least {JOURNAL_BYTES_MIN}, and history_versions at least 0."

@@ -43,6 +43,7 @@ class Delivery:
 
     def __init__(self, folder: Path | None, transport: Transport | None, options: DeliveryOptions) -> None:
         self.options, url = options, options.url
+        self.goes_to_kafka = transport is not None and not transport.answers
         self.journal = journal = (
             MemoryJournal(options.journal_bytes_max)
             if folder is None
@@ -71,7 +72,7 @@ class Delivery:
         # Whether append() can take long enough that a coroutine should call it on a thread.
         self.append_may_wait = options.when_full == "block" or options.durability == "fsync"
         # Another process may ship this one's records, so it keeps its own list of what to ask about.
-        self._asks_after_sending = self._reconciler if transport and not transport.answers else None
+        self._asks_after_sending = self._reconciler if self.goes_to_kafka else None
         self.losses.log_new()
 
     def append(self, record: Record, message: bytes, generation: int, if_full: IfFull) -> None:

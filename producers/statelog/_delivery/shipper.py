@@ -69,14 +69,18 @@ class Shipper:
                     self._thread.start()
             self._work.set()
 
+    def hurry(self) -> None:
+        """Ship now, without waiting for more records."""
+        self.notify()
+        self._hurry.set()
+
     def wait(self, is_done: Callable[[], bool], timeout: float | None, *, patient: bool = True) -> bool:
         """Ship at once until `is_done`, and return whether it is. Unless `patient`, a failure ends it."""
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         failures = self._failures
         if not self._is_retrying() and is_done():
             return True
-        self.notify()
-        self._hurry.set()
+        self.hurry()
         with self._progress:
             while self._is_retrying() or not is_done():
                 left = deadline - time.monotonic()

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 from statelog._write.writer import Writer
 from statelog.cause import Cause
+from statelog.errors import Paused, Stopped
 
 FRAMES_MAX = 40
 THREADS_MAX = 50
@@ -18,8 +19,17 @@ TIMEOUT_SECONDS = 5.0
 logger = logging.getLogger("statelog")
 
 
+def is_ordered(error: BaseException) -> bool:
+    """Whether a directive has ended the work, which is no failure. Tasks report that as a group."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(is_ordered, error.exceptions))
+    return isinstance(error, Stopped | Paused)
+
+
 def record(writers: Iterable[Writer], error: BaseException, timeout_seconds: float = TIMEOUT_SECONDS) -> None:
     """Log each agent's last state with the traceback and the threads' stacks. Never raises."""
+    if is_ordered(error):
+        return
     deadline = time.monotonic() + timeout_seconds
     text = "".join(traceback.format_exception(error, limit=-FRAMES_MAX))
     stacks = {"threads": _stacks()}
@@ -43,7 +53,7 @@ def _stacks() -> dict[str, str]:
     return {
         f"{names.get(ident, 'thread')} ({ident})": "".join(traceback.format_stack(frame, FRAMES_MAX))
         for ident, frame in list(sys._current_frames().items())[:THREADS_MAX]
-        if names.get(ident) not in ("statelog-shipper", "statelog-leases")
+        if names.get(ident) not in ("statelog-shipper", "statelog-leases", "statelog-guard")
     }
 
 

@@ -1,7 +1,7 @@
 """The agents that one Log has open: resuming or starting each, once, and letting them go."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, Generic, Literal, TypeVar
 
@@ -17,7 +17,7 @@ from statelog.errors import AgentBusy, AgentExists, Closed
 from statelog.options import AgentOptions, Exclusive, Lease, Metadata, Resume
 from statelog_schemas.errors import InvalidInput, UnknownAgent
 from statelog_schemas.limits import AGENT_ID_BYTES_MAX
-from statelog_schemas.record.masking import SecretMemories, WideSecrets
+from statelog_schemas.record.masking import SecretMemories, WideSecrets, masker_for
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.pointer import MISSING
 
@@ -55,6 +55,10 @@ class Registry(Generic[Handle]):
 
     def writers(self) -> list[Writer]:
         return [writer for writer, _ in list(self._open.values())]
+
+    def masked_tags(self, tags: Mapping[str, str]) -> dict[str, str]:
+        """As an agent's records would have them."""
+        return masker_for(self._secrets, None).tags(tags) if tags else {}
 
     def open(
         self,

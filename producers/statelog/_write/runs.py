@@ -6,6 +6,7 @@ from typing import Self
 
 from statelog._cancellation import in_thread
 from statelog._write import scopes
+from statelog._write.crash import is_ordered
 from statelog._write.writer import Writer
 from statelog.cause import Causes
 from statelog_schemas.errors import StatelogError
@@ -62,7 +63,7 @@ class Run:
         if error is None:
             self._log(self._status, f"run_{self._status}")
             return
-        status: RunStatus = "failed" if isinstance(error, Exception) else "stopped"
+        status: RunStatus = "failed" if isinstance(error, Exception) and not is_ordered(error) else "stopped"
         try:
             self._log(status, f"run_{status}", error=error)
         except StatelogError as failure:  # The program's own error is the one to be seen.

@@ -21,6 +21,7 @@ from statelog._state import typed
 from statelog._state.views import handed_out, view_of
 from statelog._write import scopes, spans
 from statelog._write.kin import Kin
+from statelog._write.proposed import ProposedCalls
 from statelog._write.scopes import RunScope, TransactionScope
 from statelog._write.turns import Turn
 from statelog._write.watching import SecretWatch
@@ -105,6 +106,8 @@ class Writer(RecordBuilder):
         # Set once it has a parent or a child in this process.
         self.kin: Kin | None = None
         self._last_cause: Causes = None
+        # Set once a call was given to guard().
+        self.proposed: ProposedCalls | None = None
         # The open blocks of Agent.run(), oldest first.
         self.runs: tuple[RunScope, ...] = ()
         # The thread that wrote the latest record.
@@ -320,6 +323,8 @@ class Writer(RecordBuilder):
         options: RecordOptions,
     ) -> int:
         head, before = self.head, self.live
+        if self.proposed and cause:
+            cause = self.proposed.tied(cause, self.masker)
         given = self.kin.with_echoes(cause, self.masker) if self.kin and cause else cause
         built = after, _, record, message = self.build(live, kind, intent, given, **options)
         if self.head is not head:

@@ -1,0 +1,1 @@
+"""Obeying directives, and having calls judged before they run."""
