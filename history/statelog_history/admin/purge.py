@@ -32,6 +32,7 @@ TABLES_BY_AGENT = [
     "sealed_heads",
     "alert_log",
     "acknowledgement_log",
+    "outcome_log",
 ]
 
 _TABLES = [*TABLES_BY_VERSION, *TABLES_BY_AGENT]

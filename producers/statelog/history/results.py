@@ -93,6 +93,12 @@ class StoredAlert:
     acknowledged_reason: str = ""
     # The ids of the silences that cover it now.
     silenced_by: list[str] = field(default_factory=list)
+    # The rule's action, whom it is for, what came of it, and the id of the directive that was given.
+    action: str = ""
+    target_kind: str = ""
+    outcome: str = ""
+    outcome_note: str = ""
+    directive: str = ""
 
 
 def value_of(text: str | None) -> Any:

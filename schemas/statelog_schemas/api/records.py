@@ -113,3 +113,9 @@ class AlertJson(TypedDict):
     acknowledged_reason: str
     # The ids of the silences that cover it now.
     silenced_by: list[str]
+    # The rule's action, whom it is for, what came of it, and the id of the directive that was given.
+    action: str
+    target_kind: str
+    outcome: str
+    outcome_note: str
+    directive: str

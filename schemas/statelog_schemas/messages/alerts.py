@@ -5,12 +5,18 @@ from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlencode
 
+from statelog_schemas.api.guarding import TargetKind
 from statelog_schemas.record.framing import AvroFormat
 
 ALERT = AvroFormat("alert")
 
 AlertStatus = Literal["pending", "firing", "resolved"]
 STATUS_RANK: dict[AlertStatus, int] = {"pending": 0, "firing": 1, "resolved": 2}
+
+RuleAction = Literal["", "pause", "stop", "deny"]
+# What came of an action. "limited": the rule has held as many agents as it may. "skipped": there was
+# another reason to do nothing. "not_refused": the call broke a deny rule, but did not wait for a verdict.
+ActionOutcome = Literal["", "paused", "stopped", "denied", "not_refused", "limited", "skipped"]
 
 # The store raises this one too, for a second record that arrives after the workers have forgotten the first.
 DIVERGENCE_RULE = "Divergence"
@@ -37,6 +43,31 @@ class Alert:
     annotations: dict[str, str] = field(default_factory=dict)
     notify: bool = True
     tags: dict[str, str] = field(default_factory=dict)
+    # The rules set these.
+    action: RuleAction = ""
+    target_kind: TargetKind = "agent"
+    ordered_us: int = 0
+    action_limit: int = 0
+    action_limit_us: int = 0
+    # Whoever carries the action out sets these.
+    outcome: ActionOutcome = ""
+    outcome_note: str = ""
+    directive: str = ""
+
+    @property
+    def orders(self) -> bool:
+        """Whether it asks for a pause or a stop, which nobody has seen to yet.
+
+        An alert that stays open may ask again. It gets one directive at most, however often it asks.
+        """
+        return self.status == "firing" and self.action in ("pause", "stop") and not self.outcome
+
+    @property
+    def target(self) -> str:
+        """Whom a directive is for, in the form that goes with `target_kind`."""
+        if self.target_kind == "tag":
+            return next((f"{name}={value}" for name, value in self.tags.items()), "")
+        return self.agent_type if self.target_kind == "type" else self.agent_id
 
     def link(self, console_url: str) -> str:
         """The address of the moment at which the alert began."""

@@ -19,6 +19,7 @@ from statelog_sinks.clickhouse.tombstones import ERASED, Tombstones
 __all__ = ["ALERT_COLUMNS", "Entry", "Store"]
 
 ALERT_COLUMNS = [field.name for field in fields(Alert)]
+OUTCOME_COLUMNS = ["agent_id", "action", "outcome", "outcome_note", "directive"]
 # More records than one request can hold.
 _LAST_BATCH_RECORDS = 700_000
 _LAST_BATCH_SECONDS = 30
@@ -118,10 +119,11 @@ class Store:
 
     def insert_alerts(self, alerts: Sequence[Alert]) -> None:
         with self.write_lock:
-            rows = [
-                [getattr(alert, name) for name in ALERT_COLUMNS]
-                for alert in self._tombstones.filter_alerts(alerts)
-            ]
+            alerts = list(self._tombstones.filter_alerts(alerts))
+            if acted := [alert for alert in alerts if alert.outcome]:
+                rows = [[alert.id, *(getattr(alert, name) for name in OUTCOME_COLUMNS)] for alert in acted]
+                self.engine.insert("outcome_log", ["alert_id", *OUTCOME_COLUMNS], rows)
+            rows = [[getattr(alert, name) for name in ALERT_COLUMNS] for alert in alerts]
             self.engine.insert("alert_log", ALERT_COLUMNS, rows)
 
     def is_erased(self, agent_id: str) -> bool:

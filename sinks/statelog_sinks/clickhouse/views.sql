@@ -256,7 +256,9 @@ SELECT
     arraySort(arrayMap(s -> s.1, arrayFilter(
         s -> status != 'resolved' AND (s.2 = '' OR s.2 = rule) AND (s.3 = '' OR s.3 = agent_type)
             AND hasAll(arrayZip(mapKeys(tags), mapValues(tags)), arrayZip(s.4, s.5)),
-        in_force))) AS silenced_by
+        in_force))) AS silenced_by,
+    if(done_action != '', done_action, a.action) AS action, target_kind,
+    done_outcome AS outcome, done_note AS outcome_note, done_directive AS directive
 FROM alert_log AS a FINAL
 LEFT JOIN (
     SELECT
@@ -266,7 +268,13 @@ LEFT JOIN (
     GROUP BY alert_id
     HAVING NOT argMax(withdrawn, time)
 ) AS taken ON a.id = taken.alert_id
-COMMENT 'One row for each alert, with its latest status, who has acknowledged it, and the silences that cover it now.';
+LEFT JOIN (
+    SELECT
+        alert_id AS done_id, action AS done_action, outcome AS done_outcome, outcome_note AS done_note,
+        directive AS done_directive
+    FROM outcome_log FINAL
+) AS done ON a.id = done.done_id
+COMMENT 'One row for each alert, with its latest status, what its action did, who has acknowledged it, and the silences that cover it now.';
 
 -- The views below take parameters: SELECT * FROM hot_paths(since = now() - INTERVAL 1 HOUR, until = now())
 
