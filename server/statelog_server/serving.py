@@ -37,6 +37,8 @@ def serve(settings: Settings) -> int:
             access_log=False,
             lifespan="off",
             ws="none",
+            # Or X-Forwarded-For would stand in for the connection's own address, by which a proxy is trusted.
+            proxy_headers=False,
             # Longer than load balancers keep an idle connection, so that none is closed as it is used again.
             timeout_keep_alive=IDLE_CONNECTION_SECONDS,
             # Beyond this the connection is cut. Below it, a parameter that is too long gets an error.

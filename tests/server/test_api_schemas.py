@@ -20,6 +20,7 @@ from statelog_schemas.api import (
     on_call,
     reading,
     sql,
+    tokens,
     traces,
 )
 from statelog_schemas.errors import SetupError
@@ -133,6 +134,11 @@ REQUESTS = [
     integrity.GetExport(agent="lead"),
     integrity.PostErase(agents=["sent"], dry_run=True),
     integrity.PostExpire(before="now", dry_run=True),
+    tokens.PostToken(name="reader", role="read", types=["boss"], tags=["team=a"]),
+    tokens.PostTokenRotation(name="reader"),
+    tokens.GetTokens(),
+    tokens.PostTokenRevocation(name="reader"),
+    tokens.GetWhoami(),
     health.GetLive(),
     health.GetReady(),
     health.GetTakingRecords(),

@@ -18,6 +18,7 @@ from statelog.history.pages import blame_pages as blame_pages
 from statelog.history.pages import list_pages as list_pages
 from statelog.history.results import Change, Field, LogEntry, StoredAlert
 from statelog.history.streams import StreamMethods
+from statelog.history.tokens import TokenMethods
 from statelog.http import DEFAULT_URL, Http
 from statelog_schemas.api import reading
 from statelog_schemas.api.fleet import GetAgents, GetAlerts
@@ -46,7 +47,7 @@ class When(TypedDict, total=False):
     before_change: str | None
 
 
-class History(CausalityMethods, IntegrityMethods, OnCallMethods, StreamMethods):
+class History(CausalityMethods, IntegrityMethods, OnCallMethods, StreamMethods, TokenMethods):
     """Safe to share between threads. A read gives the exact answer, or raises an error that names the cause.
 
     With Kafka, the store is a moment behind the agents. sync() waits for it, and `lag` says how far

@@ -7,11 +7,10 @@ from statelog.history.arguments import Time, time_text
 from statelog.history.results import StoredAlert
 from statelog.http import Http
 from statelog_schemas.api import on_call as api
-from statelog_schemas.errors import InvalidInput
 
 
 class OnCallMethods:
-    """`by` says who does it. By default that is the user who runs the program."""
+    """The author is the token's name, with `by` beside it: by default, the user who runs the program."""
 
     _http: Http
 
@@ -68,4 +67,4 @@ def _author(given: str | None) -> str:
     try:
         return given or getpass.getuser()
     except (KeyError, OSError):
-        raise InvalidInput("This user has no name. Say who you are with --by or by=.") from None
+        return ""

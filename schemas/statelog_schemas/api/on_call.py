@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from statelog_schemas.api.request import ApiRequest, Spec
 
-Author = Annotated[str, Spec("Who does this.", min_length=1, max_length=200)]
+Author = Annotated[str, Spec("Who does this. It is recorded beside the caller's own name.", max_length=200)]
 Reason = Annotated[str, Spec("Why.", min_length=1, max_length=2000)]
 ALERTS_AT_ONCE_MAX = 1000
 
@@ -22,7 +22,7 @@ class PostAcknowledgement(ApiRequest[AcknowledgedAnswer]):
     sent_as = "json"
     refuses_unknown_fields = True
     alerts: Annotated[list[str], Spec("Their ids.", min_length=1, max_length=ALERTS_AT_ONCE_MAX)]
-    author: Author
+    author: Author = ""
     reason: Reason
     withdraw: Annotated[bool, Spec("Take an acknowledgement back.")] = False
 
@@ -48,7 +48,7 @@ class PostSilence(ApiRequest[SilenceJson]):
     sent_as = "json"
     refuses_unknown_fields = True
     duration: Annotated[str, Spec("Such as 2h.", max_length=100)]
-    author: Author
+    author: Author = ""
     reason: Reason
     rule: Annotated[str, Spec("A rule's name.", max_length=200)] = ""
     type: Annotated[str, Spec("An agent type.", max_length=1000)] = ""
@@ -64,7 +64,7 @@ class PostSilenceEnd(ApiRequest[SilenceJson]):
     sent_as = "json"
     refuses_unknown_fields = True
     id: Annotated[str, Spec(max_length=100)]
-    author: Author
+    author: Author = ""
 
 
 class SilencesAnswer(TypedDict):

@@ -17,6 +17,7 @@ from statelog_server.api import (
     on_call,
     reading,
     sql,
+    tokens,
     traces,
 )
 from statelog_server.api.guards import Guards
@@ -34,6 +35,7 @@ GROUPS = (
     sql.routes,
     causality.routes,
     integrity.routes,
+    tokens.routes,
     health.routes,
 )
 OPENAPI_PATH = "/openapi.json"
@@ -53,6 +55,6 @@ def create_app(services: Services) -> FastAPI:
     install(app, services, GROUPS, services.settings.read_seconds)
     console.add_console(app)
     refuse_unguarded_routes(app, public_paths={OPENAPI_PATH, *console.PATHS})
-    app.add_middleware(Guards, settings=services.settings)
+    app.add_middleware(Guards, settings=services.settings, door=services.door)
     app.add_middleware(traces.OtlpErrors)
     return app

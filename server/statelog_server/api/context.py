@@ -8,12 +8,14 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from statelog_history.reader import Reader
 from statelog_schemas.api.lag import Lag
 from statelog_server.api.lanes import SYNCS, Lanes
-from statelog_server.auth.callers import Caller, identify
+from statelog_server.auth.callers import Caller
+from statelog_server.auth.doorkeeper import Credentials
+from statelog_server.auth.proxy import groups_in, person_in
 from statelog_server.runtime.services import Services
 
 FRESH_SECONDS_MAX = 30.0
 
-_BEARER = HTTPBearer(auto_error=False, description="Needed if the server was started with tokens.")
+_BEARER = HTTPBearer(auto_error=False, description="Needed unless the server is open.")
 
 
 async def _services(request: Request) -> Services:
@@ -36,9 +38,18 @@ LanesDep = Annotated[Lanes, Depends(_lanes)]
 
 
 async def _caller(
-    services: ServicesDep, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
+    connection: Request,
+    services: ServicesDep,
+    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)],
 ) -> Caller:
-    return identify(services.settings.tokens, bearer.credentials if bearer else "")
+    presented, proxy = Credentials(bearer.credentials if bearer else ""), services.settings.proxy
+    if proxy and connection.client and proxy.is_at(connection.client.host):
+        groups = connection.headers.getlist(proxy.groups_header) if proxy.groups_header else ()
+        person = person_in(connection.headers.getlist(proxy.person_header))
+        presented = presented._replace(person=person, groups=groups_in(groups))
+    # A request that waits is checked again by this, in case its token has ended meanwhile.
+    connection.state.credentials = presented
+    return services.door.identify(presented, connection.scope["endpoint"].access)
 
 
 async def _reader(

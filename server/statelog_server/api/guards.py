@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from statelog_schemas.errors import LimitExceeded, NotAllowed, StatelogError
 from statelog_schemas.limits import MESSAGE_BYTES_MAX, MIB
 from statelog_server.api.errors import error_response
+from statelog_server.auth.doorkeeper import Doorkeeper
 from statelog_server.runtime.settings import Settings, is_loopback
 
 # Routes that take records, states or spans. Every other body is a query or a short document.
@@ -25,9 +26,10 @@ _RESPONSE_HEADERS = {
 
 
 class Guards:
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+    def __init__(self, app: ASGIApp, settings: Settings, door: Doorkeeper) -> None:
         self.app = app
-        self.has_tokens = bool(settings.tokens)
+        self.door = door
+        self.proxy = settings.proxy
         self.public = urlsplit(settings.console_url)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -37,7 +39,7 @@ class Guards:
         limit = MESSAGE_BYTES_MAX if scope["path"] in LARGE_BODY_PATHS else SMALL_BODY_BYTES_MAX
         too_large = f"The request's body is over the limit of {limit:,} bytes."
         headers = Headers(scope=scope)
-        refusal = self._site_refusal(scope["path"], headers)
+        refusal = self._site_refusal(scope, headers)
         if refusal is None and int(headers.get("content-length", 0)) > limit:
             refusal = LimitExceeded(too_large)
         received = 0
@@ -60,11 +62,19 @@ class Guards:
         app = self.app if refusal is None else error_response(refusal)
         await app(scope, receive_within_limit, send_with_headers)
 
-    def _site_refusal(self, path: str, headers: Headers) -> StatelogError | None:
-        host = headers.get("host", "")
+    def _trusts_this_machine(self, scope: Scope, headers: Headers) -> bool:
+        """Whether the request could get in merely by coming from this machine, as a browser's does."""
+        if self.proxy and self.proxy.person_header in headers:
+            peer = (scope.get("client") or [""])[0]
+            return is_loopback(peer) and self.proxy.is_at(peer)
+        return self.door.is_open
+
+    def _site_refusal(self, scope: Scope, headers: Headers) -> StatelogError | None:
+        path, host = scope["path"], headers.get("host", "")
         name = host.rpartition("]")[0][1:] if host.startswith("[") else host.partition(":")[0]
         # A page can point its own domain at 127.0.0.1. Without tokens, only the Host gives that away.
-        if not (self.has_tokens or is_loopback(name) or name == self.public.hostname):
+        is_ours = name == self.public.hostname or is_loopback(name)
+        if not is_ours and self._trusts_this_machine(scope, headers):
             return NotAllowed("This server answers only to its own address. Name another with --public-url.")
         origin = headers.get("origin")
         foreign = origin is not None and origin.partition("://")[2] not in (host, self.public.netloc)

@@ -4,24 +4,24 @@ from statelog_history.admin import on_call
 from statelog_schemas.api import on_call as api
 from statelog_schemas.messages.silences import Silence
 from statelog_schemas.times import now_us, parse_duration, parse_time
-from statelog_server.api import lanes
-from statelog_server.api.context import ServicesDep
+from statelog_server.api.context import CallerDep, ServicesDep
 from statelog_server.api.routing import Routes
-from statelog_server.auth.callers import ADMIN, READ
+from statelog_server.auth.callers import OPERATE, READ
 
 routes = Routes("on call")
 
 
-# These take the lane of lookups, so that a long erasure or seal keeps nobody from silencing a storm.
-@routes.add(ADMIN, lanes.LOOKUPS)
-def acknowledge(request: api.PostAcknowledgement, services: ServicesDep) -> api.AcknowledgedAnswer:
+@routes.add(OPERATE)
+def acknowledge(
+    request: api.PostAcknowledgement, caller: CallerDep, services: ServicesDep
+) -> api.AcknowledgedAnswer:
     """Say that somebody is dealing with these alerts. Their status and their notifications stay the same."""
-    said = request.author, request.reason, request.withdraw
+    said = caller.author(request.author), request.reason, request.withdraw
     return {"alerts": on_call.acknowledge(services.store, request.alerts, *said)}
 
 
-@routes.add(ADMIN, lanes.LOOKUPS)
-def add_silence(request: api.PostSilence, services: ServicesDep) -> api.SilenceJson:
+@routes.add(OPERATE)
+def add_silence(request: api.PostSilence, caller: CallerDep, services: ServicesDep) -> api.SilenceJson:
     """Hold back the notifications of the alerts that fit all of `rule`, `type` and `tags`."""
     now = now_us()
     starts_us = parse_time(request.starts, now) if request.starts else now
@@ -32,7 +32,7 @@ def add_silence(request: api.PostSilence, services: ServicesDep) -> api.SilenceJ
         tags=request.tags,
         starts_us=max(now, starts_us),
         ends_us=starts_us + parse_duration(request.duration),
-        author=request.author,
+        author=caller.author(request.author),
         reason=request.reason,
     )
     on_call.add_silence(services.store, silence, now)
@@ -40,10 +40,10 @@ def add_silence(request: api.PostSilence, services: ServicesDep) -> api.SilenceJ
     return on_call.shown(silence, now)
 
 
-@routes.add(ADMIN, lanes.LOOKUPS)
-def end_silence(request: api.PostSilenceEnd, services: ServicesDep) -> api.SilenceJson:
+@routes.add(OPERATE)
+def end_silence(request: api.PostSilenceEnd, caller: CallerDep, services: ServicesDep) -> api.SilenceJson:
     """End a silence early. The alerts that it held back, and that still fire, are notified now."""
-    ended = on_call.end_silence(services.store, request.id, request.author, now := now_us())
+    ended = on_call.end_silence(services.store, request.id, caller.author(request.author), now := now_us())
     services.silencer.refresh()
     return on_call.shown(ended, now)
 

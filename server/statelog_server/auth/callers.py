@@ -1,14 +1,13 @@
-"""A caller is whoever presented a token. The token's roles decide which routes answer."""
+"""A caller is whoever sent a request. Its roles decide which routes answer."""
 
-import hmac
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
+from statelog_schemas.api.tokens import Role as Role
 from statelog_schemas.errors import NotAllowed
 from statelog_schemas.teams import WHOLE_FLEET, Team
 
-Role = Literal["write", "read", "operate", "admin"]
+# The principal of a request without a token, on a server that needs none.
+ANONYMOUS = "anonymous"
 
 
 @dataclass(frozen=True)
@@ -17,6 +16,21 @@ class Caller:
     # The principal: a token's name, or a person's as a trusted proxy gives it.
     name: str = ""
     team: Team = WHOLE_FLEET
+    # When its token or its role runs out, if ever.
+    ends_us: int | None = None
+    # For a caller without roles: why, if there is more to say than that the token is wrong.
+    refusal: str = ""
+
+    def author(self, said: str = "") -> str:
+        """Whom to record as having done something. `said` is the name that the request itself gives.
+
+        Nobody has checked that name, so it stands beside the principal: "pager (says kim)". Only where
+        there is no principal, on a server without tokens, does it stand alone.
+        """
+        said = said.strip()
+        if self.name in ("", ANONYMOUS):
+            return said or ANONYMOUS
+        return self.name if said in ("", self.name.rpartition(":")[2]) else f"{self.name} (says {said})"
 
 
 @dataclass(frozen=True)
@@ -26,11 +40,15 @@ class Access:
     roles: tuple[Role, ...]
     public: bool = False
 
+    def admits(self, caller: Caller) -> bool:
+        return self.public or not caller.roles.isdisjoint({*self.roles, "admin"})
+
     def check(self, caller: Caller) -> None:
-        if self.public or not caller.roles.isdisjoint({*self.roles, "admin"}):
+        if self.admits(caller):
             return
         if not caller.roles:
-            raise NotAllowed("The token is missing or wrong. Pass one with --token or token=.", known=False)
+            wrong = "The token is missing or wrong. Pass one with --token or token=."
+            raise NotAllowed(caller.refusal or wrong, known=False)
         raise NotAllowed(f"This needs a token with the {self.roles[0]} role.", known=True)
 
 
@@ -41,11 +59,3 @@ WRITE = Access(("write",))
 ADMIN = Access(("admin",))
 # An agent must read its own records to resume, so a writer may read those of an agent whose id it knows.
 RESUME = Access(("read", "write", "operate"))
-
-
-def identify(tokens: Sequence[tuple[Role, str]], presented: str) -> Caller:
-    """An unknown token has no roles. A server without tokens listens only on loopback, and trusts all."""
-    if not tokens:
-        return Caller(frozenset({"admin"}))
-    secret = presented.encode()
-    return Caller(frozenset(role for role, token in tokens if hmac.compare_digest(secret, token.encode())))

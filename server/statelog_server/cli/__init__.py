@@ -24,6 +24,7 @@ from statelog_server.cli import (
     services,
     ship,
     tail,
+    tokens,
 )
 from statelog_server.runtime.logs import logs_as_json
 from statelog_server.terminal import safe
@@ -42,6 +43,7 @@ MODULES = (
     services,
     ship,
     tail,
+    tokens,
 )
 # The commands as --help shows them, by what a person wants to do.
 HELP_GROUPS = {
@@ -51,6 +53,7 @@ HELP_GROUPS = {
     "Follow what agents did to each other": ("why", "impact", "snapshot", "conflicts", "resolve"),
     "Query with SQL": ("sql", "schema", "cookbook", "pseudonym"),
     "Prove that nothing was rewritten": ("verify", "seal", "public-key", "export", "verify-export"),
+    "Say who may do what": ("token", "whoami"),
     "Remove data": ("erase", "verify-receipt", "expire"),
     "Run and repair": ("process", "sink", "doctor", "dead-letters", "ship", "backup", "restore", "version"),
 }

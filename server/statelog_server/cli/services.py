@@ -9,6 +9,7 @@ from typer import Option
 
 from statelog_schemas.times import parse_duration
 from statelog_server.auth.callers import Role
+from statelog_server.auth.proxy import PERSON_HEADER_DEFAULT, TrustedProxy
 from statelog_server.cli import masking
 from statelog_server.cli.common import (
     DEFAULT_PREFIX,
@@ -83,6 +84,14 @@ def serve(
     write_token: Annotated[list[str] | None, Option(help="A token for agents. Repeatable.")] = None,
     read_token: Annotated[list[str] | None, Option(help="A token for readers. Repeatable.")] = None,
     admin_token: Annotated[list[str] | None, Option(help="A token that may do anything. Repeatable.")] = None,
+    trusted_proxy: Annotated[
+        list[str] | None,
+        Option(metavar="ADDRESS", help="The address or network of a proxy that signs people in. Repeatable."),
+    ] = None,
+    person_header: Annotated[
+        str | None, Option(help=f"Where that proxy names the person. By default, {PERSON_HEADER_DEFAULT}.")
+    ] = None,
+    groups_header: Annotated[str | None, Option(help="Where that proxy lists the person's groups.")] = None,
     alertmanager: Annotated[
         list[str] | None, Option(metavar="URL", help="Send alerts there. Repeatable.")
     ] = None,
@@ -91,6 +100,9 @@ def serve(
     slack: Annotated[list[str] | None, Option(metavar="URL", help="A Slack webhook. Repeatable.")] = None,
     seal_every: Annotated[str, Option(help="How often to seal the log. 0s seals on demand only.")] = "10m",
     retention: Annotated[str | None, Option(help="Drop records older than this, such as 90d.")] = None,
+    retention_policies: Annotated[
+        Path | None, Option(help="A file that says which agents to keep for how long.")
+    ] = None,
     read_timeout: Annotated[str, Option(help="End a read that runs longer than this.")] = "5m",
     span_wait: Annotated[str, Option(help="How long an OpenTelemetry span waits for its parents.")] = "6s",
     secret: masking.SecretOption = None,
@@ -107,10 +119,13 @@ def serve(
         from statelog_processors.rules.loader import RulesFile
         from statelog_processors.rules.prices_file import load_prices
         from statelog_server import serving
+        from statelog_server.runtime.retention import StandingRetention
         from statelog_server.runtime.settings import Settings, StoreSettings
         from statelog_sinks.notify import Receivers
     if rules:
         RulesFile(rules)  # A mistake in it should stop the start, not just the worker.
+    standing = StandingRetention(parse_duration(retention) if retention else None, retention_policies)
+    standing.policies()  # So should one in these.
     tokens: dict[Role, list[str] | None] = {"write": write_token, "read": read_token, "admin": admin_token}
     settings = Settings(
         data=data.resolve(),
@@ -118,6 +133,7 @@ def serve(
         port=port,
         public_url=public_url,
         tokens=[(role, token) for role, given in tokens.items() for token in given or ()],
+        proxy=TrustedProxy.of(trusted_proxy or (), person_header, groups_header),
         rules=rules,
         prices=load_prices(prices),
         prices_file=prices,
@@ -132,7 +148,7 @@ def serve(
         worker=worker,
         sink=sink,
         seal_every_us=parse_duration(seal_every),
-        retention_us=parse_duration(retention) if retention else None,
+        retention=standing,
         log_format=log_format,
         read_seconds=parse_duration(read_timeout) / 1e6,
         span_wait_us=parse_duration(span_wait),

@@ -1,16 +1,19 @@
 """Everything that a server runs, started in order and stopped in reverse."""
 
+import logging
 import secrets
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from statelog_history.auditor import Auditor
 from statelog_history.queries.states import refresh_states
 from statelog_schemas.errors import Unavailable
-from statelog_schemas.times import now_us
+from statelog_server.auth.doorkeeper import Doorkeeper
+from statelog_server.auth.grant_book import POLL_SECONDS, GrantBook
 from statelog_server.control.leases import SWEEP_SECONDS, LeaseTable
 from statelog_server.control.waiting_line import WaitingLines
 from statelog_server.ingest.active import ActiveAgents
@@ -19,13 +22,14 @@ from statelog_server.runtime.background import Background
 from statelog_server.runtime.folders import owned_folder
 from statelog_server.runtime.pipeline import OnTaken, Pipeline
 from statelog_server.runtime.query_rules import TICK_SECONDS, QueryRules
-from statelog_server.runtime.settings import Settings
+from statelog_server.runtime.settings import Settings, is_loopback
 from statelog_server.runtime.silencer import CHECK_SECONDS, Silencer
 from statelog_server.runtime.span_receiver import SpanReceiver
 from statelog_sinks.clickhouse.store import Store
 from statelog_sinks.notify import Dispatcher
 
-RETENTION_SECONDS_MAX = 3600.0
+logger = logging.getLogger(__name__)
+
 TOMBSTONE_SECONDS = 1.0
 STATES_SECONDS = 60.0
 STORED_SECONDS_MAX = 120.0
@@ -35,6 +39,7 @@ STORED_SECONDS_MAX = 120.0
 class Services:
     settings: Settings
     store: Store
+    door: Doorkeeper
     pipeline: Pipeline
     dispatcher: Dispatcher
     auditor: Auditor
@@ -75,6 +80,9 @@ def running_services(settings: Settings, failed: threading.Event) -> Iterator[Se
     with ExitStack() as stack:
         stack.enter_context(owned_folder(data))
         store = stack.enter_context(closing(settings.store.open(data)))
+        may_be_open = is_loopback(settings.host) and not settings.proxy
+        door = Doorkeeper(GrantBook(store.engine), settings.tokens, data, may_be_open=may_be_open)
+        door.check_start(settings.host)
         store.repair()
         store.prices.set_own(settings.prices)
         dispatcher = Dispatcher(data / "notify", settings.receivers, settings.console_url)
@@ -93,7 +101,7 @@ def running_services(settings: Settings, failed: threading.Event) -> Iterator[Se
         spans = SpanReceiver(buffer, pipeline, store, active, settings.span_wait_us, settings.secrets)
         queries = QueryRules(settings.rules, store, pipeline) if settings.rules else None
         services = Services(
-            settings, store, pipeline, dispatcher, auditor, active, leases, spans, silencer, queries
+            settings, store, door, pipeline, dispatcher, auditor, active, leases, spans, silencer, queries
         )
         _start_chores(stack.enter_context(Background(failed)), services)
         yield services
@@ -106,12 +114,20 @@ def _start_chores(chores: Background, services: Services) -> None:
         services.make_readable()
         auditor.seal()
 
-    def expire(retention_us: int) -> None:
+    def expire() -> None:
         services.make_readable()
-        auditor.expire(now_us() - retention_us)
+        wait_stored = partial(services.pipeline.wait_stored, STORED_SECONDS_MAX)
+        done = auditor.expire(settings.retention.policies(), services.forget, wait_stored)
+        if done.agents or done.skipped:
+            logger.info(
+                "Retention removed %d records of %d agents, %d of them whole. It left %d that do not verify.",
+                *(done.records, done.agents, len(done.removed), len(done.skipped)),
+            )
 
     chores.start("erasure", lambda: chores.persist(lambda: auditor.finish_erasures(services.forget)))
     chores.start("price check", lambda: chores.persist(services.store.prices.catch_up))
+    if settings.store.url:
+        chores.every(POLL_SECONDS, "check for changed tokens", services.door.poll)
     if settings.store.url:  # Others can read its views without asking us.
         chores.every(STATES_SECONDS, "replay of latest states", lambda: refresh_states(services.store))
     if not settings.kafka:
@@ -126,10 +142,8 @@ def _start_chores(chores: Background, services: Services) -> None:
         chores.every(TOMBSTONE_SECONDS, "tombstone check", lambda: _read_tombstones(services.store))
     if settings.seal_every_us:
         chores.every(settings.seal_every_us / 1e6, "seal", seal)
-    if retention_us := settings.retention_us:
-        chores.every(
-            min(RETENTION_SECONDS_MAX, retention_us / 1e6), "retention", lambda: expire(retention_us)
-        )
+    if settings.retention:
+        chores.every(settings.retention.round_seconds(), "retention", expire)
 
 
 def _read_tombstones(store: Store) -> None:

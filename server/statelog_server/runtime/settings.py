@@ -10,8 +10,10 @@ from statelog_schemas.prices import Prices
 from statelog_schemas.record.masking import WideSecrets
 from statelog_schemas.topics import KafkaSettings
 from statelog_server.auth.callers import Role
+from statelog_server.auth.proxy import TrustedProxy
 
 if TYPE_CHECKING:
+    from statelog_server.runtime.retention import StandingRetention
     from statelog_sinks.clickhouse.store import Store
     from statelog_sinks.notify import Receivers
 
@@ -43,6 +45,7 @@ class Settings:
     port: int
     public_url: str | None
     tokens: list[tuple[Role, str]] = field(repr=False)
+    proxy: TrustedProxy | None = None
     rules: Path | None
     prices: Prices = field(default_factory=Prices)
     prices_file: Path | None = None
@@ -56,7 +59,7 @@ class Settings:
     worker: bool
     sink: bool
     seal_every_us: int
-    retention_us: int | None
+    retention: "StandingRetention"
     log_format: str
     read_seconds: float
     # How long a span that was posted waits for its ancestors.
@@ -65,11 +68,6 @@ class Settings:
     secrets: WideSecrets = field(repr=False)
 
     def __post_init__(self) -> None:
-        if not is_loopback(self.host) and not self.tokens:
-            raise SetupError(
-                f"Other machines can reach {self.host}, so the server needs tokens: "
-                "give --write-token, --read-token or --admin-token."
-            )
         if any(not token.strip() for _, token in self.tokens):
             raise SetupError("A token may not be empty.")
         if self.read_seconds <= 0:
