@@ -14,6 +14,13 @@ pytest_plugins = [
 SLOW_FOLDERS = ("chaos", "e2e", "release", "infra", "sdk", "server", "adapters")
 
 
+def pytest_configure():
+    # Not at the top, since pytest must be the first to import its plugins.
+    from tests.support import forking, server
+
+    forking.enable(server.environment())
+
+
 def pytest_collection_modifyitems(items):
     def turn(item):
         folder = item.nodeid.split("/")[1]

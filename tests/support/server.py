@@ -1,8 +1,8 @@
 """`statelog serve` as a real process, and the command line against it."""
 
 import contextlib
+import itertools
 import os
-import subprocess
 import sys
 import urllib.request
 
@@ -11,6 +11,7 @@ import pytest
 
 from statelog.http import Http
 from statelog_schemas.record.framing import join_batch
+from tests.support import forking
 from tests.support.programs import eventually, free_port
 
 STATELOG = [sys.executable, "-m", "statelog_server"]
@@ -24,9 +25,7 @@ def environment(**extra):
 def cli(*arguments, input=None, **variables):
     """Run a command to its end. Keywords are environment variables."""
     command = [*STATELOG, *map(str, arguments)]
-    return subprocess.run(
-        command, input=input, env=environment(**variables), capture_output=True, text=True, timeout=240
-    )
+    return forking.run(command, input=input, env=environment(**variables), timeout=240)
 
 
 class Service:
@@ -39,6 +38,8 @@ class Service:
         self.url = f"http://127.0.0.1:{port}"
         self.output = folder / f"{self.arguments[0]}-{port}.log"
         self.process, self.quiet, self.launcher, self.program = None, False, [], STATELOG
+        # A restart has another hash seed than the run before, as it has outside the tests.
+        self._templates = itertools.cycle((0, 1))
 
     def __enter__(self):
         try:
@@ -55,8 +56,12 @@ class Service:
     def start(self, wait=True):
         with self.output.open("a") as output:
             command = [*self.launcher, *self.program, *self.arguments]
-            self.process = subprocess.Popen(
-                command, stdout=output, stderr=output, env=environment(**self.variables)
+            self.process = forking.start(
+                command,
+                stdout=output,
+                stderr=output,
+                env=environment(**self.variables),
+                template=next(self._templates),
             )
         if wait:
             eventually(self.ready, timeout=180)
