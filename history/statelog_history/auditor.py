@@ -1,9 +1,10 @@
 """The one object through which a server seals, verifies, exports, erases and expires."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from statelog_history.admin.policies import Policies
 from statelog_history.admin.removal import Forget, Removals
 from statelog_history.integrity.derived import check_derived, check_main_lines
 from statelog_history.integrity.keys import Keys
@@ -17,7 +18,7 @@ from statelog_schemas.errors import BrokenChain, Unavailable, UnknownAgent
 from statelog_schemas.proofs.audit import Problem
 from statelog_schemas.proofs.exports import Header, write_export
 from statelog_schemas.proofs.notes import PublicKey
-from statelog_schemas.proofs.seals import Leaf, LeafKind, Seal
+from statelog_schemas.proofs.seals import Leaf, LeafRole, Seal, removal_of
 from statelog_schemas.record import Record
 from statelog_sinks.clickhouse.store import Store
 
@@ -114,9 +115,7 @@ class Auditor:
             proven = tree.proven_leaves(self._keys.subject(agent_id), seal.size)
             consistency = tree.consistency_proof(earlier_size, seal.size) if earlier_size else []
         leaves = [Leaf.decode(each.leaf) for each in proven]
-        if not leaves or any(leaf.kind is LeafKind.ERASURE for leaf in leaves):
-            why = "was erased" if leaves else "has no stored record"
-            raise UnknownAgent(f"Agent {agent_id!r} {why}.", agent_id=agent_id)
+        _refuse_absent(agent_id, leaves)
         sealed = f"{among([agent_id])} AND version <= {max(leaf.version for leaf in leaves)}"
         header = Header(agent_id, self._keys.salt(agent_id), seal.text, earlier_size, consistency)
         return write_export(header, proven, stored_records(engine, sealed))
@@ -143,17 +142,29 @@ class Auditor:
                     f"The erasure is not complete: {outage} Erase the same ids again."
                 ) from None
 
-    def expire(self, older_than_us: int, *, dry_run: bool = False) -> Expiry:
-        """Cut each agent at its last anchor up to this moment, so every state from then on still replays."""
+    def expire(
+        self, policies: Policies, forget: Forget, wait_stored: Callable[[], object], *, dry_run: bool = False
+    ) -> Expiry:
+        """Remove what the policies let go. `wait_stored` returns once all that was acknowledged is stored."""
         if not dry_run:
             self._seal_new_heads()
         with self._steady:
-            if not dry_run and not self._removals.finish(self._forget):
-                raise Unavailable("An erasure has to finish first.")
-            return self._removals.expire(older_than_us, self._verifier, dry_run=dry_run)
+            if not dry_run:
+                self._forget = forget
+                self._removals.finish(forget)
+            return self._removals.expire(policies, self._verifier, forget, wait_stored, dry_run=dry_run)
+
+    def refuse_closing(self, agents: Iterable[str]) -> None:
+        """Raise Unavailable if retention is about to decide on one of these agents.
+
+        Call it after taking records, and before acknowledging them or asking for their tombstones.
+        The writer then tries again, and finds its records either stored or refused.
+        """
+        if (closing := self._removals.closing) and (names := closing.intersection(agents)):
+            raise Unavailable(f"Retention is about to remove agent {min(names)!r}. Try again.", busy=True)
 
     def finish_erasures(self, forget: Forget) -> None:
-        """Complete an erasure or a cut that a crash interrupted. Call it at start-up."""
+        """Complete an erasure or a round of retention that a crash interrupted. Call it at start-up."""
         with self._steady:
             self._forget = forget
             self._removals.finish(forget)
@@ -165,3 +176,11 @@ class Auditor:
         if arrivals and tombstones.refresh():
             self._sweep_due |= any(lowest < tombstones.first_kept(name) for name, lowest in arrivals)
         return seal
+
+
+def _refuse_absent(agent_id: str, leaves: Sequence[Leaf]) -> None:
+    if not leaves:
+        raise UnknownAgent(f"Agent {agent_id!r} has no stored record.", agent_id=agent_id)
+    if removal := removal_of(leaves):
+        why = "was removed by retention" if removal.role is LeafRole.EXPIRED else "was erased"
+        raise UnknownAgent(f"Agent {agent_id!r} {why}.", agent_id=agent_id)

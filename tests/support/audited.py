@@ -14,7 +14,10 @@ from statelog_history.auditor import Auditor
 from statelog_history.reader import Reader
 from statelog_server.api.integrity import routes
 from statelog_server.api.routing import install
+from statelog_server.auth.doorkeeper import Doorkeeper
+from statelog_server.auth.grant_book import GrantBook
 from statelog_server.ingest.resolving import resolution
+from statelog_server.runtime.retention import StandingRetention
 from tests.support.chains import Chain
 from tests.support.stores import put
 
@@ -25,7 +28,8 @@ class Audited(IntegrityMethods):
     def __init__(self, store, folder, url):
         self._http = Http(url)
         self.store, self.folder, self.forgotten = store, folder, {}
-        self.settings = SimpleNamespace(tokens=[])
+        self.settings = SimpleNamespace(retention=StandingRetention(), tokens=[], proxy=None)
+        self.door = Doorkeeper(GrantBook(store.engine), [], folder, may_be_open=True)
         self.pipeline, self.forget = SimpleNamespace(wait_stored=lambda _: None), self.forgotten.update
         self.make_readable = lambda: None
         self.restart()

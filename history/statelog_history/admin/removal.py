@@ -3,9 +3,13 @@
 1. The leaves are sealed, in one transaction with a note of the work to do. From here on the removal
    will happen: after a crash, the note is found and the steps below are run again.
 2. The tombstones are stored, and sinks drop whatever is redelivered.
-3. The pipeline forgets erased agents. Their ids are kept nowhere else, so this precedes step 4.
+3. The pipeline forgets agents that go whole. Their ids are kept nowhere else, so this precedes step 4.
 4. The rows are deleted, and after an erasure their files too.
-5. The receipt is written, and the note is cleared.
+5. An erasure's receipt is written, and the note is cleared.
+
+Retention must not remove an agent that has just been written to. So before step 1 it marks the agents as
+*closing*, waits until all that was acknowledged is stored, and leaves out those that got a record. Until
+step 2, a writer to a closing agent is asked to try again.
 """
 
 import threading
@@ -15,8 +19,9 @@ from pathlib import Path
 from typing import Any
 
 from statelog_history.admin import selection
+from statelog_history.admin.policies import Policies
 from statelog_history.admin.purge import clear_query_logs, purge, refuse_parts_set_aside
-from statelog_history.admin.selection import Cut
+from statelog_history.admin.retention import Cut, OldAgent, RetentionPlanner
 from statelog_history.integrity.files import write_text
 from statelog_history.integrity.keys import Keys
 from statelog_history.integrity.scan import among
@@ -26,15 +31,13 @@ from statelog_history.integrity.verify import Verifier
 from statelog_schemas.api.integrity import Erasure, Expiry
 from statelog_schemas.errors import InvalidInput, LimitExceeded, UnknownAgent
 from statelog_schemas.proofs.receipts import ERASURE_AGENTS_MAX, Receipt
-from statelog_schemas.proofs.seals import Leaf, LeafKind
+from statelog_schemas.proofs.seals import Leaf, LeafKind, LeafRole
 from statelog_schemas.times import now_us
 from statelog_sinks.clickhouse.store import Store
-from statelog_sinks.clickhouse.tombstones import ERASED, Tombstones, digest, digest_sql
+from statelog_sinks.clickhouse.tombstones import ERASED, Tombstones, digest, digest_sql, expired_id_alert
 
 # Takes the erased ids, each with its subject in hexadecimal.
 Forget = Callable[[Mapping[str, str]], None]
-
-AGENTS_PER_CHECK = 1_000
 
 
 class Removals:
@@ -44,6 +47,7 @@ class Removals:
         self._store, self._keys, self._tree = store, keys, tree
         self._growing, self._receipts = growing, receipts
         self.tombstones = Tombstones(store)
+        self.closing: frozenset[str] = frozenset()
         self._check = TombstoneCheck(store.engine, keys, tree)
 
     def plan_erasure(
@@ -74,35 +78,51 @@ class Removals:
         receipt = replace(receipt, salts={agent: self._keys.salt(agent) for agent in plan.agents})
         return replace(plan, remains=receipt.remains, receipt=receipt.sign(self._keys.signer))
 
-    def expire(self, older_than_us: int, verifier: Verifier, *, dry_run: bool) -> Expiry:
+    def expire(
+        self,
+        policies: Policies,
+        verifier: Verifier,
+        forget: Forget,
+        wait_stored: Callable[[], object],
+        *,
+        dry_run: bool,
+    ) -> Expiry:
+        """Only agents that verify lose anything, so that retention destroys no evidence of tampering."""
         self._check.refuse_unsealed()
-        planned = selection.plan_cuts(self._store.engine, older_than_us, now_us())
-        cuts: list[Cut] = []
-        skipped = []
-        for start in range(0, len(planned), AGENTS_PER_CHECK):
-            some = planned[start : start + AGENTS_PER_CHECK]
-            # A cut must not destroy the evidence of tampering.
-            sound = verifier.sound({cut.agent_id: cut.hash.lower() for cut in some})
-            cuts += [cut for cut in some if cut.agent_id in sound]
-            skipped += [cut.agent_id for cut in some if cut.agent_id not in sound]
-        if cuts and not dry_run:
-            time_us = now_us()
-            leaves = [
-                Leaf(LeafKind.CUT, self._keys.subject(agent_id), version, bytes.fromhex(hashed), time_us)
-                for agent_id, _, version, hashed in cuts
+        planner = RetentionPlanner(self._store.engine, policies, now_us())
+        agents, old = planner.agents_by_policy(), planner.old_agents()
+        finished = {each.agent_id: each.hash for each in old if each.finished}
+        sound = verifier.sound(finished, last=True)
+        skipped = finished.keys() - sound
+        removed = planner.without_the_named(each for each in old if each.agent_id in sound)
+        if removed and not dry_run:
+            refuse_parts_set_aside(self._store.engine)
+            batches = [
+                removed[at : at + ERASURE_AGENTS_MAX] for at in range(0, len(removed), ERASURE_AGENTS_MAX)
             ]
+            removed = [each for some in batches for each in self._remove(some, planner, forget, wait_stored)]
+
+        settled = skipped | {each.agent_id for each in removed}
+        planned = [cut for cut in planner.cuts() if cut.agent_id not in settled]
+        sound = verifier.sound({cut.agent_id: cut.hash for cut in planned})
+        skipped |= {cut.agent_id for cut in planned} - sound
+        cuts = [cut for cut in planned if cut.agent_id in sound]
+        if cuts and not dry_run:
+            leaves = self._leaves(cuts, LeafKind.CUT, LeafRole.UNSTATED)
             self._finish_cut(self._begin(leaves, {cut.agent_id: cut.version for cut in cuts}, None))
-        return Expiry(len(cuts), sum(cut.version - cut.lowest for cut in cuts), skipped)
+        return planner.outcome(agents, old, removed, cuts, skipped)
 
     def finish(self, forget: Forget | None) -> bool:
         """Complete a removal that was interrupted. False if that needs `forget`, and there is none."""
         if pending := self._tree.note(PENDING_REMOVAL):
-            if not pending["erasure"]:
+            if not pending["erasure"] and not pending.get("expired_us"):
                 self._finish_cut(pending)
             elif forget is None:
                 return False
-            else:
+            elif pending["erasure"]:
                 self._finish_erasure(pending, forget)
+            else:
+                self._finish_expiry(pending, forget)
         return True
 
     def sweep(self) -> None:
@@ -110,7 +130,44 @@ class Removals:
         if not self._check.problems():
             purge(self._store, self.tombstones.key, scrub=True)
 
-    def _begin(self, leaves: list[Leaf], first_kept: Mapping[str, int], erasure: Any) -> Any:
+    def _remove(
+        self,
+        agents: list[OldAgent],
+        planner: RetentionPlanner,
+        forget: Forget,
+        wait_stored: Callable[[], object],
+    ) -> list[OldAgent]:
+        """Remove these agents whole, except for any that has just got a record. Returns those that went."""
+        self.closing = frozenset(each.agent_id for each in agents)
+        pending = None
+        try:
+            wait_stored()
+            if agents := planner.unchanged(agents):
+                leaves = self._leaves(agents, LeafKind.ERASURE, LeafRole.EXPIRED)
+                newest = {each.agent_id: max(1, each.newest_us) for each in agents}
+                pending = self._begin(leaves, dict.fromkeys(newest, ERASED), None, newest)
+        finally:
+            self.closing = frozenset(each.agent_id for each in agents if pending)
+        if pending:
+            self._finish_expiry(pending, forget)
+        return agents
+
+    def _leaves(self, records: Sequence[Cut | OldAgent], kind: LeafKind, role: LeafRole) -> list[Leaf]:
+        time_us = now_us()
+        return [
+            Leaf(
+                kind, self._keys.subject(each.agent_id), each.version, bytes.fromhex(each.hash), time_us, role
+            )
+            for each in records
+        ]
+
+    def _begin(
+        self,
+        leaves: list[Leaf],
+        first_kept: Mapping[str, int],
+        erasure: Any,
+        expired_us: Mapping[str, int] | None = None,
+    ) -> Any:
         self.tombstones.refresh(anew=True)
         key = self.tombstones.key
         with self._growing:
@@ -119,8 +176,10 @@ class Removals:
                 "key": key.hex(),
                 "first_kept": {digest(key, agent).hex(): version for agent, version in first_kept.items()},
                 "erasure": erasure,
+                "expired_us": {digest(key, agent).hex(): time for agent, time in (expired_us or {}).items()},
             }
-            self._tree.append(leaves, {PENDING_REMOVAL: pending}, pending["first_kept"] if erasure else ())
+            closed = pending["first_kept"] if erasure or expired_us else ()
+            self._tree.append(leaves, {PENDING_REMOVAL: pending}, closed)
         return pending
 
     def _finish_cut(self, pending: Any) -> None:
@@ -129,11 +188,28 @@ class Removals:
         purge(self._store, key, scrub=False)
         self._tree.append([], {PENDING_REMOVAL: None})
 
+    def _finish_expiry(self, pending: Any, forget: Forget) -> None:
+        key = bytes.fromhex(pending["key"])
+        self.tombstones.add(key, pending["first_kept"], pending["expired_us"])
+        self._store.refresh_tombstones()
+        self.closing = frozenset()
+        stored = self._store.engine.rows(
+            f"""SELECT agent_id, argMax(agent_type, version), argMax(tags, version),
+                toUnixTimestamp64Micro(max(least(time, _arrival)))
+            FROM records WHERE {_is_closed(key)} GROUP BY agent_id ORDER BY agent_id"""
+        )
+        if stored:
+            forget({row[0]: self._keys.subject(row[0]).hex() for row in stored})
+        # A record that went straight to Kafka, or came after a crash, may have beaten the tombstone.
+        late = [row for row in stored if 0 < self.tombstones.expired_us(row[0]) < row[3]]
+        self._store.insert_alerts([expired_id_alert(*row) for row in late])
+        purge(self._store, key, scrub=False)
+        self._tree.append([], {PENDING_REMOVAL: None})
+
     def _finish_erasure(self, pending: Any, forget: Forget, known: Sequence[str] = ()) -> Receipt:
         key, start, count = bytes.fromhex(pending["key"]), pending["start"], len(pending["first_kept"])
         self.tombstones.add(key, pending["first_kept"])
-        erased = f"{digest_sql(key)} IN (SELECT digest FROM tombstones WHERE first_kept = {ERASED})"
-        if agents := set(known) or selection.stored_agents(self._store.engine, erased):
+        if agents := set(known) or selection.stored_agents(self._store.engine, _is_closed(key)):
             forget({agent: self._keys.subject(agent).hex() for agent in sorted(agents)})
         purge(self._store, key, scrub=True)
 
@@ -153,3 +229,7 @@ class Removals:
         write_text(self._receipts / f"{start:012}.receipt", receipt.sign(self._keys.signer))
         self._tree.append([], {PENDING_REMOVAL: None})
         return receipt
+
+
+def _is_closed(key: bytes) -> str:
+    return f"{digest_sql(key)} IN (SELECT digest FROM tombstones WHERE first_kept = {ERASED})"

@@ -1,24 +1,14 @@
-"""What an erasure or a retention cut would remove, and what an erasure leaves behind."""
+"""What an erasure would remove, and what it leaves behind."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from statelog_history.integrity.scan import among
 from statelog_schemas.api.integrity import Erasure
 from statelog_schemas.errors import NotFound
-from statelog_schemas.limits import VERSION_MAX
 from statelog_schemas.proofs.receipts import ERASURE_AGENTS_MAX
-from statelog_schemas.record.chain import CLOCK_SKEW_US_MAX
 from statelog_sinks.clickhouse.engine import Engine, bind
 from statelog_sinks.clickhouse.store import Store
-
-
-class Cut(NamedTuple):
-    agent_id: str
-    lowest: int
-    version: int
-    hash: str
 
 
 def stored_agents(engine: Engine, where: str) -> set[str]:
@@ -73,30 +63,3 @@ def plan_erasure(store: Store, agents: list[str], elsewhere: Sequence[str]) -> E
             "terms until it rotates them. Its other replicas delete their old files on their own schedule."
         )
     return Erasure(agents, records, alerts, forks, remains)
-
-
-def plan_cuts(engine: Engine, older_than_us: int, now_us: int) -> list[Cut]:
-    """For each agent, its last anchor that no branch passes by, and up to which every record is old enough.
-
-    So no backdated record can make newer ones before it expire. A record off the main line is as young as
-    the agent's latest resolve, and so a displaced branch is kept for a full period.
-    """
-    arrival, time = "toUnixTimestamp64Micro(_arrival)", "toUnixTimestamp64Micro(time)"
-    age = f"if(time_unknown OR {time} > {now_us + CLOCK_SKEW_US_MAX:d}, {arrival}, {time})"
-    rows = engine.rows(
-        f"""SELECT agent_id, lowest, anchor.1 AS cut, anchor.2 FROM (
-            SELECT agent_id, min(version) AS lowest,
-                countIf(kind = 'resolve' AND {arrival} > {older_than_us:d}) > 0 AS lately_resolved,
-                minIfOrNull(version, {age} > {older_than_us:d}) AS first_young,
-                minIfOrNull(version, disputed) AS first_disputed,
-                least(ifNull(first_young, {VERSION_MAX}),
-                    ifNull(if(lately_resolved, first_disputed, NULL), {VERSION_MAX})) AS kept_from,
-                arrayLast(each -> each.1 < kept_from,
-                    arraySort(groupArrayIf((version, hex(hash)), has_anchor AND NOT disputed))) AS anchor
-            FROM (
-                SELECT *, (agent_id, version) IN (SELECT agent_id, version FROM off_line) AS disputed
-                FROM records WHERE _wrong_hash = ''
-            ) GROUP BY agent_id
-        ) WHERE cut > lowest ORDER BY agent_id"""
-    )
-    return [Cut._make(row) for row in rows]

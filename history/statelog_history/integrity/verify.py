@@ -11,10 +11,11 @@ from statelog_schemas.api.integrity import VerifyPage
 from statelog_schemas.errors import UnknownAgent
 from statelog_schemas.proofs.audit import AgentAudit, PlacedRecord, Problem
 from statelog_schemas.proofs.notes import to_base64
-from statelog_schemas.proofs.seals import Leaf, LeafKind, fold_leaf
+from statelog_schemas.proofs.seals import Leaf, fold_leaf
 from statelog_sinks.clickhouse.engine import Engine
 
 PAGE_RECORDS = 20_000
+AGENTS_PER_CHECK = 1_000
 
 
 class Verifier:
@@ -48,14 +49,22 @@ class Verifier:
             raise UnknownAgent(f"No record of agent {agent_id!r} is stored or sealed.", agent_id=agent_id)
         return page
 
-    def sound(self, cuts: Mapping[str, str]) -> set[str]:
-        """Those of the agents that verify, and have the record of the given hash on their main line."""
-        audits = self._audit(VerifyPage(self._tree.seal.size), by_agent(self._engine, among(list(cuts))))
-        return {
-            audit.agent_id
-            for audit, _ in audits
-            if not audit.problems and cuts[audit.agent_id] not in audit.line.branch_start
-        }
+    def sound(self, hashes: Mapping[str, str], *, last: bool = False) -> set[str]:
+        """Those of the agents that verify, and have the record of the given hash on their main line.
+
+        With `last`, that record must end the line.
+        """
+
+        def holds(audit: AgentAudit) -> bool:
+            hashed, line = hashes[audit.agent_id], audit.line
+            return bool(line.tip and line.tip.hash == hashed) if last else hashed not in line.branch_start
+
+        names, found = list(hashes), set()
+        for start in range(0, len(names), AGENTS_PER_CHECK):
+            records = by_agent(self._engine, among(names[start : start + AGENTS_PER_CHECK]))
+            audits = self._audit(VerifyPage(self._tree.seal.size), records)
+            found |= {audit.agent_id for audit, _ in audits if not audit.problems and holds(audit)}
+        return found
 
     def _key_problems(self) -> list[Problem]:
         message = "The key that hashes agent ids is not the one that this log began with."
@@ -79,7 +88,8 @@ class Verifier:
                 counts.agents += 1
                 counts.records += audit.records
                 counts.unsealed_records += audit.unsealed_records
-                counts.erased_agents += any(leaf.kind is LeafKind.ERASURE for leaf in leaves)
+                counts.erased_agents += audit.removal is not None and not audit.expired
+                counts.expired_agents += audit.expired
                 counts.cut_agents += audit.cut is not None
                 counts.resolved_divergences += audit.resolved_divergences
                 yield audit, leaves

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from statelog.http import Http
 from statelog_schemas.api import integrity as api
@@ -25,6 +26,7 @@ from statelog_schemas.proofs.seals import (
     SEAL_BYTES_MAX,
     Leaf,
     LeafKind,
+    LeafRole,
     Seal,
     fold_leaf,
     split_leaves,
@@ -129,10 +131,27 @@ class IntegrityMethods:
         request = api.PostErase(agents=named, tags=dict(tags or {}), dry_run=dry_run)
         return self._http.ask(request, timeout=SLOW_CALL_SECONDS)
 
-    def expire(self, before: str | datetime, *, dry_run: bool = False) -> Expiry:
-        """Remove the records that no state from `before` on needs. It takes a time such as "90d ago"."""
-        moment = before if isinstance(before, str) else before.isoformat()
-        return self._http.ask(api.PostExpire(before=moment, dry_run=dry_run), timeout=SLOW_CALL_SECONDS)
+    def expire(
+        self,
+        before: str | datetime | None = None,
+        *,
+        policies: Mapping[str, Any] | File | None = None,
+        dry_run: bool = False,
+    ) -> Expiry:
+        """Run retention once. With neither `before` nor `policies`, the server's own apply.
+
+        `before` is a time such as "90d ago", and removes the records that no state from then on needs.
+        `policies` is a file of them, or its content as a dict. They can remove finished agents whole, whose
+        ids can then never be used again. Agents that the server's own policies keep for ever always stay.
+        """
+        moment = before.isoformat() if isinstance(before, datetime) else before
+        given: str | dict[str, Any] | None = None
+        if isinstance(policies, Mapping):
+            given = dict(policies)
+        elif policies is not None:
+            given = _read_text(policies, api.POLICIES_BYTES_MAX, "file of policies")
+        request = api.PostExpire(before=moment, policies=given, dry_run=dry_run)
+        return self._http.ask(request, timeout=SLOW_CALL_SECONDS)
 
 
 @dataclass(slots=True)
@@ -154,6 +173,13 @@ class _Tally:
     unaccounted: dict[bytes, int] = field(default_factory=dict)
     erased: set[bytes] = field(default_factory=set)
     erased_since_kept: int = 0
+    expired: set[bytes] = field(default_factory=set)
+    expired_since_kept: set[bytes] = field(default_factory=set)
+    # The agents whose main line an admin chose after the kept seal.
+    ordered_since_kept: set[bytes] = field(default_factory=set)
+
+    def is_removed(self, subject: bytes) -> bool:
+        return subject in self.erased or subject in self.expired
 
 
 class _Verifier:
@@ -246,6 +272,7 @@ class _Verifier:
             self._account_for_kept_seal(tally)
         if self._agent_id is None:
             result.erased_agents = len(tally.erased)
+            result.expired_agents = len(tally.expired - tally.erased)
             for subject, version in tally.unaccounted.items():
                 message = f"A sealed agent (subject {subject.hex()[:16]}, up to version {version}) is gone."
                 result.problems.append(Problem("removed", f"{message} No erasure accounts for it."))
@@ -260,6 +287,11 @@ class _Verifier:
         if tally.erased_since_kept:
             message = f"Agents that were erased since your seal: {tally.erased_since_kept:,}."
             result.notices.append(Problem("erasure", message))
+        if expired := tally.expired_since_kept:
+            message = f"Agents that retention removed whole since your seal: {len(expired):,}."
+            if ordered := expired & tally.ordered_since_kept:
+                message += f" Those of them whose main line an admin had chosen meanwhile: {len(ordered):,}."
+            result.notices.append(Problem("expiry", message))
         if outside:
             result.notices.append(
                 Problem("unsealed", f"Agents that your seal does not hold: {len(outside):,}.")
@@ -279,11 +311,18 @@ class _Verifier:
                     claim.found = fold_leaf(claim.found, data)
                 if claim and tree.size < kept_size:
                     claim.in_kept_seal = True
-                if leaf.kind is LeafKind.ERASURE:
+                if leaf.role is LeafRole.ORDERED and tree.size >= kept_size:
+                    tally.ordered_since_kept.add(leaf.subject)
+                if leaf.kind is LeafKind.ERASURE and leaf.role is LeafRole.EXPIRED:
+                    tally.expired.add(leaf.subject)
+                    tally.unaccounted.pop(leaf.subject, None)
+                    if tree.size >= kept_size:
+                        tally.expired_since_kept.add(leaf.subject)
+                elif leaf.kind is LeafKind.ERASURE:
                     tally.erased_since_kept += tree.size >= kept_size and leaf.subject not in tally.erased
                     tally.erased.add(leaf.subject)
                     tally.unaccounted.pop(leaf.subject, None)
-                elif not claim and tree.size < size_at_start and leaf.subject not in tally.erased:
+                elif not claim and tree.size < size_at_start and not tally.is_removed(leaf.subject):
                     tally.unaccounted[leaf.subject] = max(
                         leaf.version, tally.unaccounted.get(leaf.subject, 0)
                     )

@@ -12,6 +12,7 @@ from statelog_schemas.proofs.audit import Problem
 from statelog_schemas.proofs.receipts import ERASURE_AGENTS_MAX
 
 LEAVES_MAX = 100_000
+POLICIES_BYTES_MAX = 256 * 1024
 
 _ID = Spec(min_length=1, max_length=AGENT_ID_BYTES_MAX)
 _TreeSize = Annotated[int, Spec(ge=0, le=2**62)]
@@ -69,6 +70,7 @@ class VerifyCounts:
     erased_agents: int = 0
     cut_agents: int = 0
     resolved_divergences: int = 0
+    expired_agents: int = 0
 
 
 @dataclass
@@ -160,17 +162,37 @@ class PostErase(ApiRequest[Erasure]):
 
 
 @dataclass(frozen=True)
+class PolicyOutcome:
+    """What one retention policy did, or would do."""
+
+    name: str
+    # How many agents came under it, how many of those went whole, and how many lost old versions.
+    agents: int
+    removed: int
+    cut: int
+    records: int
+    # Agents that are old enough to go whole, but are not finished, or are named by an open alert.
+    unfinished: int
+
+
+@dataclass(frozen=True)
 class Expiry:
     """What retention removed, or after a dry run what it would remove."""
 
+    # The agents that were cut or removed whole.
     agents: int
     records: int
     # Agents that were left whole because they do not verify.
     skipped: list[str]
+    # The agents that were removed whole.
+    removed: list[str] = field(default_factory=list)
+    # In order of precedence, so the default is last.
+    policies: list[PolicyOutcome] = field(default_factory=list)
 
     @classmethod
     def from_json(cls, found: dict[str, Any]) -> Self:
-        return _built(cls, found)
+        policies = [_built(PolicyOutcome, each) for each in found.get("policies", ())]
+        return _built(cls, found | {"policies": policies})
 
 
 @dataclass(kw_only=True)
@@ -178,5 +200,11 @@ class PostExpire(ApiRequest[Expiry]):
     route = "POST /v1/expire"
     sent_as = "json"
     refuses_unknown_fields = True
-    before: Annotated[str, Spec(max_length=100, examples=["90d ago"])]
+    before: Annotated[
+        str | None,
+        Spec("Cut the agents that no policy names at this time.", max_length=100, examples=["90d ago"]),
+    ] = None
+    policies: Annotated[
+        str | dict[str, Any] | None, Spec("The text of a file of policies, or the same as an object.")
+    ] = None
     dry_run: _DryRun = False

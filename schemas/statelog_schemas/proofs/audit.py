@@ -9,7 +9,7 @@ from itertools import groupby
 
 from statelog_schemas.errors import BrokenChain
 from statelog_schemas.proofs.chain_walk import ChainWalk, PlacedRecord
-from statelog_schemas.proofs.seals import Leaf, LeafKind, LeafRole, pins_of
+from statelog_schemas.proofs.seals import Leaf, LeafKind, LeafRole, pins_of, removal_of
 from statelog_schemas.record import Record
 from statelog_schemas.record.main_line import MainLine
 from statelog_schemas.times import format_us
@@ -45,8 +45,10 @@ class Verification:
     # False if the key came from the party being checked, which proves less.
     key_given: bool = False
     problems: list[Problem] = field(default_factory=list)
-    # What was done by the rules since the seal that was given: erasures, retention cuts and admins' resolves.
+    # What was done by the rules since the seal that was given: erasures, retention and admins' resolves.
     notices: list[Problem] = field(default_factory=list)
+    # Agents that retention removed whole.
+    expired_agents: int = 0
 
     @property
     def ok(self) -> bool:
@@ -80,6 +82,8 @@ class AgentAudit:
         cuts = [leaf for leaf in leaves if leaf.kind is LeafKind.CUT]
         self.cut = max(cuts, key=lambda leaf: leaf.version, default=None)
         self.first_version = self.cut.version if self.cut else 0
+        self.removal = removal_of(leaves)
+        self.expired = self.removal is not None and self.removal.role is LeafRole.EXPIRED
         # Of the main line, once the chain has held up.
         self.last_version = self.first_version - 1
         self.line = MainLine()
@@ -92,9 +96,10 @@ class AgentAudit:
         counted = self._counted(records)
         if earlier:
             self._note_removals(leaves[earlier:])
-        if any(leaf.kind is LeafKind.ERASURE for leaf in leaves):
+        if self.removal:
             if sum(1 for _ in counted):
-                self._problem("erased", f"Agent {agent_id!r} was erased, but has records.", None)
+                what = "was removed by retention" if self.expired else "was erased"
+                self._problem("erased", f"Agent {agent_id!r} {what}, but has records.", None)
             return
         try:
             self._walk(counted, leaves)
@@ -137,12 +142,15 @@ class AgentAudit:
         """Name what the key holder did to the agent after the kept seal."""
         for leaf in since:
             when = format_us(leaf.time_us)
-            if leaf.kind is LeafKind.ERASURE:
+            if leaf.role is LeafRole.EXPIRED:
+                message = f"Retention removed agent {self.agent_id!r}, up to its last version {leaf.version}"
+                self.notices.append(Problem("expiry", f"{message}, at {when}.", self.agent_id, leaf.version))
+            elif leaf.kind is LeafKind.ERASURE:
                 self.notices = [
                     Problem("erasure", f"Agent {self.agent_id!r} was erased at {when}.", self.agent_id)
                 ]
                 return
-            if leaf is self.cut:
+            elif leaf is self.cut:
                 message = f"Retention removed the versions of agent {self.agent_id!r} before {leaf.version}"
                 self.notices.append(Problem("cut", f"{message}, at {when}.", self.agent_id, leaf.version))
             elif leaf.role is LeafRole.ORDERED:

@@ -30,12 +30,15 @@ class LeafKind(IntEnum):
 
 
 class LeafRole(IntEnum):
-    """Where the record of a HEAD leaf stood when it was sealed."""
+    """Where the record of a HEAD leaf stood when it was sealed, or why an agent was removed."""
 
-    UNSTATED = 0  # Sealed by release 0.1, or not a HEAD leaf.
+    UNSTATED = 0  # Sealed by release 0.1, or a cut, or an erasure that was asked for.
     MAIN = 1  # On the main line.
     BRANCH = 2  # Off it.
     ORDERED = 3  # It is an admin's resolve. The main line runs through it, whatever was sealed before.
+    # Of an ERASURE leaf: it was retention that removed the agent, and the leaf names its last record.
+    # Release 0.1 knows no further kinds of leaf, but reads no roles, so it takes this for an erasure.
+    EXPIRED = 4
 
 
 class Leaf(NamedTuple):
@@ -69,6 +72,12 @@ def pins_of(leaves: Iterable[Leaf]) -> list[Pin]:
         if leaf.role in (LeafRole.MAIN, LeafRole.ORDERED) or leaf.kind is LeafKind.CUT:
             pins.append(Pin(leaf.version, leaf.hash.hex()))
     return pins
+
+
+def removal_of(leaves: Iterable[Leaf]) -> Leaf | None:
+    """The leaf that removed a whole agent, if any did. An erasure outweighs an expiry before it."""
+    removals = (leaf for leaf in leaves if leaf.kind is LeafKind.ERASURE)
+    return min(removals, key=lambda leaf: leaf.role is LeafRole.EXPIRED, default=None)
 
 
 def split_leaves(data: bytes) -> Iterator[bytes]:

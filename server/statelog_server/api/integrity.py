@@ -1,12 +1,16 @@
 """Seals, verification, exports, erasure and retention."""
 
+import json
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from fastapi import Response
 from fastapi.responses import StreamingResponse
 
+from statelog_history.admin.policies import Policies, parse_policies
 from statelog_history.auditor import Auditor
 from statelog_schemas.api import integrity as api
+from statelog_schemas.errors import InvalidInput
 from statelog_schemas.limits import MIB
 from statelog_schemas.proofs import exports
 from statelog_schemas.proofs.notes import to_base64
@@ -91,8 +95,29 @@ def erase(request: api.PostErase, services: ServicesDep) -> api.Erasure:
 
 @routes.add(ADMIN)
 def expire(request: api.PostExpire, services: ServicesDep) -> api.Expiry:
-    """Remove the records that no state from `before` on needs."""
-    return services.auditor.expire(parse_time(request.before, now_us()), dry_run=request.dry_run)
+    """Run retention once: by the time or the policies given, or with neither by the server's own.
+
+    Agents that one of the server's own policies keeps for ever always stay.
+    """
+    standing = services.settings.retention
+    if request.before is None and request.policies is None:
+        if not standing:
+            raise InvalidInput(
+                'The server has no retention of its own. Give a time, such as "90d ago", or policies.'
+            )
+        policies = standing.policies()
+    else:
+        policies = _given_policies(request).respecting(standing.policies())
+    wait_stored = partial(services.pipeline.wait_stored, STORED_SECONDS_MAX)
+    return services.auditor.expire(policies, services.forget, wait_stored, dry_run=request.dry_run)
+
+
+def _given_policies(request: api.PostExpire) -> Policies:
+    now, given, policies = now_us(), request.policies, Policies()
+    if given is not None:
+        text = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+        policies = parse_policies(text.encode(errors="surrogatepass"), "policies", now)
+    return policies.with_default(None if request.before is None else parse_time(request.before, now))
 
 
 def _seal_answer(auditor: Auditor) -> api.SealAnswer:

@@ -9,6 +9,7 @@ import typer
 
 from statelog.history import integrity
 from statelog.history.integrity import Erasure
+from statelog_schemas.api.integrity import PolicyOutcome
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.proofs.audit import Verification
 from statelog_schemas.proofs.exports import read_records
@@ -188,23 +189,37 @@ def verify_receipt(file: Path, key: Annotated[str, _KEY], as_json: JsonOption = 
 
 @app.command()
 def expire(
-    before: Annotated[str, typer.Argument(help='Keep every state from this time on, such as "90d ago".')],
+    before: Annotated[
+        str | None, typer.Argument(help='Keep every state from this time on, such as "90d ago".')
+    ] = None,
+    policies: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="STATELOG_EXPIRE_POLICIES", help="A file that says which agents to keep for how long."
+        ),
+    ] = None,
     dry_run: DryRunOption = False,
     yes: YesOption = False,
     url: UrlOption = DEFAULT_URL,
     token: TokenOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Remove old records, cutting each agent at an anchor so that the rest replays and verifies."""
+    """Remove old versions and finished agents, by a time, by policies, or else by the server's own."""
     history = connect(url, token)
-    moment = from_us(parse_time(before, now_us()))
+    moment = None if before is None else from_us(parse_time(before, now_us()))
 
     def run(verb: str, *, dry: bool) -> None:
-        result = history.expire(moment, dry_run=dry)
+        result = history.expire(moment, policies=policies, dry_run=dry)
         if as_json:
             print_json(asdict(result))
             return
         print(f"{verb} {_count(result.records, 'record')} of {_count(result.agents, 'agent')}.")
+        if policies or before is None or len(result.policies) > 1:
+            for each in result.policies:
+                print(safe(f"  {each.name}: {_outcome_words(each)}"))
+        if result.removed:
+            print("Whole, so that their ids take no more records:")
+            _print_list(result.removed)
         if result.skipped:
             print("Left whole, because they do not verify:")
             _print_list(result.skipped)
@@ -252,6 +267,7 @@ def _report(result: Verification, as_json: bool, notes: list[str]) -> None:
         counts = {
             "Records not sealed yet": result.unsealed_records,
             "Erased agents": result.erased_agents,
+            "Agents removed whole by retention": result.expired_agents,
             "Agents cut by retention": result.cut_agents,
             "Resolved divergences": result.resolved_divergences,
         }
@@ -279,6 +295,11 @@ def _show_erasure(erasure: Erasure, as_json: bool, verb: str) -> None:
     if erasure.forks:
         print("The forks:")
         _print_list(erasure.forks)
+
+
+def _outcome_words(outcome: PolicyOutcome) -> str:
+    words = f"of {_count(outcome.agents, 'agent')}, {outcome.removed:,} whole and {outcome.cut:,} cut"
+    return words + (f"; {outcome.unfinished:,} old but not finished." if outcome.unfinished else ".")
 
 
 def _confirm() -> None:
