@@ -1,8 +1,13 @@
 """A team is the part of the fleet that a token is limited to."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
+
+# An sql rule with this label, set to "true", shows each alert to the teams that have the alert's agent.
+SHOWN_TO_TEAMS = "shown_to_teams"
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,28 @@ class Team:
         if self.types and agent_type not in self.types:
             return False
         return all(tags.get(name) in values for name, values in self.tags)
+
+    def filled(self, agent_type: str, tags: Mapping[str, str]) -> tuple[str, dict[str, str]]:
+        """A type and tags, with what they leave out added wherever the team allows only one value."""
+        only_type = self.types[0] if len(self.types) == 1 else ""
+        only_tags = {name: values[0] for name, values in self.tags if len(values) == 1}
+        return agent_type or only_type, only_tags | dict(tags)
+
+    @cached_property
+    def key(self) -> str:
+        """The team as text that from_key() reads. That of the whole fleet is empty."""
+        return json.dumps([self.types, dict(self.tags)], separators=(",", ":")) if self.is_limited else ""
+
+    @classmethod
+    def from_key(cls, key: str) -> Self:
+        types, tags = json.loads(key) if key else ([], {})
+        return cls.of(types, ((name, value) for name, values in tags.items() for value in values))
+
+    def spelled(self) -> str:
+        """For a sentence that ends in the words: agents with ..."""
+        parts = [f"the type {' or '.join(map(repr, self.types))}"] if self.types else []
+        parts += [f"the tag {' or '.join(f'{name}={each}' for each in values)}" for name, values in self.tags]
+        return " and ".join(parts)
 
 
 WHOLE_FLEET = Team()

@@ -41,6 +41,10 @@ def long_term_clickhouse(tmp_path_factory):
         yield server
 
 
+def quoted(text):
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
 def serve(packages, folder, port):
     sys.path.insert(0, packages)
     import chdb
@@ -70,7 +74,7 @@ def serve(packages, folder, port):
             given = dict(parse_qsl(urlsplit(self.path).query))
             body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
             settings = ", ".join(
-                f"{name} = '{given[name]}'" for name in sorted(given.keys() - HTTP_PARAMETERS)
+                f"{name} = {quoted(given[name])}" for name in sorted(given.keys() - HTTP_PARAMETERS)
             )
             setup = (f"USE `{given.get('database', 'default')}`", *([f"SET {settings}"] if settings else ()))
             try:

@@ -30,6 +30,7 @@ TABLES_BY_VERSION = [
 TABLES_BY_AGENT = [
     "divergences",
     "sealed_heads",
+    "owners",
     "alert_log",
     "acknowledgement_log",
     "outcome_log",

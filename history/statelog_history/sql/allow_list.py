@@ -60,18 +60,18 @@ def check(tree: Node, database: str) -> None:
     _Checker(tree, database).visit(tree, frozenset())
 
 
-def _children(value: Any) -> Iterator[Node]:
+def children(value: Any) -> Iterator[Node]:
     for item in value.values() if isinstance(value, dict) else value:
         if isinstance(item, dict) and "type" in item:
             yield item
         elif isinstance(item, dict | list):
-            yield from _children(item)
+            yield from children(item)
 
 
 def _renamed(node: Node) -> Iterator[str]:
     if node["type"] == "Identifier" and "alias" in node:
         yield node["alias"]
-    for child in _children(node):
+    for child in children(node):
         yield from _renamed(child)
 
 
@@ -98,27 +98,25 @@ class _Checker:
         elif kind == "TableExpression" and (call := node.get("table_function")):
             if call["name"].removeprefix(f"{self._database}.") not in VIEWS_WITH_PARAMETERS:
                 raise SqlRefused(f"The table function {call['name']}() is not allowed.")
-            node = {**node, "table_function": list(_children(call))}
-        for child in _children(node):
+            node = {**node, "table_function": list(children(call))}
+        for child in children(node):
             self.visit(child, subqueries)
 
     def _union(self, node: Node, subqueries: frozenset[str]) -> None:
         for key, part in node.items():
             if part and key not in _UNION_PARTS:
                 raise SqlRefused(_REFUSALS.get(key, f"SQL may not hold a part of the kind {key}."))
-        first, *others = _children(node["list_of_selects"])
+        first, *others = children(node["list_of_selects"])
         self.visit(first, subqueries)
         # The WITH of the first SELECT holds for the others too.
-        shared = subqueries | {
-            part["name"] for part in _children(first.get("with", {})) if "subquery" in part
-        }
+        shared = subqueries | {part["name"] for part in children(first.get("with", {})) if "subquery" in part}
         for select in others:
             self.visit(select, shared)
 
     def _with(self, select: Node, subqueries: frozenset[str]) -> frozenset[str]:
         if select.get("recursive_with"):
             raise SqlRefused("WITH RECURSIVE is not allowed.")
-        for part in _children(select.get("with", {})):
+        for part in children(select.get("with", {})):
             self.visit(part, subqueries)
             if part["type"] == "WithElement":
                 subqueries |= {part["name"]}
@@ -141,7 +139,7 @@ class _Checker:
             raise SqlRefused(f"The function {node['name']}() is not allowed, or does not exist.")
         if name in _MEMBERSHIP:
             # A name after IN is read as a table, even by way of an alias.
-            for right in list(_children(node["arguments"]))[1:]:
+            for right in list(children(node["arguments"]))[1:]:
                 if right["type"] == "Identifier" and (
                     right["name"] not in subqueries or right["name"] in self._renamed
                 ):

@@ -1,5 +1,7 @@
 """Runs the SQL that clients send, checked and within limits that keep ingestion going."""
 
+import copy
+import json
 import re
 import threading
 import time
@@ -11,7 +13,7 @@ from dataclasses import dataclass
 import orjson
 
 from statelog_history.queries.states import refresh_states
-from statelog_history.sql import allow_list
+from statelog_history.sql import allow_list, fence
 from statelog_history.sql.allow_list import SqlRefused
 from statelog_schemas.api.sql import SqlView
 from statelog_schemas.cancellation import Cancelled, check_cancelled
@@ -19,6 +21,7 @@ from statelog_schemas.errors import InvalidInput, LimitExceeded, StatelogError, 
 from statelog_schemas.limits import MIB
 from statelog_sinks.clickhouse.embedded import ask_locally
 from statelog_sinks.clickhouse.engine import Engine, QueryFailed, bind
+from statelog_sinks.clickhouse.limited import LimitedStore
 from statelog_sinks.clickhouse.store import Store
 
 SQL_BYTES_MAX = 64 * 1024
@@ -47,6 +50,15 @@ class Gate:
         self._slots = threading.Semaphore(self._limits.concurrent)
         self._lock = threading.Lock()
         self._reader: Engine | None = None
+        self._columns: dict[str, list[tuple[str, str]]] = {}
+
+    def seeing(self, store: Store) -> "Gate":
+        """This gate, with the same count of running queries, on a team's view of its store."""
+        if store is self._store:
+            return self
+        limited = copy.copy(self)
+        limited._store, limited._reader = store, None
+        return limited
 
     def run(self, sql: str, output_format: str) -> bytes:
         """The result of one SELECT, in one of ClickHouse's formats. Cancelling the caller ends it."""
@@ -127,8 +139,11 @@ class Gate:
         # no semicolon. Parsing is local, because older servers lack parseQueryToJSON().
         try:
             text: str = ask_locally(bind("SELECT formatQuery(%(sql)s)", {"sql": sql.removeprefix("\ufeff")}))
-            tree = orjson.loads(ask_locally(bind("SELECT parseQueryToJSON(%(sql)s)", {"sql": text})))
-            allow_list.check(tree, self._store.database)
+            allow_list.check(tree := _parsed(text), self._store.database)
+            if isinstance(self._store, LimitedStore):
+                fence.put_up(tree, self._known_columns(), _parsed)
+                fenced = {"tree": json.dumps(tree)}
+                text = ask_locally(bind("SELECT formatQueryFromJSON(%(tree)s)", fenced))
         except QueryFailed as error:
             if "Multi-statements" in str(error):
                 raise SqlRefused("Send one statement at a time.") from None
@@ -136,6 +151,14 @@ class Gate:
         except (orjson.JSONDecodeError, RecursionError):
             raise SqlRefused("The SQL is nested too deeply, or holds text that is not Unicode.") from None
         return text
+
+    def _known_columns(self) -> fence.Columns:
+        if not self._columns:
+            views = self.schema()
+            self._columns.update(
+                {view["name"]: [(each["name"], each["type"]) for each in view["columns"]] for view in views}
+            )
+        return self._columns
 
     def _engine(self) -> Engine:
         limits = self._limits
@@ -173,3 +196,8 @@ class Gate:
         if message:
             return LimitExceeded(f"{message}. Narrow it by agent or time, or add a LIMIT.", reason=reason)
         return InvalidInput(str(error), reason=reason) if isinstance(error, QueryFailed) else error
+
+
+def _parsed(sql: str) -> allow_list.Node:
+    tree: allow_list.Node = orjson.loads(ask_locally(bind("SELECT parseQueryToJSON(%(sql)s)", {"sql": sql})))
+    return tree

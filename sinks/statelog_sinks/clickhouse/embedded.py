@@ -31,7 +31,7 @@ class EmbeddedEngine(Engine):
         self.folder = folder and folder.resolve()
         if "?" in str(self.folder):
             raise SetupError(f"chDB cannot use {self.folder}, because the path holds a question mark.")
-        self._setup = [f"SET {', '.join(bind(f'{name} = %(v)s', {'v': v}) for name, v in settings.items())}"]
+        self._setup = [_set(settings)]
         if database:
             self._setup.append(f"USE `{database}`")
         self._changed = threading.Condition()
@@ -49,6 +49,11 @@ class EmbeddedEngine(Engine):
 
     def raw(self, sql: str, output_format: str | None = None) -> bytes:
         with self._connection() as connection:
+            return bytes(connection.query(sql, output_format or "TabSeparated").bytes())
+
+    def raw_under(self, settings: Settings, sql: str, output_format: str | None = None) -> bytes:
+        with self._connection() as connection:
+            connection.query(_set(settings))
             return bytes(connection.query(sql, output_format or "TabSeparated").bytes())
 
     def _insert(self, target: str, lines: bytes) -> None:
@@ -112,6 +117,10 @@ class EmbeddedEngine(Engine):
                     self._idle.append(connection)
                 self._busy -= 1
                 self._changed.notify_all()
+
+
+def _set(settings: Settings) -> str:
+    return f"SET {', '.join(bind(f'{name} = %(v)s', {'v': v}) for name, v in settings.items())}"
 
 
 def ask_locally(sql: str) -> Any:

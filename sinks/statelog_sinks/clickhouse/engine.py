@@ -99,6 +99,10 @@ class Engine(ABC):
         """Run one statement, and return its result in one of ClickHouse's formats."""
 
     @abstractmethod
+    def raw_under(self, settings: Settings, sql: str, output_format: str | None = None) -> bytes:
+        """As raw(), with further settings. They may stay, so give the same names for each statement."""
+
+    @abstractmethod
     def _insert(self, target: str, lines: bytes) -> None: ...
 
     @abstractmethod
@@ -173,8 +177,11 @@ class ServerEngine(Engine):
         self._client.database = database
 
     def raw(self, sql: str, output_format: str | None = None) -> bytes:
+        return self.raw_under({}, sql, output_format)
+
+    def raw_under(self, settings: Settings, sql: str, output_format: str | None = None) -> bytes:
         statement = f"{sql}\nFORMAT {output_format}" if output_format else sql
-        return self._once_in_step(lambda: self._client.raw_query(statement))
+        return self._once_in_step(lambda: self._client.raw_query(statement, settings=dict(settings)))
 
     def _insert(self, target: str, lines: bytes) -> None:
         self._once_in_step(

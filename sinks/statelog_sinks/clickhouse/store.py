@@ -179,6 +179,8 @@ class Store:
                 self.engine.command("TRUNCATE TABLE replayed_states")
             for table in DERIVED:
                 self.engine.command(table.refill(where))
+            claims = f"SELECT agent_id, agent_type, tags, team, seniority FROM owner_claims WHERE {where}"
+            self.engine.command(f"INSERT INTO owners {claims}")
             starts = self.engine.rows(
                 f"SELECT agent_id, min(version) FROM records WHERE {where} GROUP BY agent_id"
             )
