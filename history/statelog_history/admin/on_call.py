@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 
 from statelog_schemas.api.on_call import SilenceJson
-from statelog_schemas.errors import InvalidInput, LimitExceeded, NotFound
+from statelog_schemas.errors import InvalidInput, LimitExceeded, NotAllowed, NotFound
 from statelog_schemas.messages.silences import Silence
+from statelog_schemas.teams import WHOLE_FLEET, Team
 from statelog_schemas.times import format_us
 from statelog_sinks.clickhouse.store import Store
 
 # A silence is for a time. A rule that should never notify is switched off instead.
 SILENCE_DAYS_MAX = 366
 SILENCES_MAX = 1000
+# Far fewer, so that one team cannot use up the fleet's.
+TEAM_SILENCES_MAX = 50
 
 _DAY_US = 86_400 * 10**6
 _COLUMNS = [each.name for each in fields(Silence)]
@@ -37,7 +40,8 @@ def new_id() -> str:
     return secrets.token_hex(6)
 
 
-def add_silence(store: Store, silence: Silence, now_us: int) -> None:
+def add_silence(store: Store, silence: Silence, now_us: int, team: Team = WHOLE_FLEET) -> Silence:
+    """Returns it as it was stored, which is narrowed to the team."""
     _check_account(silence.author, silence.reason)
     if not (silence.rule or silence.agent_type or silence.tags):
         raise InvalidInput("Say what to silence: a rule, a type or a tag.")
@@ -46,9 +50,17 @@ def add_silence(store: Store, silence: Silence, now_us: int) -> None:
         or silence.ends_us <= silence.starts_us
     ):
         raise InvalidInput(f"A silence must end in the future, and within {SILENCE_DAYS_MAX} days.")
-    if len(silences(store, now_us)) >= SILENCES_MAX:
-        raise LimitExceeded(f"There are {SILENCES_MAX:,} silences already. End some first.")
-    _write(store, silence)
+    agent_type, tags = team.filled(silence.agent_type, silence.tags)
+    if not team.covers(agent_type, tags):
+        raise NotAllowed(
+            f"This token may silence only agents with {team.spelled()}. Give the silence such a type or tag.",
+            known=True,
+        )
+    allowed = TEAM_SILENCES_MAX if team.is_limited else SILENCES_MAX
+    if len(silences(store, now_us)) >= allowed:
+        raise LimitExceeded(f"There are {allowed:,} silences already. End some first.")
+    _write(store, silence := replace(silence, agent_type=agent_type, tags=tags))
+    return silence
 
 
 def end_silence(store: Store, silence_id: str, author: str, now_us: int) -> Silence:

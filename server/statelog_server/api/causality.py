@@ -9,7 +9,7 @@ from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record import Ref
 from statelog_schemas.times import now_us, parse_time
 from statelog_server.api import lanes
-from statelog_server.api.context import FRESH_SECONDS_MAX, ReaderDep, ServicesDep
+from statelog_server.api.context import FRESH_SECONDS_MAX, CallerDep, ReaderDep, SelfLimitedServicesDep
 from statelog_server.api.fleet import tag_filter
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import ADMIN, READ, RESUME
@@ -75,11 +75,14 @@ def get_conflicts(request: api.GetConflicts, reader: ReaderDep) -> api.Conflicts
 
 
 @routes.add(ADMIN)
-def post_resolve(request: api.PostResolve, services: ServicesDep, reader: ReaderDep) -> api.ResolveAnswer:
+def post_resolve(
+    request: api.PostResolve, caller: CallerDep, services: SelfLimitedServicesDep, reader: ReaderDep
+) -> api.ResolveAnswer:
     """Settle a divergence with a record that extends the kept branch. Stop the agent's writers first."""
     services.pipeline.wait_stored(FRESH_SECONDS_MAX)
     merge = request.strategies if request.merge or request.strategies else None
     record, message, overlaps = resolution(reader, request.agent, request.keep, merge, request.reason)
+    record.principal = caller.name
 
     def store() -> None:
         services.pipeline.ingest([record], [message])

@@ -6,7 +6,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from statelog_schemas.api import health as api
 from statelog_schemas.errors import Unavailable
 from statelog_server.api import lanes
-from statelog_server.api.context import LanesDep, ServicesDep
+from statelog_server.api.context import LanesDep, SelfLimitedServicesDep, ServicesDep
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import PUBLIC, READ, RESUME
 from statelog_server.runtime.metrics import render_metrics
@@ -21,7 +21,7 @@ async def live(request: api.GetLive) -> api.ProbeAnswer:
 
 
 @routes.add(PUBLIC)
-def ready(request: api.GetReady, services: ServicesDep) -> api.ProbeAnswer:
+def ready(request: api.GetReady, services: SelfLimitedServicesDep) -> api.ProbeAnswer:
     """Answers 200 while the whole pipeline is ready and keeps up. `/v1/status` says why it is not."""
     if services.pipeline.problems():
         raise Unavailable("The pipeline is not ready.")
@@ -29,7 +29,7 @@ def ready(request: api.GetReady, services: ServicesDep) -> api.ProbeAnswer:
 
 
 @routes.add(PUBLIC)
-def taking_records(request: api.GetTakingRecords, services: ServicesDep) -> api.ProbeAnswer:
+def taking_records(request: api.GetTakingRecords, services: SelfLimitedServicesDep) -> api.ProbeAnswer:
     """Answers 200 while the server can take records, whatever the rules do. For load balancers."""
     if not services.pipeline.takes_records():
         raise Unavailable("The server cannot take records now.")
@@ -59,7 +59,7 @@ def metrics(request: api.GetMetrics, services: ServicesDep) -> Response:
 
 
 @routes.add(RESUME, lanes.SYNCS)
-def sync(request: api.PostSync, services: ServicesDep) -> None:
+def sync(request: api.PostSync, services: SelfLimitedServicesDep) -> None:
     """Answers once every record delivered before this request can be read."""
     if not services.spans.wait_logged(request.timeout_seconds):
         raise Unavailable("Spans are still waiting to be logged.")

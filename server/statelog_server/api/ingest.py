@@ -8,9 +8,9 @@ from statelog_schemas.api.ingest import Accepted, CompareRecords, Comparison, Po
 from statelog_schemas.errors import Unavailable, UnreadableRecord
 from statelog_schemas.record import Record, decode_batch
 from statelog_schemas.record.framing import split_batch
-from statelog_server.api.context import ReaderDep, ServicesDep
+from statelog_server.api.context import CallerDep, ReaderDep, SelfLimitedServicesDep
 from statelog_server.api.routing import Routes
-from statelog_server.auth.callers import RESUME, WRITE
+from statelog_server.auth.callers import RESUME, WRITE, Caller
 from statelog_server.runtime.services import Services
 from statelog_sinks.clickhouse.tombstones import ERASED
 
@@ -18,13 +18,14 @@ routes = Routes("writing")
 
 
 @routes.add(WRITE, reads_store=False)
-def post_records(request: PostRecords, services: ServicesDep) -> Accepted:
+def post_records(request: PostRecords, caller: CallerDep, services: SelfLimitedServicesDep) -> Accepted:
     """Take Avro records, each after its length as four big-endian bytes.
 
     They are durable once this answers, and sending them again does no harm. If one is unreadable,
     none is taken, and the error's `index` names it. Those of the agents in `erased` are dropped.
+    None is taken either if one is outside the token's team, and the error's `agent_id` names its agent.
     """
-    return take_records(services, written_records(request.body), request.body)
+    return take_records(services, caller, written_records(request.body), request.body)
 
 
 def written_records(body: bytes) -> list[Record]:
@@ -35,21 +36,25 @@ def written_records(body: bytes) -> list[Record]:
     return records
 
 
-def take_records(services: Services, records: list[Record], body: bytes) -> Accepted:
+def take_records(services: Services, caller: Caller, records: list[Record], body: bytes) -> Accepted:
     lowest: dict[str, int] = {}
     for record in records:
+        record.principal = caller.name
         lowest[record.agent_id] = min(record.version, lowest.get(record.agent_id, record.version))
     erased = known_erased(services, lowest)
     kept = [each for each in zip(records, split_batch(body), strict=True) if each[0].agent_id not in erased]
     if kept:
-        services.pipeline.ingest([record for record, _ in kept], [message for _, message in kept])
+        with services.ownership.admitted(taking := [record for record, _ in kept], caller.team):
+            services.pipeline.ingest(taking, [message for _, message in kept])
         # An erasure may have begun meanwhile.
         erased |= known_erased(services, {name: lowest[name] for name in lowest.keys() - erased})
     return {"accepted": len(records), "erased": sorted(erased), "epoch": services.epoch}
 
 
 @routes.add(RESUME, reads_store=False)
-def compare_records(request: CompareRecords, services: ServicesDep, reader: ReaderDep) -> Comparison:
+def compare_records(
+    request: CompareRecords, services: SelfLimitedServicesDep, reader: ReaderDep
+) -> Comparison:
     """Say which of these records the store lacks, so that a journal can send them again.
 
     With an empty request it only gives the epoch, and costs no query.

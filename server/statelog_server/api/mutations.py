@@ -18,10 +18,11 @@ from statelog_schemas.record.masking import DEFAULT_SECRETS, SecretMemories, Sec
 from statelog_schemas.state import values
 from statelog_schemas.state.pointer import MISSING
 from statelog_server.api import lanes
-from statelog_server.api.context import FRESH_SECONDS_MAX, ReaderDep, ServicesDep
+from statelog_server.api.context import FRESH_SECONDS_MAX, CallerDep, ReaderDep, SelfLimitedServicesDep
 from statelog_server.api.ingest import known_erased
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import RESUME, WRITE
+from statelog_server.auth.ownership import taken
 from statelog_server.ingest.active import KEY
 from statelog_server.ingest.changes import JsonChange, Tip, extended
 
@@ -38,7 +39,8 @@ _TURNS = [threading.Lock() for _ in range(256)]
 @routes.add(WRITE, lanes.MUTATIONS, reads_store=False)
 def post_mutation(
     request: PostMutation,
-    services: ServicesDep,
+    caller: CallerDep,
+    services: SelfLimitedServicesDep,
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=200)] = None,
 ) -> Written:
     """Log a whole state or a patch. It is durable once this answers.
@@ -57,8 +59,16 @@ def post_mutation(
     def wait_stored() -> None:
         services.pipeline.wait_stored(FRESH_SECONDS_MAX, agent_id)
 
+    def refuse_foreign() -> None:
+        if services.ownership.is_foreign(agent_id, caller.team):
+            _check(request, Tip(), has_state, erased=False)
+            raise taken(agent_id)
+
+    refuse_foreign()
     with _TURNS[hash(agent_id) % len(_TURNS)], services.leases.unleased(agent_id):
         head, records = active.latest(agent_id, wait_stored)
+        if records:
+            refuse_foreign()  # The id may have been free a moment ago.
         if key and active.may_have_key(agent_id, key, wait_stored):
             wait_stored()
             if first := _earlier(Reader(services.store), request, ext):
@@ -67,6 +77,8 @@ def post_mutation(
         _check(request, tip, has_state, bool(known_erased(services, {agent_id: head.version + 1})))
         run = RunMark(**request.run) if request.run else None
         causes = request.cause if isinstance(request.cause, list | None) else [request.cause]
+        given = request.type, request.tags
+        agent_type, tags = given if records else caller.team.filled(*given)
         change = JsonChange(
             agent_id=request.agent,
             state=request.state,
@@ -74,13 +86,15 @@ def post_mutation(
             kind=request.kind,
             intent=request.intent,
             cause=[*map(_cause, causes or ())],
-            agent_type=request.type,
-            tags=request.tags,
+            agent_type=agent_type,
+            tags=tags,
             fields={"trace_id": request.trace_id, "span_id": request.span_id, "ext": ext, "run": run},
         )
         after = extended(tip, change, secrets, _WRITER, _MEMORIES.of(agent_id))
         if after is not tip and after.record is not None:
-            services.pipeline.ingest([after.record], [after.message])
+            after.record.principal = caller.name
+            with services.ownership.admitted([after.record], caller.team):
+                services.pipeline.ingest([after.record], [after.message])
     return Written(version=after.head.version, hash=after.head.hash.hex(), logged=after is not tip)
 
 

@@ -21,7 +21,7 @@ from statelog_schemas.state.patch import diff_logged
 from statelog_schemas.state.pointer import MISSING
 from statelog_schemas.times import format_us
 from statelog_server.api import lanes
-from statelog_server.api.context import ReaderDep, ServicesDep
+from statelog_server.api.context import CallerDep, ReaderDep, SelfLimitedServicesDep
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import READ, RESUME
 
@@ -44,9 +44,13 @@ def _version(reader: Reader, request: api.PointRequest[Any]) -> int:
 
 
 @routes.add(RESUME, reads_store=False)
-def get_replay(request: api.GetReplay, services: ServicesDep, reader: ReaderDep) -> bytes:
+def get_replay(
+    request: api.GetReplay, caller: CallerDep, services: SelfLimitedServicesDep, reader: ReaderDep
+) -> bytes:
     """The nearest anchored record and those after it, up to a point, as a batch of Avro records."""
     if _point(request) == LATEST:
+        if not services.ownership.may_read(request.agent, caller.team):
+            raise unknown_agent(request.agent)
         records = services.active.latest(request.agent, lambda: services.make_readable(request.agent)).records
         if not records:
             raise unknown_agent(request.agent)

@@ -12,6 +12,17 @@ Unless it is `async`, it runs in a thread of a lane (see lanes.py). Its role has
 `@routes.add(READ, lanes.SCANS)` names another.
 The store holds all that embedded mode has acknowledged before a handler runs. That may take an insert, so a
 handler that can often do without says `reads_store=False`, and calls `services.make_readable()` itself.
+
+A caller may be limited to a team. What the handler asks for decides what becomes of such a caller:
+
+    ReaderDep, StoreDep, GateDep   These show only the team's rows, so the handler has nothing to do.
+    ServicesDep                    This is the whole fleet, so a limited caller is refused with 403.
+    SelfLimitedServicesDep         The whole fleet too, and any caller gets in. The handler must hold it to
+                                   `caller.team`: ask `services.ownership.may_read()` before it shows anything
+                                   from memory, and write inside `services.ownership.admitted()`.
+
+Another team's agent must read exactly as an unknown one. A new table is empty for a team until it has a line
+in statelog_sinks.clickhouse.limited.filters(). A new route or view needs a line in tests/teams/visits.py.
 """
 
 import inspect

@@ -9,17 +9,17 @@ from statelog_history.sql.gate import Gate
 from statelog_history.sql.spreadsheet import to_csv
 from statelog_schemas.api import sql as api
 from statelog_server.api import lanes
-from statelog_server.api.context import ReaderDep, ServicesDep
+from statelog_server.api.context import ReaderDep, SelfLimitedServicesDep, StoreDep
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import READ
 
 routes = Routes("sql")
 
 
-async def _gate(request: Request, services: ServicesDep) -> Gate:
-    """The application's one gate, which counts the running queries."""
+async def _gate(request: Request, services: SelfLimitedServicesDep, store: StoreDep) -> Gate:
+    """The application's one gate, which counts the running queries, on the rows that the caller may see."""
     gate = request.app.state.gate = getattr(request.app.state, "gate", None) or Gate(services.store)
-    return gate
+    return gate.seeing(store)
 
 
 GateDep = Annotated[Gate, Depends(_gate)]

@@ -87,6 +87,10 @@ class ActiveAgents:
                 self._known.set_bits(bits[start : start + _BITS_AT_ONCE])
         self._known.is_complete = True
 
+    def is_new(self, agent_id: str) -> bool:
+        """True only if the agent surely has no record. It costs no query."""
+        return not self._known.may_have(agent_id)
+
     def note(self, records: Sequence[Record]) -> None:
         with self._lock:
             for record in records:

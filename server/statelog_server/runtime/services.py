@@ -14,6 +14,7 @@ from statelog_history.queries.states import refresh_states
 from statelog_schemas.errors import Unavailable
 from statelog_server.auth.doorkeeper import Doorkeeper
 from statelog_server.auth.grant_book import POLL_SECONDS, GrantBook
+from statelog_server.auth.ownership import Ownership
 from statelog_server.control.leases import SWEEP_SECONDS, LeaseTable
 from statelog_server.control.waiting_line import WaitingLines
 from statelog_server.ingest.active import ActiveAgents
@@ -25,6 +26,7 @@ from statelog_server.runtime.query_rules import TICK_SECONDS, QueryRules
 from statelog_server.runtime.settings import Settings, is_loopback
 from statelog_server.runtime.silencer import CHECK_SECONDS, Silencer
 from statelog_server.runtime.span_receiver import SpanReceiver
+from statelog_sinks.clickhouse.limited import TeamStores
 from statelog_sinks.clickhouse.store import Store
 from statelog_sinks.notify import Dispatcher
 
@@ -33,6 +35,8 @@ logger = logging.getLogger(__name__)
 TOMBSTONE_SECONDS = 1.0
 STATES_SECONDS = 60.0
 STORED_SECONDS_MAX = 120.0
+# How long a limited writer waits to learn whether an id is free.
+OWNER_SECONDS_MAX = 20.0
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,8 @@ class Services:
     silencer: Silencer
     # None without a rules file.
     query_rules: QueryRules | None
+    teams: TeamStores = field(kw_only=True)
+    ownership: Ownership = field(kw_only=True)
     waiting: WaitingLines = field(default_factory=WaitingLines)
     # New at each start, since any start may follow a restore. Journals then compare what they delivered.
     epoch: str = field(default_factory=lambda: secrets.token_hex(8))
@@ -70,6 +76,7 @@ class Services:
             self.query_rules.forget(tombstones)
         self.pipeline.forget(tombstones)
         self.active.forget(tombstones)
+        self.ownership.forget(tombstones)
         self.leases.forget(tombstones)
 
 
@@ -94,6 +101,8 @@ def running_services(settings: Settings, failed: threading.Event) -> Iterator[Se
         active = ActiveAgents(store, sees_all=not settings.kafka)
         leases = stack.enter_context(closing(LeaseTable(data / "leases.sqlite")))
         pipeline = _start_pipeline(stack, settings, store, dispatcher, failed, active.note)
+        wait_stored = partial(pipeline.wait_stored, OWNER_SECONDS_MAX)
+        ownership = Ownership(store.engine, wait_stored, None if settings.kafka else active.is_new)
         auditor = Auditor(store, data / "keys", data / "seals")
         # A record is acknowledged before it is inserted, so a false tombstone in between must not drop it.
         store.obey_only(auditor.accounts_for_tombstone)
@@ -101,7 +110,19 @@ def running_services(settings: Settings, failed: threading.Event) -> Iterator[Se
         spans = SpanReceiver(buffer, pipeline, store, active, settings.span_wait_us, settings.secrets)
         queries = QueryRules(settings.rules, store, pipeline) if settings.rules else None
         services = Services(
-            settings, store, door, pipeline, dispatcher, auditor, active, leases, spans, silencer, queries
+            settings,
+            store,
+            door,
+            pipeline,
+            dispatcher,
+            auditor,
+            active,
+            leases,
+            spans,
+            silencer,
+            queries,
+            teams=TeamStores(store),
+            ownership=ownership,
         )
         _start_chores(stack.enter_context(Background(failed)), services)
         yield services
