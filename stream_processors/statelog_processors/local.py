@@ -1,11 +1,13 @@
 """The fold and the rules inside the server's process, for embedded mode."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from statelog_processors.core.stages import Stages
 from statelog_processors.rules.loader import RulesFile
 from statelog_processors.table import TableFile
 from statelog_schemas.messages.alerts import Alert
+from statelog_schemas.messages.verdicts import Verdict
 from statelog_schemas.prices import Prices
 from statelog_schemas.record import Record
 
@@ -40,6 +42,12 @@ class LocalProcessor:
         """Whether to save() now, as after a rule ran out of time, which a restart should not repeat."""
         return self._agents.urgent or self._stages.groups.urgent
 
+    @property
+    def is_awaited(self) -> bool:
+        """Whether there is a verdict or a new order to take, which should not wait for a tick."""
+        outbox = self._agents.step.outbox
+        return self._agents.has_verdicts or bool(outbox and outbox[-1].orders)
+
     def tick(self, now_us: int, caught_up: bool) -> None:
         """Reload the rules and, if all records that arrived by `now_us` were processed, run the timers."""
         self._now_us = now_us
@@ -57,6 +65,14 @@ class LocalProcessor:
         alerts = self._stages.take_alerts()
         self._agents.counts["alerts"] += len(alerts)
         return alerts
+
+    def take_verdicts(self, alerts: Sequence[Alert]) -> list[Verdict]:
+        """Call it with what take_alerts() has just given."""
+        return self._stages.take_verdicts(alerts)
+
+    def repeat_verdict(self, agent_id: str, proposal: str) -> None:
+        """Give a verdict again that was given before a restart, if its agent remembers it."""
+        self._agents.repeat_verdict(agent_id, proposal)
 
     def save(self, everything: bool = False) -> None:
         """Save entries and position in one transaction. Take the alerts and store them first.

@@ -15,7 +15,7 @@ from statelog_processors.core.alerting import CLOCK_JUMP_US, NEVER, restore_aler
 from statelog_processors.core.fold import Fold
 from statelog_processors.core.rewinding import Handover, RecentOps
 from statelog_processors.core.segment import MARK_BYTES, Segment, mark
-from statelog_processors.core.tracked_agent import TrackedAgent
+from statelog_processors.core.tracked_agent import GivenVerdict, TrackedAgent
 from statelog_processors.core.watch import SavedMemories, Watch
 from statelog_schemas.errors import BrokenChain
 from statelog_schemas.messages.snapshots import AgentSnapshot, decode_snapshot, encode_snapshot
@@ -57,6 +57,9 @@ def encode_agent(agent: TrackedAgent, memories: Callable[[Watch], SavedMemories]
         groups=agent.groups,
         cut_off=agent.cut_off,
         idle=agent.idle,
+        team=agent.team,
+        verdicts=[(proposal, *given) for proposal, given in agent.verdicts.items()],
+        lag=agent.lag,
     )
     return encode_snapshot(
         AgentSnapshot(
@@ -154,6 +157,9 @@ def _read_format_2(agent: TrackedAgent, snapshot: AgentSnapshot, kept: Saved) ->
     agent.gap_since_us = int(kept.get("gap_since_us", [NEVER])[0])
     agent.groups = [[rule, group] for rule, group in kept.get("groups", ())]
     agent.cut_off = {key: (int(us), float(limit)) for key, (us, limit) in kept.get("cut_off", {}).items()}
+    agent.verdicts = {proposal: GivenVerdict(*given) for proposal, *given in kept.get("verdicts", ())}
+    agent.team = str(kept.get("team", ""))
+    agent.lag = list(map(int, kept.get("lag", ())))
 
 
 def _read_format_1(agent: TrackedAgent, snapshot: AgentSnapshot, kept: Saved) -> None:

@@ -3,13 +3,15 @@
 It does no I/O but to read its table, and every time is an argument.
 """
 
-from statelog_processors.core import chain_alerts
+from collections.abc import Collection
+
+from statelog_processors.core import acting, chain_alerts, proposals
 from statelog_processors.core.agent_format import decode_agent, encode_agent
 from statelog_processors.core.alerting import CLOCK_JUMP_US, NEVER
 from statelog_processors.core.erased import ErasedAgents
-from statelog_processors.core.fold import Applied, Damaged, Diverged, HandedOver, Switched
+from statelog_processors.core.fold import Applied, Damaged, Diverged, HandedOver, Repeated, Switched
 from statelog_processors.core.guard import RuleGuard
-from statelog_processors.core.rule import AgentStep, RuleSet
+from statelog_processors.core.rule import AgentStep, RuleSet, proposal_of
 from statelog_processors.core.rule_runtime import RuleRuntime
 from statelog_processors.core.stage import SNAPSHOTS, Stage, Table, TableRow
 from statelog_processors.core.tracked_agent import TrackedAgent
@@ -31,6 +33,7 @@ class AgentStage(Stage[TrackedAgent]):
         self._runtime = RuleRuntime(rules, self.step, guard)
         # By rule key and group: the erased agents that the group has yet to be told of.
         self._to_forget: dict[tuple[str, str], list[str]] = {}
+        self._judged: list[proposals.Judged] = []
         super().__init__(rules, table)
 
     def use(self, rules: RuleSet) -> None:
@@ -47,9 +50,11 @@ class AgentStage(Stage[TrackedAgent]):
         # Both must hold, because positions start again in a topic that was made anew.
         if position <= agent.position and arrival_us <= agent.arrival_us:
             self.counts["duplicates"] += 1
+            self.repeat_verdict(key, proposal_of(record), record)
             return
         agent.position, agent.arrival_us = position, arrival_us
         agent.revision += 1
+        agent.team = step.team = record.team or agent.team
         self.touch(key, position, arrival_us)
         step.agent, step.alerts, step.position, step.on_timer = agent, agent.watch.alerts, position, False
         step.record, step.time_us, step.notify, step.branch = record, 0, not record.imported, ""
@@ -67,11 +72,13 @@ class AgentStage(Stage[TrackedAgent]):
                 agent.side_watches[outcome.name] = self._runtime.copy(agent)
             elif type(outcome) is Switched:
                 self._switch(agent, outcome.former)
-            else:
+            elif type(outcome) is Repeated:
                 self.counts["duplicates"] += 1
+                self.repeat_verdict(key, proposal_of(record), record)
         if self.rules.on_arrival and fold.turn != turn:
             self._point_at(record, arrival_us)
             step.head, step.before, step.late = fold.head, None, False
+            step.withheld = self._withheld(agent, record) if self.rules.holding else ""
             self._runtime.on_arrival(agent)
         if agent.side_watches:
             for name in agent.side_watches.keys() - fold.followed():
@@ -91,9 +98,28 @@ class AgentStage(Stage[TrackedAgent]):
         self.delete(agent_id, NEVER)
         self.urgent = self.erasing = True
         self.step.outbox = [alert for alert in self.step.outbox if alert.agent_id != agent_id]
+        self._judged = [each for each in self._judged if each.verdict.agent_id != agent_id]
 
-    def take_summaries(self) -> list[Summary]:
+    def repeat_verdict(self, agent_id: str, proposal: str, record: Record | None = None) -> None:
+        """Give a verdict again, if the agent remembers it."""
+        agent = self.find(agent_id) if proposal else None
+        if agent is not None and (given := proposals.recalled(agent, proposal, record)):
+            self._judged.append(proposals.judged(agent, proposal, given, record))
+
+    @property
+    def has_verdicts(self) -> bool:
+        return bool(self._judged)
+
+    def take_verdicts(self) -> list[proposals.Judged]:
+        judged, self._judged = self._judged, []
+        return judged
+
+    def take_summaries(self, rule_keys: Collection[str] | None = None) -> list[Summary]:
+        """With `rule_keys`, only the facts of those rules."""
         facts, erased = self.step.facts, self._to_forget
+        if rule_keys is not None:
+            keys = [key for key in facts if key[0] in rule_keys]
+            return [Summary(*key, self.source, facts.pop(key), []) for key in keys]
         self.step.facts, self._to_forget = {}, {}
         return [
             Summary(*key, self.source, facts.get(key, []), erased.get(key, []))
@@ -148,6 +174,7 @@ class AgentStage(Stage[TrackedAgent]):
         step = self.step
         step.agent, step.alerts, step.head, step.on_timer = agent, agent.alerts, agent.fold.head, True
         step.time_us, step.notify, step.branch, step.late = 0, not agent.imported, "", False
+        step.withheld, step.team = "", agent.team
         return step
 
     def _create(self, record: Record) -> TrackedAgent | None:
@@ -185,8 +212,33 @@ class AgentStage(Stage[TrackedAgent]):
             if record.kind == "resolve":
                 for side in agent.side_watches.values():
                     self._runtime.close_alerts(side)
-        self._runtime.on_record(agent, watch, applied)
+        step.withheld = self._withheld(agent, record) if self.rules.holding else ""
+        if record.ext and (proposal := proposal_of(record)):
+            self._judge(agent, watch, applied, proposal)
+        else:
+            self._runtime.on_record(agent, watch, applied)
         step.branch = ""
+
+    def _judge(self, agent: TrackedAgent, watch: Watch, applied: Applied, proposal: str) -> None:
+        step, runtime, record = self.step, self._runtime, applied.record
+        step.denials, step.judged, runtime.failures = [], set(), {}
+        runtime.on_record(agent, watch, applied)
+        if (given := proposals.recalled(agent, proposal, record)) is None:
+            denials = step.denials + runtime.unjudged(agent, watch)
+            given = proposals.remember(agent, proposal, record, denials, step.now_us)
+        self.counts["denials" if given.denials else "allowances"] += 1
+        self._judged.append(proposals.judged(agent, proposal, given, record))
+
+    def _withheld(self, agent: TrackedAgent, record: Record) -> str:
+        """Why the record may order no pause or stop, if there is a reason."""
+        if record.imported:
+            return acting.IMPORTED
+        is_backlog = not record.time_unknown and acting.follow_lag(
+            agent.lag, record.time_us, self.step.now_us
+        )
+        if acting.directive_in(record):
+            return acting.OBEYING
+        return acting.BACKLOG if is_backlog else ""
 
     def _switch(self, agent: TrackedAgent, former_name: str) -> None:
         """Each line keeps its memory, while the main line's alerts stay for the new state to confirm."""

@@ -5,10 +5,13 @@ traffic. The arrival clock ends or fires an alert when the agent sends nothing m
 """
 
 import re
+import zlib
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+from statelog_processors.core import acting, team_groups
+from statelog_processors.core.acting import Action
 from statelog_schemas.messages.alerts import Alert, AlertStatus, alert_id, encode_alert
 from statelog_schemas.record import Record, RecordCause
 from statelog_schemas.record.calls import StoredCall
@@ -44,6 +47,7 @@ class Identity:
     keep_firing_us: int = 0
     # Its author's sentence, which takes the place of the kind's.
     summary: str = ""
+    action: Action = field(default_factory=Action)
 
 
 @dataclass(slots=True)
@@ -55,6 +59,14 @@ class OpenAlert:
     fire_arrival_us: int = NEVER
     end_time_us: int = NEVER
     end_arrival_us: int = NEVER
+    # These two are for a rule that pauses or stops: when the agent was released while this was firing, and
+    # a digest of what is wrong, where that is a condition which lasts until it is put right.
+    released_us: int = NEVER
+    offence: int = NEVER
+
+    @property
+    def is_released(self) -> bool:
+        return self.released_us != NEVER
 
 
 OpenAlerts = dict[tuple[str, str], OpenAlert]
@@ -124,7 +136,7 @@ def shown_cause(cause: RecordCause | StoredCall | None) -> str:
 class Alerter:
     """Opens and closes the alerts of one agent or group at a time. Its owner sets the attributes."""
 
-    __slots__ = ("alerts", "notify", "now_us", "outbox", "rule", "time_us")
+    __slots__ = ("alerts", "notify", "now_us", "outbox", "rule", "team", "time_us", "withheld")
 
     def __init__(self) -> None:
         self.outbox: list[Alert] = []
@@ -134,6 +146,10 @@ class Alerter:
         self.time_us = 0
         self.now_us = 0
         self.notify = True
+        # The key of the agent's or the group's team. It is empty unless a limited token writes there.
+        self.team = ""
+        # Why the record at hand may order no pause or stop, if there is a reason.
+        self.withheld = ""
 
     def subject(self) -> dict[str, Any]:
         """The fields of a new alert that say what it is about."""
@@ -143,9 +159,9 @@ class Alerter:
         return (self.rule.key, detail) in self.alerts
 
     def opens_anew(self, detail: str = "") -> bool:
-        """Whether violate() would make a new alert."""
+        """Whether violate() may make a new alert."""
         found = self.alerts.get((self.rule.key, detail))
-        return found is None or (self.notify and not found.alert.notify)
+        return found is None or (self.notify and not found.alert.notify) or found.is_released
 
     def violate(
         self,
@@ -154,23 +170,59 @@ class Alerter:
         *,
         detail: str = "",
         lasts_us: int | None = None,
+        offence: Json = None,
         **given: Any,
-    ) -> None:
+    ) -> OpenAlert:
         """Open the rule's alert for `detail`, or keep it open: until clear(), or for `lasts_us` more.
 
-        `given` are fields of an Alert, such as `path` or `related`.
+        `given` are fields of an Alert, such as `path` or `related`. A released agent is held again for a
+        condition that has lasted only when its `offence` changes. By default that is the summary and values.
         """
         rule = self.rule
         found = self.alerts.get((rule.key, detail))
         if found is not None and self.notify and not found.alert.notify:
             self.resolve(found)  # An import began it, and live records go on with it.
             found = None
+        mark = NEVER
+        if rule.action.holds:
+            if lasts_us is None:
+                shown = [summary, [each for each in values.values() if each is not MISSING]]
+                mark = zlib.crc32(jsontext.fingerprint(shown if offence is None else offence))
+            if found is not None and self._offends_again(found, mark):
+                self.resolve(found)
+                found = None
+            elif found is not None:
+                self._ask_again(found)
         if found is None:
             found = self._open(summary, values, detail, self.subject() | given)
+        found.offence = mark
         if lasts_us is None:
             found.end_time_us = found.end_arrival_us = NEVER
         else:
             self.end_after(found, lasts_us + rule.keep_firing_us)
+        return found
+
+    def note_release(self, agent_id: str = "") -> None:
+        """Mark the rule's firing alerts. With an id, not those that are about another agent alone."""
+        for found in self.alerts.values():
+            alert = found.alert
+            is_other = agent_id and alert.target_kind == "agent" and alert.agent_id != agent_id
+            if found.rule_key == self.rule.key and alert.status == "firing" and not is_other:
+                found.released_us = self.now_us
+
+    def follow_action(self, rule: Identity) -> None:
+        """Give a rule's open alerts the action that it has now. They act when it is next broken."""
+        for found in self.alerts.values():
+            alert, action = found.alert, rule.action
+            if found.rule_key != rule.key or "deny" in (alert.action, action.name):
+                continue
+            if not alert.action and action.holds:
+                why = "The rule had no action when this alert began."
+                alert = replace(alert, target_kind=action.target_kind, outcome="skipped", outcome_note=why)
+            elif not action.holds:
+                alert = replace(alert, ordered_us=0, outcome="", outcome_note="")
+                found.released_us = NEVER
+            found.alert = replace(alert, **action.fields())
 
     def clear(self, detail: str = "") -> None:
         """The condition no longer holds."""
@@ -233,12 +285,40 @@ class Alerter:
     def _waits(found: OpenAlert) -> bool:
         return found.alert.status == "pending"
 
+    def _offends_again(self, found: OpenAlert, offence: int) -> bool:
+        if not found.is_released or self.withheld == acting.OBEYING:
+            return False
+        # An alert that is running out is on something that was over.
+        return offence == NEVER or offence != found.offence or found.end_arrival_us != NEVER
+
+    def _ask_again(self, found: OpenAlert) -> None:
+        """The server may have held the order back, as at the rule's limit. It never obeys one twice."""
+        alert = found.alert
+        is_due = alert.status == "firing" and self.now_us - alert.ordered_us >= acting.ASK_AGAIN_US
+        if is_due and not found.is_released and (alert := self._ordered(alert)).orders:
+            found.alert = alert
+            self.outbox.append(alert)
+
+    def _ordered(self, alert: Alert) -> Alert:
+        """A firing alert with its order, or with the reason why it gives none."""
+        if alert.action not in ("pause", "stop"):
+            return alert
+        why = acting.IMPORTED if not alert.notify else self.withheld if alert.target else acting.NO_TARGET
+        if why:
+            return replace(alert, outcome="skipped", outcome_note=why)
+        return replace(alert, ordered_us=self.now_us, outcome="", outcome_note="")
+
     def _open(self, summary: str, values: dict[str, Json], detail: str, given: dict[str, Any]) -> OpenAlert:
         rule = self.rule
         started_us = given.pop("started_us", self.time_us or self.now_us)
         if started_us > self.now_us + CLOCK_JUMP_US:
             started_us = self.now_us
         occasion = given.pop("occasion", detail)
+        if group_team := given.pop("group_team", ""):
+            # Another team may have a group of this name. With the team's tags, its silences fit the alert.
+            occasion = f"{occasion} {group_team}"
+            tags = given.get("tags", {})
+            given["tags"] = tags | team_groups.common_tags(group_team) | tags
         if branch := given.pop("branch", ""):
             # The main line has a record with this version too, and may break the same rule.
             occasion, values = f"{occasion}@{branch}", values | {"off_main_line": True}
@@ -259,9 +339,10 @@ class Alerter:
             labels=rule.labels,
             annotations=rule.annotations,
             notify=self.notify,
-            **given,
+            team=self.team,
+            **{"target_kind": rule.action.target_kind, **rule.action.fields(), **given},
         )
-        opened = self.adopt(alert, detail)
+        opened = self.adopt(alert if rule.for_us else self._ordered(alert), detail)
         if rule.for_us:
             opened.fire_time_us = self.time_us + rule.for_us if self.time_us else NEVER
             opened.fire_arrival_us = self.now_us + rule.for_us
@@ -270,4 +351,6 @@ class Alerter:
     def _move(self, found: OpenAlert, status: AlertStatus, notify: bool) -> None:
         updated_us = max(found.alert.updated_us, self.time_us or self.now_us)
         found.alert = replace(found.alert, status=status, updated_us=updated_us, notify=notify)
+        if status == "firing":
+            found.alert = self._ordered(found.alert)
         self.outbox.append(found.alert)

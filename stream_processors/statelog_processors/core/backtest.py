@@ -28,6 +28,7 @@ def backtest(rules: RuleSet, records: Iterable[Record], until_us: int = 0) -> li
         if now_us - ticked_us >= _TICK_US:
             stages.run_until(now_us - 1)
             alerts += stages.take_alerts()
+            stages.agents.take_verdicts()
             ticked_us = now_us
         stages.agents.process(record, position, now_us)
     stages.run_until(max(now_us, until_us))

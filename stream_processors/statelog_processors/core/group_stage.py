@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from statelog_processors.core.alerting import NEVER, OpenAlerts, next_deadline, restore_alerts
+from statelog_processors.core import acting, team_groups
+from statelog_processors.core.alerting import NEVER, Identity, OpenAlerts, next_deadline, restore_alerts
 from statelog_processors.core.guard import TIMER_RETRY_US, RuleGuard
-from statelog_processors.core.rule import GroupRule, GroupStep, RuleSet
+from statelog_processors.core.rule import RELEASED, WITHHELD, GroupRule, GroupStep, RuleSet
 from statelog_processors.core.stage import GROUPS, Stage, Table, TableRow
 from statelog_schemas.messages.summaries import Fact, Summary
 from statelog_schemas.record.framing import AvroFormat
@@ -33,6 +35,10 @@ class Group:
     alerts: OpenAlerts = field(default_factory=dict)
     ended: bool = False
     size_bytes: int = 0
+    # Why its latest fact could order nothing. That holds too for what a timer makes of it.
+    withheld: str = ""
+    # The rule as its open alerts last knew it.
+    followed: Identity | None = None
 
 
 class GroupStage(Stage[Group]):
@@ -56,7 +62,13 @@ class GroupStage(Stage[Group]):
         group.revision += 1
         self.touch(key, position, now_us)
         self._enter(group, rule, now_us)
-        if facts := self._unseen(group, summary):
+        facts = self._unseen(group, summary)
+        if self.step.rule.action.holds or any(
+            type(each[2]) is dict and WITHHELD in each[2] for each in facts
+        ):
+            for fact in facts:
+                self._call(group, rule, "on a group's facts", partial(self._take_one, group, rule, fact))
+        elif facts:
             self._call(
                 group, rule, "on a group's facts", lambda: rule.on_facts(self.step, group.memory, facts)
             )
@@ -88,6 +100,7 @@ class GroupStage(Stage[Group]):
             group.alerts = restore_alerts(saved.get("alerts"))
             group.marks = {source: [int(at), int(us)] for source, (at, us) in saved["marks"].items()}
             group.memory, group.memory_version = saved["rule"], saved.get("version", 1)
+            group.withheld = str(saved.get("withheld", ""))
         except Exception as error:
             log.warning("A group's bookkeeping is unreadable (%s), and starts anew.", type(error).__name__)
         return group
@@ -105,7 +118,7 @@ class GroupStage(Stage[Group]):
             "version": group.memory_version,
             "marks": group.marks,
             "alerts": list(group.alerts.values()),
-        }
+        } | ({"withheld": group.withheld} if group.withheld else {})
         fields = {"rule": group.rule_key, "group": group.name, "revision": group.revision}
         value = GROUP.write(fields | {"memory": jsontext.dumps(memory)})
         return TableRow(GROUPS, group.key, value, group.revision, rules=self.rules.stamp)
@@ -115,10 +128,28 @@ class GroupStage(Stage[Group]):
 
     def _enter(self, group: Group, rule: GroupRule, now_us: int) -> None:
         step, identity = self.step, self.rules.by_key[group.rule_key].identity
-        step.rule, step.group, step.alerts, step.now_us = identity, group.name, group.alerts, now_us
+        step.rule, step.alerts, step.now_us = identity, group.alerts, now_us
+        step.team, step.group = team_groups.split(group.name)
+        step.withheld = group.withheld
+        if group.followed is not identity:
+            step.follow_action(identity)
+            group.followed = identity
         if group.rule is None:
             group.memory = self._guard.restore(step, identity, rule, group.memory, group.memory_version)
             group.rule, group.memory_version = rule, rule.memory_version
+
+    def _take_one(self, group: Group, rule: GroupRule, fact: Fact) -> None:
+        """For a rule that pauses or stops, each fact comes with whether its record may order that."""
+        step, (position, arrival_us, own) = self.step, fact
+        step.withheld = acting.BACKLOG if step.now_us - arrival_us > acting.BACKLOG_US else ""
+        if type(own) is dict and WITHHELD in own:
+            step.withheld, own = own[WITHHELD], own["fact"]
+        if type(own) is dict and RELEASED in own:
+            group.memory = rule.after_release(group.memory)
+            step.note_release(own[RELEASED])
+        else:
+            group.withheld = step.withheld
+            rule.on_facts(step, group.memory, [(position, arrival_us, own)])
 
     def _call(self, group: Group, rule: GroupRule, doing: str, method: Callable[[], None]) -> bool:
         """False if the method raised."""

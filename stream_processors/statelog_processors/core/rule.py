@@ -14,17 +14,24 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
+from statelog_processors.core import team_groups
 from statelog_processors.core.alerting import NEVER, SECOND_US, Alerter, Identity, origin
+from statelog_schemas.api.guarding import Denial, TargetKind
 from statelog_schemas.messages.summaries import Fact
+from statelog_schemas.messages.verdicts import PROPOSAL_LENGTH_MAX
 from statelog_schemas.prices import Prices
 from statelog_schemas.record import Record
 from statelog_schemas.record.calls import StoredCall, causes_of
 from statelog_schemas.record.chain import Head
+from statelog_schemas.record.marks import PROPOSAL
 from statelog_schemas.state import jsontext, pointer
 from statelog_schemas.state.jsontext import Json
 
 # A group's name is a Kafka key, which cannot be split. A longer one is replaced by its start and its hash.
 GROUP_NAME_LENGTH_MAX = 16_384
+# The group stage reads facts with these keys itself. The first names an agent that has been released. The
+# second says why a record may order nothing, and has the rule's own part under "fact".
+RELEASED, WITHHELD = "$released", "$withheld"
 
 
 class RuleTimedOut(Exception):
@@ -65,6 +72,12 @@ def digest(value: Json) -> str:
     return hashlib.blake2b(jsontext.fingerprint(value), digest_size=8).hexdigest()
 
 
+def proposal_of(record: Record) -> str:
+    """The id under which the record's agent waits for a verdict. Empty if it does not."""
+    proposal = record.ext.get(PROPOSAL, "")
+    return "" if record.imported or len(proposal) > PROPOSAL_LENGTH_MAX else proposal
+
+
 class AgentStep(Alerter):
     """One agent at one record or timer. A rule must not keep it, nor change the states in it."""
 
@@ -73,8 +86,10 @@ class AgentStep(Alerter):
         "agent",
         "before",
         "branch",
+        "denials",
         "facts",
         "head",
+        "judged",
         "late",
         "listening_since_us",
         "on_timer",
@@ -99,6 +114,9 @@ class AgentStep(Alerter):
         self.position = -1
         # Since when records could have reached us. Silence before that says nothing about an agent.
         self.listening_since_us = 0
+        # On a proposal: why its calls are refused, and the keys of the rules that have judged them all.
+        self.denials: list[Denial] = []
+        self.judged: set[str] = set()
         self._causes: tuple[Record | None, list[StoredCall]] = None, []
 
     @property
@@ -122,11 +140,16 @@ class AgentStep(Alerter):
         """
         if self.late:
             return  # The group has newer facts of this agent.
+        team = self.team
+        if team and group == team_groups.within(team, group):
+            group = team_groups.split(group)[1]
         if len(group) > GROUP_NAME_LENGTH_MAX:
             group = f"{group[:200]}... ({hashlib.sha256(group.encode(errors='replace')).hexdigest()})"
-        key = self.rule.key, group
+        key = self.rule.key, team_groups.within(team, group) if team else group
         if (facts := self.facts.get(key)) is None:
             facts = self.facts[key] = []
+        if self.withheld and self.rule.action.holds:
+            fact = {WITHHELD: self.withheld, "fact": fact}
         facts.append((self.position, self.now_us, fact))
         if names_agent and list(key) not in self.agent.groups:
             self.agent.groups.append(list(key))
@@ -140,7 +163,7 @@ class GroupStep(Alerter):
     group: str
 
     def subject(self) -> dict[str, Any]:
-        return {"agent_id": "", "agent_type": self.group, "version": 0}
+        return {"agent_id": "", "agent_type": self.group, "version": 0, "group_team": self.team}
 
 
 class Remembering:
@@ -174,6 +197,13 @@ class Remembering:
         None, the default, starts the memory anew. So does an exception, which is also reported.
         """
         return None
+
+    def after_release(self, memory: Any) -> Any:
+        """Called when an agent logs its release, if the rule pauses or stops. Returns the next memory.
+
+        By default that is a new one, so that what the agent did before counts no more.
+        """
+        return self.restore(None)
 
 
 class GroupRule(Remembering):
@@ -237,9 +267,13 @@ class Rule(Remembering):
     # Whether it takes each new record as it arrives, in any order and from any line, and reads no state. It
     # then also sees the records around a gap, which may never have one. It has one memory for the agent.
     on_arrival: ClassVar[bool] = False
+    # Whether it can take `action: deny`. On a proposal it then adds to `step.denials`, and to `step.judged`.
+    judges_calls: ClassVar[bool] = False
 
     identity: Identity
     scope = AgentFilter()
+    # Whom its pause or stop is for.
+    target_kind: TargetKind = "agent"
     # If set, the rule runs only on records that touch one of these patterns, and when it meets an agent.
     reads: Sequence[pointer.Tokens] | None = None
     group_rule: GroupRule | None = None
@@ -279,6 +313,14 @@ class Rule(Remembering):
         """When on_timer() is next needed, on the arrival clock. Called after each record and timer."""
         return NEVER
 
+    def groups_to_release(self, step: AgentStep) -> list[str]:
+        """The groups that must hear of the agent's release. By default, those that may hold its id."""
+        return [group for key, group in step.agent.groups if key == self.identity.key]
+
+    def exempts(self, step: AgentStep) -> bool:
+        """Called when a deny rule could not judge a proposal. True if it plainly is not about those calls."""
+        return False
+
 
 @dataclass(eq=False)
 class RuleSet:
@@ -296,6 +338,11 @@ class RuleSet:
     @cached_property
     def on_arrival(self) -> bool:
         return any(rule.on_arrival for rule in self.rules)
+
+    @cached_property
+    def holding(self) -> frozenset[str]:
+        """The keys of the rules that pause or stop."""
+        return frozenset(rule.identity.key for rule in self.rules if rule.identity.action.holds)
 
     @cached_property
     def stamp(self) -> int:

@@ -3,14 +3,15 @@
 from dataclasses import replace
 from typing import Any
 
-from statelog_processors.core import chain_alerts
-from statelog_processors.core.alerting import HOUR_US, LINGER_US, NEVER, SECOND_US, next_deadline
+from statelog_processors.core import acting, chain_alerts
+from statelog_processors.core.alerting import HOUR_US, LINGER_US, NEVER, SECOND_US, next_deadline, shorten
 from statelog_processors.core.fold import Applied, weight
 from statelog_processors.core.guard import CUT_OFF, PAUSED, RULE_FAILED, TIMER_RETRY_US, RuleGuard, rule_of
 from statelog_processors.core.rewinding import rewound
-from statelog_processors.core.rule import AgentStep, Rule, RuleSet, RuleTimedOut, touches
+from statelog_processors.core.rule import RELEASED, AgentStep, Rule, RuleSet, RuleTimedOut, touches
 from statelog_processors.core.tracked_agent import TrackedAgent
 from statelog_processors.core.watch import SavedMemories, Watch
+from statelog_schemas.api.guarding import Denial
 from statelog_schemas.state import jsontext
 
 # A rule that ran out of time on an agent is tried on it again after this long.
@@ -28,6 +29,8 @@ class RuleRuntime:
         self.rules, self.step, self.guard = rules, step, guard
         # Set when a rule has run out of time. The stage resets it, and saves the agent at once.
         self.timed_out = False
+        # By key, the errors of deny rules. The stage empties it before each proposal.
+        self.failures: dict[str, str] = {}
         # The keys of the rules whose timers have just failed, until due_us() has put them off.
         self._failed_timers: set[str] = set()
 
@@ -43,6 +46,9 @@ class RuleRuntime:
         ):
             watch.agent_type, watch.tags = record.agent_type, record.tags
             self.choose(agent, watch)
+        is_release = step.withheld == acting.OBEYING and acting.directive_in(record) == "release"
+        if is_release:
+            self._count_anew(agent, watch)
         if watch.alerts:
             step.review()
         unchecked, memories, guard = watch.unchecked, watch.memories, self.guard
@@ -70,9 +76,30 @@ class RuleRuntime:
                 self._failed(agent, watch, rule, "on a record", error)
         if on_branch and self.rules.timed and not step.late:
             self._tell_timed_rules(agent)
+        if is_release:
+            self._mark_released(watch)
         if watch.alerts and segment.ended:
             self._wind_down(watch)
         step.alerts = agent.alerts
+
+    def unjudged(self, agent: TrackedAgent, watch: Watch) -> list[Denial]:
+        """After on_record() on a proposal: a denial for each deny rule that could not judge its calls."""
+        step, denials = self.step, []
+        for rule in watch.rules:
+            key = rule.identity.key
+            if rule.identity.action.name != "deny" or key in step.judged or rule.exempts(step):
+                continue
+            case, why = "", self.failures.get(key, "it failed")
+            if key in watch.owed:
+                case, why = PAUSED, "it is paused, after running out of time on other agents"
+            elif key in agent.cut_off and key not in self.failures:
+                case, why = CUT_OFF, "it has run out of time on this agent"
+            report = agent.alerts.get((RULE_FAILED.key, key + case))
+            reason = shorten(f"The rule could not judge the call: {why}.")
+            denials.append(
+                Denial(rule=rule.identity.name, reason=reason, alert=report.alert.id if report else "")
+            )
+        return denials
 
     def on_arrival(self, agent: TrackedAgent) -> None:
         step, watch = self.step, agent.watch
@@ -124,6 +151,7 @@ class RuleRuntime:
             step.record, step.head, step.branch, step.on_timer = record, head, name, False
             step.before = rewound(head, record.ops, head.version - 1) if record.ops else None
             step.alerts, started = watch.alerts, self.guard.clock()
+            step.withheld = acting.OBEYING if acting.directive_in(record) else ""
             for rule in watch.rules:
                 if rule.identity.key in owed:
                     watch.unchecked -= {rule.identity.key}
@@ -134,6 +162,7 @@ class RuleRuntime:
             if watch.alerts and agent.ended:
                 self._wind_down(watch)
         step.head, step.branch, step.on_timer, step.alerts = agent.fold.head, "", True, agent.alerts
+        step.withheld = ""
         return tried
 
     def due_us(self, agent: TrackedAgent) -> int:
@@ -178,6 +207,8 @@ class RuleRuntime:
         watch.unchecked |= memories.keys() - known
         agent.cut_off = {key: each for key, each in agent.cut_off.items() if key in in_force}
         step.alerts = watch.alerts
+        for rule in watch.rules if watch.alerts else ():
+            step.follow_action(rule.identity)
         for found in list(watch.alerts.values()):
             if found.rule_key == RULE_FAILED.key:
                 if rule_of(found) not in in_force:
@@ -220,6 +251,25 @@ class RuleRuntime:
             watch.unchecked |= {found.rule_key}
             step.resolve(found)
         step.alerts = alerts
+
+    def _count_anew(self, agent: TrackedAgent, watch: Watch) -> None:
+        """Before the rules see a release: let those that pause or stop, and their groups, forget."""
+        step = self.step
+        for rule in (each for each in watch.rules if each.identity.action.holds):
+            step.rule, key = rule.identity, rule.identity.key
+            try:
+                watch.memories[key] = rule.after_release(watch.memories[key])
+                for group in rule.groups_to_release(step) if rule.group_rule else ():
+                    step.tell(group, {RELEASED: agent.key})
+            except Exception as error:
+                self._failed(agent, watch, rule, "on a release", error)
+
+    def _mark_released(self, watch: Watch) -> None:
+        """After the rules have seen a release, so that what a rollback has left is accepted too."""
+        self.step.alerts = watch.alerts
+        for rule in (each for each in watch.rules if each.identity.action.holds):
+            self.step.rule = rule.identity
+            self.step.note_release()
 
     def _judge_warily(self, agent: TrackedAgent, watch: Watch, rule: Rule) -> None:
         """Call on_record(), unless the rule is cut off for this agent, or paused for all."""
@@ -276,6 +326,8 @@ class RuleRuntime:
     def _failed(self, agent: TrackedAgent, watch: Watch, rule: Rule, doing: str, error: Exception) -> None:
         step = self.step
         alerts, step.alerts = step.alerts, agent.alerts
+        if rule.identity.action.name == "deny":
+            self.failures[rule.identity.key] = str(error).encode(errors="replace").decode().rstrip(".")
         if self.guard.failed(step, rule.identity, doing, error):
             watch.memories[rule.identity.key] = self.guard.restore(step, rule.identity, rule, None, 1)
         step.alerts = alerts

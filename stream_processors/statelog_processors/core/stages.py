@@ -1,12 +1,17 @@
 """Both stages in one process, with nothing between them."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from statelog_processors.core.agent_stage import AgentStage
 from statelog_processors.core.alerting import NEVER
 from statelog_processors.core.group_stage import GroupStage
 from statelog_processors.core.guard import RuleGuard
 from statelog_processors.core.rule import RuleSet
 from statelog_processors.core.stage import Table
+from statelog_schemas.api.guarding import targets_of
 from statelog_schemas.messages.alerts import Alert
+from statelog_schemas.messages.verdicts import Verdict
 
 
 class Stages:
@@ -35,3 +40,16 @@ class Stages:
     def take_alerts(self) -> list[Alert]:
         self.hand_over()
         return self.agents.take_alerts() + self.groups.take_alerts()
+
+    def take_verdicts(self, alerts: Sequence[Alert]) -> list[Verdict]:
+        """`alerts` were just taken. A verdict gets the orders among them that take its agent in."""
+        verdicts, orders = [], [alert for alert in alerts if alert.orders]
+        for verdict, subject in self.agents.take_verdicts():
+            if orders:
+                targets = targets_of(subject)
+                fitting = (each for each in orders if (each.target_kind, each.target) in targets)
+                verdict = replace(
+                    verdict, orders=[*{each.id: each for each in (*verdict.orders, *fitting)}.values()]
+                )
+            verdicts.append(verdict)
+        return verdicts

@@ -1,10 +1,20 @@
 """All that is known of one agent. agent_format.py has its form in the snapshot table."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from statelog_processors.core.alerting import NEVER, OpenAlerts
 from statelog_processors.core.fold import Fold
 from statelog_processors.core.watch import Watch
+from statelog_schemas.api.guarding import Denial
+
+
+class GivenVerdict(NamedTuple):
+    # Of the record: its version, the start of its hash, and its arrival.
+    version: int
+    mark: str
+    arrival_us: int
+    denials: list[Denial]
 
 
 @dataclass(slots=True)
@@ -22,6 +32,8 @@ class TrackedAgent:
     moved_us: int = 0
     # Its latest run has ended, or waits for a person.
     idle: bool = False
+    # The key of the team whose limited token last wrote to it, if any has.
+    team: str = ""
     # Of the last record read, and how many were read.
     position: int = -1
     arrival_us: int = 0
@@ -32,6 +44,10 @@ class TrackedAgent:
     groups: list[list[str]] = field(default_factory=list)
     # By the key of each rule that ran out of time on this agent: when it may be tried again, and its limit.
     cut_off: dict[str, tuple[int, float]] = field(default_factory=dict)
+    # The latest verdicts, by proposal.
+    verdicts: dict[str, GivenVerdict] = field(default_factory=dict)
+    # While its records come late: by how much, and since when that has stayed the same.
+    lag: list[int] = field(default_factory=list)
 
     @property
     def alerts(self) -> OpenAlerts:

@@ -8,6 +8,7 @@ from pathlib import Path
 from statelog_processors.core.alerting import PLACEHOLDER, SECOND_US, SHOWN_CHARACTERS_MAX, Identity
 from statelog_processors.core.chain_alerts import NAMES as INTEGRITY_NAMES
 from statelog_processors.core.rule import AgentFilter, Rule, RuleSet, digest
+from statelog_processors.rules.actions import USUAL_LIMIT, Limit, give_action, read_limit
 from statelog_processors.rules.kinds import (
     budgets,
     calls,
@@ -86,7 +87,17 @@ _STANDING_RULES = b"""
 """
 # Files that were written for release 0.1 may have these names on rules of any kind.
 _YIELDING_NAMES = ("Unlogged",)
-_COMMON_FIELDS = ("agents", "for", "keep_firing_for", "summary", "labels", "annotations", "time_limit")
+_COMMON_FIELDS = (
+    "agents",
+    "for",
+    "keep_firing_for",
+    "summary",
+    "labels",
+    "annotations",
+    "time_limit",
+    "action",
+    "action_limit",
+)
 _LABEL = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 NAME_CHARACTERS_MAX = 200
 
@@ -105,18 +116,21 @@ def parse_rules(
 ) -> RuleSet:
     """Without a `folder` the rules may name no file and no Python module, as befits a stranger's text."""
     whole = parse(content, file, folder)
-    fields = whole.fields(optional=["rules", "defaults", "gap_grace", "time_limit"])
+    fields = whole.fields(optional=["rules", "defaults", "gap_grace", "time_limit", "action_limit"])
     if "rules" not in fields and "defaults" not in fields:
         raise whole.mistake('the field "rules" is missing')
     cpu_seconds = _time_limit(fields["time_limit"]) if "time_limit" in fields else TIME_LIMIT_SECONDS
-    standing = _built_in(_STANDING_RULES)
-    defaults = _defaults(fields["defaults"], standing) if "defaults" in fields else {}
+    limit = read_limit(fields["action_limit"]) if "action_limit" in fields else USUAL_LIMIT
+    standing, acting = _built_in(_STANDING_RULES), dict[str, Source]()
+    defaults = _defaults(fields["defaults"], standing, limit, acting) if "defaults" in fields else {}
     rules: dict[str, Rule] = {}
     for source in fields["rules"].items() if "rules" in fields else ():
-        rule = _rule(source, cpu_seconds)
+        rule = _rule(source, cpu_seconds, limit)
         name, rule.prices = rule.identity.name, prices or rule.prices
         if name in rules:
             raise source.mistake(f'two rules are named "{name}"')
+        if name in acting:
+            raise acting[name].mistake(f'the rule "{name}" below takes this one\'s place; give it the action')
         is_taken = name in standing and standing[name].kind != rule.kind and name not in _YIELDING_NAMES
         if name in INTEGRITY_NAMES or is_taken:
             raise source.mistake(f'"{name}" is the name of a built-in alert; choose another')
@@ -131,22 +145,36 @@ def _built_in(content: bytes) -> dict[str, Rule]:
     return {rule.identity.name: rule for rule in map(_rule, parse(content, "", None).items())}
 
 
-def _defaults(source: Source, standing: dict[str, Rule]) -> dict[str, Rule]:
-    """The default rules that a file asks for, with `true` or with `{except: [names]}`."""
+def _defaults(
+    source: Source, standing: dict[str, Rule], limit: Limit, acting: dict[str, Source]
+) -> dict[str, Rule]:
+    """The default rules that a file asks for, with `true`, or with `except` and `actions`.
+
+    The name of each rule that gets an action goes into `acting`, with its place.
+    """
     defaults = _built_in(_DEFAULTS)
     if not source.is_mapping:
         if type(wanted := source.json()) is not bool:
             raise source.mistake("expected true, false, or {except: [names]}")
         return defaults if wanted else {}
-    unwanted = source.fields("except")["except"].items()
+    if not (fields := source.fields(optional=["except", "actions"])):
+        raise source.mistake('the field "except" or "actions" is missing')
+    unwanted = fields["except"].items() if "except" in fields else []
     for item in unwanted:
         if item.text() in standing or item.text() in INTEGRITY_NAMES:
             raise item.mistake(f'"{item.text()}" is always on, and cannot be switched off')
     names = {item.choice(defaults, "default rule") for item in unwanted}
+    for key, action in fields["actions"].pairs() if "actions" in fields else ():
+        if key.text() in INTEGRITY_NAMES:
+            raise key.mistake(f'"{key.text()}" is about the log itself, and can only alert')
+        if (name := key.choice(defaults | standing, "default rule")) in names:
+            raise key.mistake(f'"{name}" is switched off by "except", and so can take no action')
+        give_action((defaults | standing)[name], action.within(f'rule "{name}"'), limit)
+        acting[name] = key
     return {name: rule for name, rule in defaults.items() if name not in names}
 
 
-def _rule(source: Source, cpu_seconds: float = TIME_LIMIT_SECONDS) -> Rule:
+def _rule(source: Source, cpu_seconds: float = TIME_LIMIT_SECONDS, limit: Limit = USUAL_LIMIT) -> Rule:
     named = [value for key, value in source.pairs() if key.text() == "alert"]
     source = source.within(f'rule "{named[0].text()[:80]}"') if named else source
     fields = source.fields("alert", optional=[*_COMMON_FIELDS, *KINDS])
@@ -160,7 +188,7 @@ def _rule(source: Source, cpu_seconds: float = TIME_LIMIT_SECONDS) -> Rule:
         raise fields[kinds[1]].mistake(f'a rule has one kind, but this has "{kinds[0]}" and "{kinds[1]}"')
     settings = fields[kinds[0]]
     rule = KINDS[kinds[0]](settings)
-    deciding = [rule.kind, rule.deciding or getattr(rule, "schema", None) or settings.json()]
+    deciding = [rule.kind, rule.deciding or settings.json()]
     if "agents" in fields:
         if isinstance(rule, queries.ScheduledQuery):
             raise fields["agents"].mistake("a sql rule chooses its agents in its query")
@@ -182,6 +210,12 @@ def _rule(source: Source, cpu_seconds: float = TIME_LIMIT_SECONDS) -> Rule:
         rule.cpu_seconds = _time_limit(fields["time_limit"]) if "time_limit" in fields else cpu_seconds
     elif "time_limit" in fields:
         raise fields["time_limit"].mistake("only invariant, call, schema and python rules have a time limit")
+    if "action" in fields:
+        give_action(
+            rule, fields["action"], read_limit(fields["action_limit"]) if "action_limit" in fields else limit
+        )
+    if "action_limit" in fields and not identity.action.holds:
+        raise fields["action_limit"].mistake("only a rule with the action pause or stop has such a limit")
     return rule
 
 

@@ -2,14 +2,17 @@
 
 import pickle
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 from statelog_processors.rules.cel.checker import LOOPS, STATES, VARIABLES, Checker, Type
 from statelog_processors.rules.cel.evaluation import Evaluator
-from statelog_processors.rules.cel.syntax import parse
+from statelog_processors.rules.cel.syntax import Node, parse
 from statelog_processors.rules.limited.runner import LimitedFunction
 from statelog_processors.rules.plain import call_of, causes_to_judge, mutation_of, plain, prune
+from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record import Record
 from statelog_schemas.record.calls import StoredCall
 from statelog_schemas.record.chain import Head
@@ -20,6 +23,8 @@ from statelog_schemas.state.jsontext import Json
 # linear in its operands. No operand is larger than the text and all the values that the expression names.
 # That bounds the work, in bytes handled. Up to here it takes milliseconds, and needs no child process.
 IN_PROCESS_WORK_MAX = 1_000_000
+# The values that say whom and what a call rule is about.
+_SCOPE_NAMES = ("call.name", "call.kind", "agent.id", "agent.type", "agent.tags")
 
 
 class Expression:
@@ -27,7 +32,8 @@ class Expression:
 
     def __init__(self, text: str, variables: dict[str, Type] = VARIABLES) -> None:
         self.text = text.strip()
-        tree = parse(self.text)
+        self._tree = tree = parse(self.text)
+        self._types = variables
         read = Checker(self.text, tree, variables).paths
         # By a name such as "state.risk", the variable and the path of each value that it reads.
         self.named = {".".join((name, *path)): (name, path) for name in read for path in read[name]}
@@ -39,7 +45,7 @@ class Expression:
         self._limited = LimitedFunction(Evaluator, self.text)
         self._in_process: Evaluator | None = None
         self._in_process_bytes_max = 0
-        if any(node.form == "method" and node.name in (*LOOPS, "matches") for node in nodes):
+        if _may_be_slow(tree):
             self._limited.load()
         else:
             self._in_process = Evaluator(self.text)
@@ -75,6 +81,41 @@ class Expression:
         if self._in_process and len(pickle.dumps(variables)) <= self._in_process_bytes_max:
             return self._in_process(variables)
         return bool(self._limited.call(cpu_seconds, variables))
+
+    def exempts(self, record: Record, call: StoredCall) -> bool:
+        """Whether a quick part of it, such as the start of `call.name != 'x' || ...`, makes it true.
+
+        That is known even where the whole cannot be evaluated.
+        """
+        variables = _context(record, StoredCall(call.kind, call.name), ("agent", "call"))
+        for part in self._exemptions:
+            with suppress(InvalidInput):
+                if part(variables):
+                    return True
+        return False
+
+    @cached_property
+    def _exemptions(self) -> list[Evaluator]:
+        found = []
+        for node in _alternatives(self._tree):
+            with suppress(InvalidInput):
+                tree = parse(text := self.text[node.start : node.end])
+                read = Checker(text, tree, self._types).paths
+                names = (".".join((name, *path[:1])) for name in read for path in read[name])
+                if all(name in _SCOPE_NAMES for name in names) and not _may_be_slow(tree):
+                    found.append(Evaluator(text))
+        return found
+
+
+def _may_be_slow(tree: Node) -> bool:
+    return any(node.form == "method" and node.name in (*LOOPS, "matches") for node in tree.walk())
+
+
+def _alternatives(node: Node) -> list[Node]:
+    """The parts of which any one makes the expression true."""
+    if (node.form, node.name) in (("operator", "||"), ("brackets", "(")):
+        return [each for part in node.parts for each in _alternatives(part)]
+    return [node]
 
 
 def values_at(

@@ -3,6 +3,9 @@
 Each agent's worker counts its calls, and tells their amounts to the group that the budget is for. The group
 takes each such fact once, whatever is redelivered or restarted. Amounts are whole numbers, so that a sum does
 not depend on the order in which partitions are read.
+
+A budget that pauses or stops does so again only after the whole limit has been spent once more. So a release
+lets its agents go on, although their budget is still over, and the group need not hear of it.
 """
 
 from bisect import bisect_left, bisect_right
@@ -15,7 +18,9 @@ from statelog_processors.core.rule import AgentStep, GroupRule, GroupStep, Rule,
 from statelog_processors.rules.kinds.timing import seconds
 from statelog_processors.rules.progress.tracker import CallTracker
 from statelog_processors.rules.source import Source
+from statelog_schemas.api.guarding import TargetKind
 from statelog_schemas.errors import InvalidInput
+from statelog_schemas.messages.alerts import Alert
 from statelog_schemas.messages.summaries import Fact
 from statelog_schemas.record import Record
 from statelog_schemas.record.calls import StoredCall, calls_of
@@ -23,12 +28,14 @@ from statelog_schemas.record.marks import Family
 
 # How many of our whole units make one of the user's.
 UNITS = {"cost_usd": 10**9, "tokens": 1, "calls": 1}
+_TARGET_KINDS: dict[str, TargetKind] = {"agent": "agent", "family": "family", "type": "type"}
 # A window moves in this many steps.
 WINDOW_STEPS = 360
 # A partition that is further behind than these steps reach is judged without the others.
 STEPS_KEPT = 4 * WINDOW_STEPS
 AMOUNT_MAX = 2**62
 CALLS_REMEMBERED = 256
+_NOT_SPENT_AGAIN = "The budget has acted already, and its limit has not been spent again since."
 
 
 class Budget(Rule):
@@ -54,6 +61,7 @@ class Budget(Rule):
             self.by = (
                 fields["by"].choice(["agent", "family", "type", "tags.NAME"]) if "by" in fields else self.by
             )
+        self.target_kind = _TARGET_KINDS.get(self.by, "tag")
         per_us = fields["per"].duration_us() if "per" in fields else 0
         # What was spent stays when only the limit changes.
         self.deciding, self.adjustable = [measure, self.by, per_us], limit
@@ -62,6 +70,12 @@ class Budget(Rule):
     def restore(self, saved: Any) -> Memory:
         saved = saved or {}
         return self.Memory(CallTracker.restored(saved.get("tracker")), saved.get("counted", []))
+
+    def after_release(self, memory: Memory) -> Memory:
+        return memory
+
+    def groups_to_release(self, step: AgentStep) -> list[str]:
+        return []
 
     def on_record(self, step: AgentStep, memory: Memory) -> None:
         record, amount, unpriced = step.record, 0, None
@@ -140,6 +154,9 @@ class _Account(GroupRule):
         steps: list[int] = field(default_factory=list)
         amounts: list[int] = field(default_factory=list)
         alerts: int = 0
+        # The limit under which it last ordered a pause or a stop, or -1, and what has been spent since.
+        acted_under: int = -1
+        spent_since: int = 0
 
     def on_facts(self, step: GroupStep, memory: Memory, facts: list[Fact]) -> None:
         notify = step.notify
@@ -148,10 +165,14 @@ class _Account(GroupRule):
                 continue
             place = self._add(memory, fact["time_us"], fact["amount"])
             step.notify = not fact["imported"]
-            if (spent := self._most_spent_around(memory, place)) > self.limit:
+            memory.spent_since = min(memory.spent_since + fact["amount"], AMOUNT_MAX)
+            if (spent := self._most_spent_around(memory, place)) <= self.limit:
+                if place == len(memory.steps) - 1:
+                    step.clear()
+            elif step.rule.action.holds:
+                self._report_and_order(step, memory, fact, spent)
+            else:
                 self._report(step, memory, fact, spent)
-            elif place == len(memory.steps) - 1:
-                step.clear()
             del memory.steps[:-STEPS_KEPT], memory.amounts[:-STEPS_KEPT]
         step.notify = notify
 
@@ -191,7 +212,22 @@ class _Account(GroupRule):
                 return (number + WINDOW_STEPS - latest) * self.per_us // WINDOW_STEPS
         return min(LINGER_US, self.per_us)
 
-    def _report(self, step: GroupStep, memory: Memory, fact: dict[str, Any], spent: int) -> None:
+    def _report_and_order(self, step: GroupStep, memory: Memory, fact: dict[str, Any], spent: int) -> None:
+        found, withheld = step.alerts.get((step.rule.key, "")), step.withheld
+        has_ordered = found is not None and found.alert.ordered_us != 0
+        if has_ordered and memory.acted_under < 0:  # It was pending, and has fired on a timer.
+            memory.acted_under, memory.spent_since = self.limit, fact["amount"]
+        is_due = memory.acted_under != self.limit or memory.spent_since > self.limit
+        if found is not None and has_ordered and is_due and not withheld:
+            step.resolve(found)
+        elif not (is_due or has_ordered):
+            step.withheld = withheld or _NOT_SPENT_AGAIN
+        alert = self._report(step, memory, fact, spent)
+        step.withheld = withheld
+        if is_due and not withheld:
+            memory.acted_under, memory.spent_since = self.limit if alert.ordered_us else -1, 0
+
+    def _report(self, step: GroupStep, memory: Memory, fact: dict[str, Any], spent: int) -> Alert:
         memory.alerts += step.opens_anew()
         name, unit = shorten(fact["name"], 80), UNITS[self.measure]
         who = {"agent": "It has", "family": "Its family has", "type": f"Agents of the type {name} have"}.get(
@@ -203,7 +239,7 @@ class _Account(GroupRule):
             "spent": spent / unit if unit > 1 else spent,
             "limit": self.limit / unit if unit > 1 else self.limit,
         }
-        step.violate(
+        return step.violate(
             f"{who} {verb} {self._spelled(spent)}{window}, and the budget is {self._spelled(self.limit)}.",
             values
             | {"measure": self.measure, "by": self.by, "name": fact["name"]}
@@ -212,7 +248,7 @@ class _Account(GroupRule):
             occasion=f"{step.group} {memory.alerts}",
             started_us=fact["time_us"],
             **fact["about"],
-        )
+        ).alert
 
     def _spelled(self, amount: int) -> str:
         if self.measure != "cost_usd":

@@ -60,6 +60,10 @@ class _CallRule(Rule):
             if status != "waiting":
                 step.let_run_out()
 
+    def after_release(self, memory: Any) -> Any:
+        """on_record() forgets the calls, while the tracker must still know those that are running."""
+        return memory
+
     def _follow(self, step: AgentStep, memory: Any, cause: StoredCall) -> bool:
         """True if the cause went to on_call()."""
         kind, tracker = KIND_SPELLINGS.get(cause.kind, cause.kind), memory.tracker
@@ -73,6 +77,8 @@ class _CallRule(Rule):
             if mention.is_first or mention.is_end:
                 self.on_call(step, memory, cause, mention)
                 return True
+        elif kind == "directive" and (cause.name in ("pause", "stop") or cause.error):
+            self.forget(memory)  # The alert stays for as long as the agent is held.
         elif kind in ("user_input", "directive"):
             self._start_afresh(step, memory)
         else:

@@ -1,10 +1,11 @@
 """Rules that users program: a CEL expression, a JSON Schema, or a Python function."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 from statelog_processors.core.alerting import LINGER_US, shorten, shown_cause, spell
-from statelog_processors.core.rule import AgentStep, Rule, RuleTimedOut
+from statelog_processors.core.rule import AgentStep, Rule, RuleTimedOut, proposal_of
 from statelog_processors.rules.cel.checker import ANY, CALL_VARIABLES, VARIABLES, Type
 from statelog_processors.rules.cel.expression import Expression, values_at
 from statelog_processors.rules.json_schema import SchemaCheck
@@ -13,11 +14,20 @@ from statelog_processors.rules.plain import causes_to_judge, mutation_of, plain,
 from statelog_processors.rules.progress.tracker import CallTracker
 from statelog_processors.rules.python_function import PythonCheck
 from statelog_processors.rules.source import Source, parse, read_file
+from statelog_schemas.api.guarding import Denial
 from statelog_schemas.errors import InvalidInput
-from statelog_schemas.record.calls import StoredCall, calls_of
+from statelog_schemas.record.calls import KIND_SPELLINGS, StoredCall, calls_of
 from statelog_schemas.state import jsontext, pointer
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.pointer import MISSING, Tokens
+
+# What the alert of a deny rule says of the call.
+_DENIED = {"outcome": "denied", "outcome_note": "The call was refused."}
+_NOT_REFUSED = {
+    "outcome": "not_refused",
+    "outcome_note": "The call was not refused, because it did not wait for a verdict.",
+}
+_IMPORTED = {"outcome": "not_refused", "outcome_note": "The call was not refused, because it was imported."}
 
 
 class ProgrammedRule(Rule):
@@ -57,30 +67,53 @@ class _ExpressionRule(ProgrammedRule):
 
 
 class EachCall(_ExpressionRule):
-    """Judges a call when it is first mentioned, which for an adapter's tool call is before it runs."""
+    """Judges a call when it is first mentioned, which for an adapter's tool call is before it runs.
+
+    With an action it also judges each call of a proposal, however often that has been mentioned.
+    """
 
     kind = "call"
     variables = CALL_VARIABLES
+    judges_calls = True
     Memory = CallTracker
 
     def restore(self, saved: Any) -> CallTracker:
         return CallTracker.restored(saved)
 
     def on_record(self, step: AgentStep, memory: CallTracker) -> None:
-        if step.record.cause is None:
+        if step.record.cause is None and not step.record.ext:
             return
-        failure = None
-        for place, call in self._new_calls(step, memory):
-            try:
-                if (
-                    self.expression.holds(step.record, step.head, step.before, self.cpu_seconds, call)
-                    is False
-                ):
-                    self._report(step, place, call)
-            except InvalidInput as error:
-                failure = failure or error  # The calls beside it must still be judged.
-        if failure is not None:
+        new, failure, proposed = self._new_calls(step, memory), None, {}
+        if self.identity.action.name and proposal_of(step.record):
+            proposed = _proposed_calls(step)
+            if (failure := self._judge(step, proposed, is_proposed=True)) is None:
+                step.judged.add(self.identity.key)
+        others = self._judge(step, {place: call for place, call in new if place not in proposed})
+        if failure := failure or others:
             raise failure
+
+    def after_release(self, memory: CallTracker) -> CallTracker:
+        return memory
+
+    def exempts(self, step: AgentStep) -> bool:
+        return all(self.expression.exempts(step.record, call) for call in _proposed_calls(step).values())
+
+    def _judge(
+        self, step: AgentStep, calls: dict[int, StoredCall], is_proposed: bool = False
+    ) -> InvalidInput | None:
+        """Returns the first error, since the calls beside that one must still be judged."""
+        failure, before = None, step.before
+        if is_proposed and before is None:
+            # A verdict cannot pass over a call for want of an earlier state. Reading that one fails.
+            before = replace(step.head, state=None if step.record.version else {})
+        for place, call in calls.items():
+            try:
+                if self.expression.holds(step.record, step.head, before, self.cpu_seconds, call) is False:
+                    self._report(step, place, call, is_proposed)
+            except InvalidInput as error:
+                if not self.expression.exempts(step.record, call):
+                    failure = failure or error
+        return failure
 
     @staticmethod
     def _new_calls(step: AgentStep, tracker: CallTracker) -> list[tuple[int, StoredCall]]:
@@ -93,15 +126,38 @@ class EachCall(_ExpressionRule):
                     tracker.new_turn(wary=True)
         return found
 
-    def _report(self, step: AgentStep, place: int, call: StoredCall) -> None:
-        finding, values = self._finding(step, call)
-        step.violate(
+    def _report(self, step: AgentStep, place: int, call: StoredCall, is_proposed: bool) -> None:
+        (finding, values), outcome = self._finding(step, call), dict[str, Any]()
+        if denies := self.identity.action.name == "deny":
+            outcome = _DENIED if is_proposed else _IMPORTED if step.record.imported else _NOT_REFUSED
+        found = step.violate(
             f"This does not hold for a call to {shorten(call.name, 80) or call.kind}: {finding}",
             values,
             detail=f"{step.record.version}/{place}",
             lasts_us=LINGER_US,
             cause=shown_cause(call),
+            **outcome,
         )
+        if denies and is_proposed:
+            step.denials.append(
+                Denial(rule=found.alert.rule, reason=found.alert.summary, alert=found.alert.id)
+            )
+
+
+def _proposed_calls(step: AgentStep) -> dict[int, StoredCall]:
+    """The calls that wait for a verdict, each under its place among the record's calls.
+
+    An adapter may log what has ended beside what begins. If nothing begins, every cause is judged.
+    """
+    calls = calls_of(step.record)
+    if any(call.stage == "begun" for call in calls):
+        return {
+            place: call
+            for place, call in enumerate(calls)
+            if call.stage == "begun" or (not call.stage and call.kind == "tool_call")
+        }
+    spelled = (each._replace(kind=KIND_SPELLINGS.get(each.kind, each.kind)) for each in step.causes)
+    return dict(enumerate([*calls, *(each for each in spelled if each not in calls)]))
 
 
 class Invariant(_ExpressionRule):
@@ -122,12 +178,19 @@ class Invariant(_ExpressionRule):
         if holds:
             step.clear()
         elif holds is not None:
-            finding, values = self._finding(step, cause) if step.opens_anew() else ("", {})
+            is_needed = step.opens_anew() or step.rule.action.holds
+            finding, values = self._finding(step, cause) if is_needed else ("", {})
             step.violate(
                 f"This does not hold: {finding}",
                 values,
                 path=pointer.join(self._culprit(step)),
                 lasts_us=LINGER_US if self.on_change else None,
+                # The values that only the summary shows are no part of what is wrong.
+                offence=[
+                    [each]
+                    for name in self.expression.named
+                    if (each := values.get(name, MISSING)) is not MISSING
+                ],
                 cause=shown_cause(cause or step.record.cause),
             )
 
@@ -151,7 +214,7 @@ class Schema(ProgrammedRule):
                 raise settings.mistake("only a rules file can name another file; write the schema in place")
             path = settings.folder / settings.text()
             settings = parse(read_file(path), str(path), None)
-        self.schema = schema = settings.json()
+        self.deciding = schema = settings.json()
         if type(schema) is not dict or type(schema.get("$schema", "")) is not str:
             raise settings.mistake("expected a JSON Schema object")
         self.check = LimitedFunction(SchemaCheck, schema)

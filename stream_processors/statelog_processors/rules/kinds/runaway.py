@@ -96,6 +96,7 @@ class Spawning(Rule):
     kind = "spawning"
     main_line_only = True
     skips_plain_mutations = True
+    target_kind = "family"
     AGENTS_MAX = 10_000
 
     def __init__(self, settings: Source) -> None:
@@ -120,6 +121,9 @@ class Spawning(Rule):
             fact |= {"time_us": step.time_us, "imported": record.imported, "tags": record.tags}
             # A group's name outlives an erasure, so it holds no id.
             step.tell(digest(root), fact, names_agent=True)
+
+    def groups_to_release(self, step: AgentStep) -> list[str]:
+        return [digest(Family.of(step.agent.key, step.record.ext).root)]
 
 
 @dataclass
@@ -146,6 +150,9 @@ class _SpawningFamily(GroupRule):
                 summary = f"Its family spawned more than {self.agents:,} agents in {seconds(self.per_us)}."
                 values = {"agents_above": self.agents, "per_seconds": self.per_us / SECOND_US}
                 self._report(step, memory, fact, "breadth", summary, values)
+
+    def after_release(self, memory: Memory) -> Memory:
+        return self.Memory(episodes=memory.episodes)
 
     def _is_crowded(self, times: list[int], time_us: int) -> bool:
         """Whether some window around this spawn holds too many. Spawns come in any order."""

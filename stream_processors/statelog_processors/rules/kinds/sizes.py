@@ -28,6 +28,9 @@ class LargeDelta(Rule):
         self.factor = fields["factor"].number(1) if "factor" in fields else 20
         self.at_least = fields["at_least"].size_bytes() if "at_least" in fields else 64 * 1024
 
+    def after_release(self, memory: Memory) -> Memory:
+        return memory  # What is usual for the agent is still so.
+
     def on_record(self, step: AgentStep, memory: Memory) -> None:
         record = step.record
         if not record.ops:
@@ -95,6 +98,7 @@ class Growth(Rule):
             step.violate(
                 f"The state has {size:,} bytes; the limit is {self.above:,}.",
                 {"bytes": size, "above": self.above},
+                offence=size // max(1, self.above),
             )
 
     def _low(self, step: AgentStep, memory: Memory) -> int:

@@ -93,6 +93,12 @@ class Spike(_WithParts, Rule):
             self.bucket_us, self.at_least, TypeRate(interval_us, self.at_least, drops)
         )
 
+    def after_release(self, memory: Memory) -> Memory:
+        """The agent's past stays, and the burst that is under way is counted anew."""
+        memory.count = memory.burst = memory.burst_buckets = memory.burst_peak = 0
+        memory.reported = False
+        return memory
+
     def on_record(self, step: AgentStep, memory: Memory) -> None:
         record = step.record
         if record.time_unknown or not memory.advance(step):
@@ -238,6 +244,9 @@ class TypeSpike(_WithParts, GroupRule):
                 break
             self._close(step, memory, bucket)
         self.rate.on_timer(step, memory.rate)
+
+    def after_release(self, memory: Memory) -> Memory:
+        return memory  # It is the whole type's.
 
     def forget(self, memory: Memory, agent_id: str) -> None:
         memory.bursts.pop(agent_id, None)
