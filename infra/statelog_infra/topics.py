@@ -1,7 +1,9 @@
 """Creates statelog's topics, and checks those that exist."""
 
+import logging
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import product
 
 from confluent_kafka import KafkaError, KafkaException
@@ -23,6 +25,8 @@ LIMITS_ASKED = MESSAGE_BYTES_MAX, 8 * MIB, None
 RETENTION_MS_MIN = 24 * 3600 * 1000
 _CLUSTER_DEFAULT = -1
 
+log = logging.getLogger(__name__)
+
 
 def ensure_topics(
     settings: KafkaSettings, partitions: int | None = None, replication: int | None = None
@@ -31,7 +35,7 @@ def ensure_topics(
 
     An existing mutations topic decides the partition count, whatever `partitions` says. Any number of
     processes may call this at once. Raises SetupError for a topic that is set up wrongly, and Unavailable
-    if the cluster does not answer.
+    if the cluster does not answer. If the topic of verdicts may not be created, it only logs that.
     """
     for name, count in (("partitions", partitions), ("replication", replication)):
         if count is not None and count < 1:
@@ -49,6 +53,8 @@ def ensure_topics(
         _create(admin, missing, len(mutations.partitions), replication)
     if problems := _problems(admin, _await_leaders(admin, settings.topics)):
         raise SetupError("\n".join(problems), problems=problems)
+    if settings.verdicts.name not in existing:
+        _create_verdicts(admin, replication)
 
 
 def check_topics(settings: KafkaSettings) -> list[str]:
@@ -58,7 +64,7 @@ def check_topics(settings: KafkaSettings) -> list[str]:
 
 
 def topic_risks(settings: KafkaSettings) -> list[str]:
-    """Return a sentence for each way in which the topics can lose what Kafka has acknowledged."""
+    """Return a sentence for each way in which the topics can lose messages, or a verdict."""
     admin = KafkaAdmin(settings)
     existing = admin.topics()
     names: dict[str, list[str]] = {}
@@ -67,6 +73,8 @@ def topic_risks(settings: KafkaSettings) -> list[str]:
         for risk in _risks(topic, admin.config(topic), replicas):
             names.setdefault(risk, []).append(topic.name)
     risks = [f"{', '.join(topics)}: {risk}" for risk, topics in names.items()]
+    if settings.verdicts.name not in existing:
+        risks.append(verdicts_missing(settings))
     acks = settings.options.get("acks", settings.options.get("request.required.acks"))
     if acks in ("0", "1"):
         risks.append(f"The option acks={acks} does not wait for the replicas: leave it out.")
@@ -74,9 +82,19 @@ def topic_risks(settings: KafkaSettings) -> list[str]:
 
 
 def message_limits(settings: KafkaSettings) -> dict[str, int]:
-    """The largest message that each topic is known to take, by its name."""
+    """The largest message that each topic is known to take, by its name. That of verdicts may be missing."""
     admin = KafkaAdmin(settings)
-    return {topic.name: admin.message_limit(topic) for topic in settings.topics}
+    limits = {topic.name: admin.message_limit(topic) for topic in settings.topics}
+    if settings.verdicts.name in admin.topics():
+        limits[settings.verdicts.name] = TOPIC_LIMIT_BYTES_MIN
+    return limits
+
+
+def verdicts_missing(settings: KafkaSettings) -> str:
+    return (
+        f"Topic {settings.verdicts.name} does not exist, or Kafka's ACLs hide it, so guarded calls get no "
+        "verdict. Create it, and let workers write it and servers read it."
+    )
 
 
 def group_lag(settings: KafkaSettings, group: str, topic: Topic | str) -> int:
@@ -86,6 +104,19 @@ def group_lag(settings: KafkaSettings, group: str, topic: Topic | str) -> int:
     """
     topic = Topic(topic) if isinstance(topic, str) else topic
     return KafkaAdmin(settings).lag(group.removeprefix(f"{settings.prefix}."), topic)
+
+
+def _create_verdicts(admin: KafkaAdmin, replication: int | None) -> None:
+    """The principal of a deployment that began with release 0.1 may have no right to."""
+    wanted = admin.settings.verdicts
+    for topic in (wanted, replace(wanted, retention_ms=None)):
+        try:
+            _create(admin, [topic], 1, replication)
+        except SetupError:
+            continue
+        _await_leaders(admin, [topic])
+        return
+    log.warning("%s All else works.", verdicts_missing(admin.settings))
 
 
 def _create(admin: KafkaAdmin, topics: list[Topic], partitions: int, replication: int | None) -> None:

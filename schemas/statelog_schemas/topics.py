@@ -15,10 +15,15 @@ class Topic:
     compacted: bool = False
     # A changelog needs as many partitions as the topic whose state it keeps, and so does its source.
     partitioned: bool = True
+    # How long its messages are needed, if that is less than a cluster would keep them.
+    retention_ms: int | None = None
 
     @property
     def config(self) -> dict[str, str]:
+        # Kafka removes only closed segments, and by default closes one after a week.
+        short = {"retention.ms": str(self.retention_ms), "segment.ms": str(self.retention_ms)}
         return {
+            **(short if self.retention_ms else {}),
             "cleanup.policy": "compact" if self.compacted else "delete",
             # The broker's clock is the arrival time. An agent's clock may be far off.
             "message.timestamp.type": "LogAppendTime",
@@ -64,7 +69,13 @@ class KafkaSettings:
         return Topic(f"{self.prefix}.dead-letters", partitioned=False)
 
     @property
+    def verdicts(self) -> Topic:
+        """Whether proposed calls may run, keyed by proposal. Every server reads all of it."""
+        return Topic(f"{self.prefix}.verdicts", partitioned=False, retention_ms=3_600_000)
+
+    @property
     def topics(self) -> list[Topic]:
+        """Those that a deployment cannot do without, which are all but `verdicts`."""
         return [self.mutations, self.snapshots, self.summaries, self.groups, self.alerts, self.dead_letters]
 
     def client_config(self) -> dict[str, str | int | bool]:

@@ -8,7 +8,9 @@ from statelog_schemas.api.errors import ErrorBody
 from statelog_server.api import (
     causality,
     console,
+    directives,
     fleet,
+    guarding,
     health,
     ingest,
     integrity,
@@ -19,6 +21,7 @@ from statelog_server.api import (
     sql,
     tokens,
     traces,
+    verdicts,
 )
 from statelog_server.api.guards import Guards
 from statelog_server.api.routing import install, refuse_unguarded_routes
@@ -32,6 +35,9 @@ GROUPS = (
     reading.routes,
     fleet.routes,
     on_call.routes,
+    directives.routes,
+    guarding.routes,
+    verdicts.routes,
     sql.routes,
     causality.routes,
     integrity.routes,

@@ -15,7 +15,9 @@ from statelog_schemas.errors import Unavailable
 from statelog_server.auth.doorkeeper import Doorkeeper
 from statelog_server.auth.grant_book import POLL_SECONDS, GrantBook
 from statelog_server.auth.ownership import Ownership
+from statelog_server.control.directives.service import Directives
 from statelog_server.control.leases import SWEEP_SECONDS, LeaseTable
+from statelog_server.control.verdicts import ActOn, VerdictBoard
 from statelog_server.control.waiting_line import WaitingLines
 from statelog_server.ingest.active import ActiveAgents
 from statelog_server.ingest.otlp.buffer import SpanBuffer
@@ -55,6 +57,8 @@ class Services:
     query_rules: QueryRules | None
     teams: TeamStores = field(kw_only=True)
     ownership: Ownership = field(kw_only=True)
+    directives: Directives = field(kw_only=True)
+    verdicts: VerdictBoard = field(kw_only=True)
     waiting: WaitingLines = field(default_factory=WaitingLines)
     # New at each start, since any start may follow a restore. Journals then compare what they delivered.
     epoch: str = field(default_factory=lambda: secrets.token_hex(8))
@@ -78,6 +82,8 @@ class Services:
         self.active.forget(tombstones)
         self.ownership.forget(tombstones)
         self.leases.forget(tombstones)
+        self.directives.forget(tombstones)
+        self.verdicts.forget(tombstones)
 
 
 @contextmanager
@@ -100,14 +106,19 @@ def running_services(settings: Settings, failed: threading.Event) -> Iterator[Se
         store.refresh_tombstones()
         active = ActiveAgents(store, sees_all=not settings.kafka)
         leases = stack.enter_context(closing(LeaseTable(data / "leases.sqlite")))
-        pipeline = _start_pipeline(stack, settings, store, dispatcher, failed, active.note)
+        directives = Directives(data / "directives.sqlite", store, is_shared=bool(settings.store.url))
+        stack.callback(directives.close)
+        verdicts = VerdictBoard(act_on := directives.act_on)
+        pipeline = _start_pipeline(stack, settings, store, dispatcher, failed, active.note, act_on, verdicts)
         wait_stored = partial(pipeline.wait_stored, OWNER_SECONDS_MAX)
         ownership = Ownership(store.engine, wait_stored, None if settings.kafka else active.is_new)
         auditor = Auditor(store, data / "keys", data / "seals")
         # A record is acknowledged before it is inserted, so a false tombstone in between must not drop it.
         store.obey_only(auditor.accounts_for_tombstone)
         buffer = stack.enter_context(closing(SpanBuffer(data / "spans.sqlite")))
-        spans = SpanReceiver(buffer, pipeline, store, active, settings.span_wait_us, settings.secrets)
+        spans = SpanReceiver(
+            buffer, pipeline, store, active, settings.span_wait_us, settings.secrets, ownership
+        )
         queries = QueryRules(settings.rules, store, pipeline) if settings.rules else None
         services = Services(
             settings,
@@ -123,7 +134,10 @@ def running_services(settings: Settings, failed: threading.Event) -> Iterator[Se
             queries,
             teams=TeamStores(store),
             ownership=ownership,
+            directives=directives,
+            verdicts=verdicts,
         )
+        directives.make_readable = services.make_readable
         _start_chores(stack.enter_context(Background(failed)), services)
         yield services
 
@@ -153,6 +167,7 @@ def _start_chores(chores: Background, services: Services) -> None:
         chores.every(STATES_SECONDS, "replay of latest states", lambda: refresh_states(services.store))
     if not settings.kafka:
         chores.start("list of agents", lambda: chores.persist(services.active.learn_ids))
+    chores.start("directives", lambda: services.directives.run(chores.stopping, services.pipeline.publish))
     chores.start("logging of spans", lambda: services.spans.run(chores.stopping))
     chores.every(CHECK_SECONDS, "check for new silences", services.silencer.poll)
     chores.every(CHECK_SECONDS, "check for ended silences", services.silencer.tick)
@@ -179,14 +194,18 @@ def _start_pipeline(
     dispatcher: Dispatcher,
     failed: threading.Event,
     on_taken: OnTaken,
+    act_on: ActOn,
+    verdicts: VerdictBoard,
 ) -> Pipeline:
     # Each mode imports its own libraries alone.
     if settings.kafka:
         from statelog_server.runtime.pipeline.kafka import kafka_pipeline
 
         return stack.enter_context(
-            kafka_pipeline(settings, settings.kafka, store, dispatcher, failed, on_taken)
+            kafka_pipeline(settings, settings.kafka, store, dispatcher, failed, on_taken, act_on, verdicts)
         )
     from statelog_server.runtime.pipeline.embedded import embedded_pipeline
 
-    return stack.enter_context(embedded_pipeline(settings, store, dispatcher, failed, on_taken))
+    return stack.enter_context(
+        embedded_pipeline(settings, store, dispatcher, failed, on_taken, act_on, verdicts)
+    )

@@ -16,6 +16,7 @@ from statelog_schemas.messages.dead_letters import DeadLetter
 from statelog_schemas.messages.parts import is_part
 from statelog_schemas.messages.summaries import ERASURE, decode_summary
 from statelog_schemas.record import Record, decode_record
+from statelog_schemas.teams import team_key_in
 
 T = TypeVar("T")
 
@@ -100,6 +101,7 @@ class Partition:
             if record is None:
                 continue
             if record.kind != "erase":
+                record.team = team_key_in(message.headers or ())
                 process(record, message.offset, message.timestamp * 1000)
             elif record.agent_id not in self.agents.erased:
                 # Any agent can write to this topic. The server reads the letter, and repeats a real order.

@@ -43,6 +43,7 @@ CHECKPOINT_SHARE = 0.1
 # A partition that is further behind, or a worker out of touch for longer, runs no timers.
 BEHIND_US_MAX = 5 * SECOND_US
 HANG_SECONDS = 120
+VERDICT_TOPIC_SECONDS = 10
 LAST_CHECKPOINT_SECONDS_MAX, FAUST_STOP_SECONDS_MAX = 30, 10
 
 log = logging.getLogger(__name__)
@@ -107,6 +108,7 @@ class Worker:
         self._rules, self._file, self._status, self._per_record = rules, file, status, per_record
         self._changelogs = Changelogs(file)
         self._app = build_app(settings, folder, self._changelogs, self._on_event)
+        self._settings = settings
         self._kafka = Internals(self._app, limits)
         self._output = Output(self._kafka, settings)
         self._guard = RuleGuard(status.counts)
@@ -131,7 +133,7 @@ class Worker:
         app.finalize()
         self._kafka.intercept(self._on_fetch)
         self._kafka.recover_with(lambda: self._guarded(self._recover()))
-        jobs = (app.start(), self._tick_forever(), self._checkpoint_forever())
+        jobs = (app.start(), self._tick_forever(), self._checkpoint_forever(), self._await_verdict_topic())
         tasks = [asyncio.create_task(self._guarded(job)) for job in jobs]
         await self._stop.wait()
         try:
@@ -317,6 +319,13 @@ class Worker:
                 self._partitions[message.partition].feed(self._sources.index(message.topic), [one])
             except Exception as error:
                 self._fail(error)
+
+    async def _await_verdict_topic(self) -> None:
+        """If it is missing, somebody may create it while we run."""
+        while self._settings.verdicts.name not in self._kafka.limits:
+            await asyncio.sleep(VERDICT_TOPIC_SECONDS)
+            with suppress(StatelogError):
+                self._kafka.limits = await asyncio.to_thread(message_limits, self._settings)
 
     async def _tick_forever(self) -> None:
         while True:

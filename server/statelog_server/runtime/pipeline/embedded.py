@@ -3,6 +3,9 @@
 The writer never waits for the rules. Each batch is left in memory for them while there is room, and they
 read from the store whatever they do not find there. The fold saves its position with its entries, and after
 a restart reads on from that, so a crash at any point repeats work and loses none.
+
+An agent may be waiting for the rules. So they give directives and verdicts at once, and leave the slow work
+of storing and notifying alerts to another thread. They wait for that only before they save their position.
 """
 
 import queue
@@ -13,6 +16,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from statelog_processors.local import LocalProcessor
@@ -22,6 +26,7 @@ from statelog_schemas.limits import MIB
 from statelog_schemas.messages.alerts import Alert
 from statelog_schemas.record import Record
 from statelog_schemas.times import now_us
+from statelog_server.control.verdicts import ActOn, VerdictBoard, VerdictKey
 from statelog_server.runtime.background import Background
 from statelog_server.runtime.pipeline import OnTaken, Stats
 from statelog_server.runtime.pipeline.store_writer import (
@@ -41,6 +46,10 @@ CATCH_UP_RECORDS, CATCH_UP_RECORDS_MAX, CATCH_UP_BYTES = 2_000, 20_000, 4 * MIB
 # Of the records that wait in memory for the rules, counted as they were sent, and a little for each batch.
 FRESH_BYTES_MAX, BATCH_BYTES = 8 * MIB, 1024
 BEHIND_SECONDS_MAX = 15.0
+# With this many batches of alerts not yet stored, the rules wait.
+ALERT_BATCHES_MAX = 1000
+# For this long after a start, a verdict that is asked for may have been given before it.
+RECALL_SECONDS, RECALLS_MAX = 300.0, 10_000
 
 
 @dataclass
@@ -53,8 +62,22 @@ class EmbeddedPipeline:
     reads_lag = False
 
     def __init__(
-        self, data: Path, store: Store, dispatcher: Dispatcher, background: Background, on_taken: OnTaken
+        self,
+        data: Path,
+        store: Store,
+        dispatcher: Dispatcher,
+        background: Background,
+        on_taken: OnTaken,
+        act_on: ActOn,
+        verdicts: VerdictBoard,
     ) -> None:
+        self._act_on, self._verdicts = act_on, verdicts
+        self._started_at = time.monotonic()
+        self._recalls: deque[VerdictKey] = deque(maxlen=RECALLS_MAX)
+        # The batches of alerts that are not yet stored. The first may be under way.
+        self._alerts: deque[list[Alert]] = deque()
+        self._alerts_changed = threading.Condition()
+        self._is_folding = self._is_storing_alerts = True
         self._store = store
         self._dispatcher = dispatcher
         self._background = background
@@ -83,6 +106,9 @@ class EmbeddedPipeline:
             self.writer.taken,
         )
         self._background.start("writer", lambda: self.writer.run(self._background.stopping))
+        if self._inherited >= 0:
+            self._verdicts.on_miss = self._recall
+        self._background.start("storing of alerts", self._store_alerts)
         self._background.start("fold", lambda: self._fold(processor))
 
     def ingest(self, records: Sequence[Record], messages: Sequence[bytes]) -> None:
@@ -108,6 +134,7 @@ class EmbeddedPipeline:
             ) from None
 
     def publish(self, alerts: Sequence[Alert]) -> None:
+        alerts = self._act_on(alerts)
         self._dispatcher.submit(alerts)
         self._store.insert_alerts(alerts)
 
@@ -146,7 +173,7 @@ class EmbeddedPipeline:
         self._news.set()
 
     def _fold(self, processor: LocalProcessor) -> None:
-        with closing(processor):
+        try:
             while not self._background.stopping.is_set():
                 if self._folded >= self._offered:
                     self._news.wait(TICK_SECONDS)
@@ -154,7 +181,58 @@ class EmbeddedPipeline:
                 self._fold_next(processor)
                 now = now_us()
                 self._tick(processor, now, caught_up=self._folded >= self._offered)
+            self._await_alerts(0)
             processor.save(everything=True)
+        finally:
+            with self._alerts_changed:
+                self._is_folding = False
+                self._alerts_changed.notify_all()
+            processor.close()
+
+    def _recall(self, key: VerdictKey) -> None:
+        if time.monotonic() - self._started_at < RECALL_SECONDS:
+            self._recalls.append(key)
+            self._news.set()
+
+    def _answer(self, processor: LocalProcessor) -> None:
+        """Give the directives, then the verdicts, and then hand the alerts on."""
+        alerts = processor.take_alerts()
+        verdicts = processor.take_verdicts(alerts)
+        alerts = self._act_on(alerts)
+        if verdicts:
+            alerts += [each for each in self._verdicts.post(verdicts) if each not in alerts]
+        if alerts:
+            self._await_alerts(ALERT_BATCHES_MAX)
+            with self._alerts_changed:
+                self._alerts.append(alerts)
+                self._alerts_changed.notify_all()
+
+    def _await_alerts(self, batches: int) -> None:
+        """Return once no more than this many batches of alerts are still to be stored."""
+        with self._alerts_changed:
+            self._alerts_changed.wait_for(lambda: len(self._alerts) <= batches or not self._is_storing_alerts)
+            if not self._is_storing_alerts:
+                raise Unavailable("The alerts could not be stored.")
+
+    def _store_alerts(self) -> None:
+        changed = self._alerts_changed
+        try:
+            while True:
+                with changed:
+                    changed.wait_for(lambda: self._alerts or not self._is_folding)
+                    if not (batches := list(self._alerts)):
+                        return
+                alerts = [alert for batch in batches for alert in batch]
+                self._dispatcher.submit(alerts)
+                self._background.persist(partial(self._store.insert_alerts, alerts))
+                with changed:
+                    for _ in batches:
+                        self._alerts.popleft()
+                    changed.notify_all()
+        finally:
+            with changed:
+                self._is_storing_alerts = False
+                changed.notify_all()
 
     def _behind_seconds(self) -> float:
         return max(0, now_us() - self._folded_until_us) / 1e6
@@ -176,6 +254,8 @@ class EmbeddedPipeline:
             self._folded_until_us = entry.arrival_us
             processor.process(entry.record, entry.position, entry.arrival_us)
             self._folded = entry.position
+            if processor.is_awaited:
+                self._answer(processor)
             if processor.urgent or time.monotonic() - self._ticked_at > TICK_SECONDS:
                 self._tick(processor, now_us(), caught_up=False)
                 if self._background.stopping.is_set():
@@ -196,11 +276,14 @@ class EmbeddedPipeline:
         if caught_up:
             self._folded_until_us = now
         processor.tick(now, caught_up)
+        while self._recalls:
+            processor.repeat_verdict(*self._recalls.popleft())
+        self._answer(processor)
         # Alerts become durable before the fold's position does. A crash in between raises them again.
-        if alerts := processor.take_alerts():
-            self._dispatcher.submit(alerts)
-            self._background.persist(lambda: self._store.insert_alerts(alerts))
-        if processor.urgent or time.monotonic() - self._saved_at > SAVE_SECONDS:
+        # A save that is merely due waits for a moment at which none is under way, but not for ever.
+        unsaved_seconds = time.monotonic() - self._saved_at
+        if erasures or processor.urgent or unsaved_seconds > SAVE_SECONDS * (2 if self._alerts else 1):
+            self._await_alerts(0)
             processor.save()
             self._saved_at = time.monotonic()
         for erasure in erasures:
@@ -211,10 +294,16 @@ class EmbeddedPipeline:
 
 @contextmanager
 def embedded_pipeline(
-    settings: Settings, store: Store, dispatcher: Dispatcher, failed: threading.Event, on_taken: OnTaken
+    settings: Settings,
+    store: Store,
+    dispatcher: Dispatcher,
+    failed: threading.Event,
+    on_taken: OnTaken,
+    act_on: ActOn,
+    verdicts: VerdictBoard,
 ) -> Iterator[EmbeddedPipeline]:
     background = Background(failed)
-    pipeline = EmbeddedPipeline(settings.data, store, dispatcher, background, on_taken)
+    pipeline = EmbeddedPipeline(settings.data, store, dispatcher, background, on_taken, act_on, verdicts)
     with closing(pipeline.writer), background:
         pipeline.start(LocalProcessor(settings.data / "fold", settings.rules, settings.prices))
         yield pipeline

@@ -3,10 +3,12 @@
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 
 from statelog_infra.admin import KafkaAdmin
 from statelog_infra.group_reader import GroupReader, WholeMessage
@@ -17,14 +19,19 @@ from statelog_schemas.api.lag import Lag
 from statelog_schemas.errors import SetupError, Unavailable, UnreadableRecord
 from statelog_schemas.messages.alerts import Alert, decode_alert, encode_alert
 from statelog_schemas.messages.dead_letters import decode_dead_letter
+from statelog_schemas.messages.principals import SERVER, Headers, vouching_headers
 from statelog_schemas.messages.summaries import encode_summary, erasure_order
 from statelog_schemas.record import Record, decode_record, encode_record
+from statelog_schemas.teams import TEAM_HEADER
 from statelog_schemas.times import now_us
 from statelog_schemas.topics import KafkaSettings, Topic
+from statelog_server.auth.vouching import vouching_key
+from statelog_server.control.verdicts import ActOn, VerdictBoard
 from statelog_server.runtime.background import Background
 from statelog_server.runtime.pipeline import OnTaken, Stats
 from statelog_server.runtime.pipeline.consumer_lag import GroupConsumerLag
 from statelog_server.runtime.pipeline.supervisor import SupervisedWorker
+from statelog_server.runtime.pipeline.verdict_feed import feed_verdicts
 from statelog_server.runtime.settings import LOCAL_KAFKA, Settings
 from statelog_sinks.clickhouse.store import Store
 from statelog_sinks.kafka_sink import KafkaSink
@@ -35,6 +42,8 @@ logger = logging.getLogger(__name__)
 FORGET_SECONDS_MAX = 120.0
 POLL_SECONDS = 0.05
 LAG_SECONDS = 2.0
+# Outcomes of actions that wait to be sent. Past this, the oldest are lost, though their directives stand.
+OUTCOMES_MAX = 10_000
 # A count of the sink's lag that is older than this says nothing any more.
 LAG_STALE_SECONDS = 10.0
 # A worker may leave a large state unsaved, and its offset uncommitted, for almost 40 s.
@@ -45,21 +54,31 @@ GROUPS = {"worker": "workers", "sink": "sink"}
 class KafkaPipeline:
     reads_lag = True
 
-    def __init__(self, kafka: KafkaSettings, dispatcher: Dispatcher, on_taken: OnTaken) -> None:
-        self.kafka, self._on_taken = kafka, on_taken
+    def __init__(
+        self, kafka: KafkaSettings, dispatcher: Dispatcher, on_taken: OnTaken, vouching_key: bytes
+    ) -> None:
+        self.kafka, self._on_taken, self._vouching_key = kafka, on_taken, vouching_key
         self.worker: SupervisedWorker | None = None
         self.sink: KafkaSink | None = None
         self._dispatcher = dispatcher
         self._lags = {part: GroupConsumerLag() for part in GROUPS}
         self._outage: str | None = None
+        self._outcomes: deque[Alert] = deque(maxlen=OUTCOMES_MAX)
         # When the sink's lag was last counted, and the count.
         self._sink_lag: tuple[float, int | None] = (time.monotonic(), None)
         self.admin, self._sender = KafkaAdmin(kafka), Sender(kafka)
 
     def ingest(self, records: Sequence[Record], messages: Sequence[bytes]) -> None:
-        keys = (record.agent_id.encode() for record in records)
-        self._sender.send(self.kafka.mutations, zip(keys, messages, strict=True))
+        vouched = (
+            (it.agent_id.encode(), data, self._headers(it, data))
+            for it, data in zip(records, messages, strict=True)
+        )
+        self._sender.send(self.kafka.mutations, vouched)
         self._on_taken(records)
+
+    def _headers(self, record: Record, message: bytes) -> Headers:
+        headers = vouching_headers(self._vouching_key, record.principal or SERVER, message)
+        return [*headers, (TEAM_HEADER, record.team.encode())] if record.team else headers
 
     def wait_stored(self, timeout_seconds: float, agent_id: str | None = None) -> None:
         began = time.monotonic()
@@ -135,8 +154,20 @@ class KafkaPipeline:
             self._outage = str(refusal)
             raise
 
-    def notify(self, background: Background, store: Store) -> None:
-        """Move alerts from their topic to the notifiers' outbox, and only then commit.
+    def report_outcomes(self, alerts: Iterable[Alert]) -> None:
+        """Have alerts stored with what was done. The notifier's thread sends them round their topic again."""
+        self._outcomes.extend(alerts)
+
+    def _send_outcomes(self) -> None:
+        outcomes = [self._outcomes.popleft() for _ in range(len(self._outcomes))]
+        try:
+            self.publish(outcomes)
+        except Unavailable:
+            self._outcomes.extendleft(reversed(outcomes))
+            raise
+
+    def notify(self, background: Background, store: Store, act_on: ActOn) -> None:
+        """Give the directives that alerts ask for, move the alerts to the outbox, and only then commit.
 
         Dead letters are read too. Workers obey no erase record on the mutation topic, so where the store
         shows that one is real, as after an upgrade or a rebuild, the order is sent again.
@@ -144,11 +175,18 @@ class KafkaPipeline:
         topics = alerts, letters = self.kafka.alerts, self.kafka.dead_letters
         with closing(GroupReader(self.kafka, "notifiers", topics, background.stopping)) as reader:
             while not background.stopping.is_set():
-                if messages := reader.read(500, POLL_SECONDS):
-                    self._dispatcher.submit(list(_alerts(messages, alerts)))
+                # A read waits until it has its count, and an agent may be running away meanwhile.
+                if messages := reader.read(1, POLL_SECONDS):
+                    messages += reader.read(500, 0)
+                    raised = list(_alerts(messages, alerts))
+                    acted = act_on(raised)
+                    self.report_outcomes(new for new, old in zip_longest(acted, raised) if new != old)
+                    self._dispatcher.submit(acted)
                     if claimed := set(_claimed_erased(messages, letters)):
                         background.persist(partial(self._confirm_erasures, claimed, store))
                 with suppress(Unavailable):  # The next round commits these too.
+                    if self._outcomes:
+                        self._send_outcomes()
                     reader.commit()
 
     def _confirm_erasures(self, claimed: set[str], store: Store) -> None:
@@ -166,7 +204,7 @@ def _claimed_erased(messages: Iterable[WholeMessage], letters: Topic) -> Iterato
 
 
 def _alerts(messages: Iterable[WholeMessage], alerts: Topic) -> Iterator[Alert]:
-    for topic, _, offset, _, value in messages:
+    for topic, _, offset, *_, value in messages:
         try:
             if topic == alerts.name:
                 yield decode_alert(value)
@@ -189,6 +227,8 @@ def kafka_pipeline(
     dispatcher: Dispatcher,
     failed: threading.Event,
     on_taken: OnTaken,
+    act_on: ActOn,
+    verdicts: VerdictBoard,
 ) -> Iterator[KafkaPipeline]:
     with ExitStack() as stack:
         broker = None
@@ -197,11 +237,13 @@ def kafka_pipeline(
             broker = stack.enter_context(LocalKafka(settings.data / "kafka", settings.kafka_port))
             kafka = replace(kafka, bootstrap=broker.bootstrap)
         ensure_topics(kafka, settings.partitions, settings.replication)
-        pipeline = KafkaPipeline(kafka, dispatcher, on_taken)
+        pipeline = KafkaPipeline(kafka, dispatcher, on_taken, vouching_key(settings.data, store))
         background = stack.enter_context(Background(failed))
         stopping = background.stopping
         pipeline.measure_lag()
-        background.start("notifier", partial(pipeline.notify, background, store))
+        background.start("notifier", partial(pipeline.notify, background, store, act_on))
+        feed = partial(feed_verdicts, kafka, verdicts, store, pipeline.report_outcomes, stopping)
+        background.start("reading of verdicts", feed)
         background.every(LAG_SECONDS, "lag check", pipeline.measure_lag)
         if broker:
             background.start("local Kafka", partial(_watch_broker, broker, stopping))
