@@ -3,11 +3,13 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 # An sql rule with this label, set to "true", shows each alert to the teams that have the alert's agent.
 SHOWN_TO_TEAMS = "shown_to_teams"
+# The Kafka header that carries the key of the team whose token delivered a record.
+TEAM_HEADER = "statelog-team"
 
 
 @dataclass(frozen=True)
@@ -62,3 +64,21 @@ class Team:
 
 
 WHOLE_FLEET = Team()
+
+
+def team_key_in(headers: Iterable[tuple[str, str | bytes | None]]) -> str:
+    """The key that a Kafka message's headers give. Anything that is no key counts as none."""
+    for name, value in headers:
+        if name == TEAM_HEADER and isinstance(value, bytes):
+            return _checked_key(value)
+    return ""
+
+
+@lru_cache(1000)
+def _checked_key(given: bytes) -> str:
+    try:
+        team = Team.from_key(given.decode())
+        "".join([*team.types, *(text for name, values in team.tags for text in (name, *values))]).encode()
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        return ""
+    return team.key

@@ -156,12 +156,14 @@ def test_a_team_sees_an_alert_only_if_all_its_agents_are_the_teams(store):
     shown = {
         "own": {},
         "own pair": {"related": ["3333"]},
+        "own members": {"agent_id": theirs, "kind": "budget", "team": OURS.key},
         "own tag": {"agent_id": "", "tags": {"team": "a"}},
         "shared query": {"kind": "sql", "labels": {"shown_to_teams": "true"}},
     }
     hidden = {
         "theirs": {"agent_id": theirs, "tags": {"team": "a"}},
         "mixed pair": {"related": ["3333", theirs]},
+        "their members": {"kind": "budget", "tags": {"team": "b"}},
         "whole type": {"agent_id": ""},
         "query": {"kind": "sql"},
     }

@@ -53,6 +53,8 @@ class Alert:
     outcome: ActionOutcome = ""
     outcome_note: str = ""
     directive: str = ""
+    # The key of the team whose token wrote the records. An action reaches no further than that team.
+    team: str = ""
 
     @property
     def orders(self) -> bool:

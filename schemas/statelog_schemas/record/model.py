@@ -72,10 +72,14 @@ class Record:
     anchor: Anchor | None = None
     prev_hash: bytes = ZERO_HASH
     hash: bytes = ZERO_HASH
+    # Who delivered it. The server or a sink sets this. It is in neither the record's bytes nor its hash.
+    principal: str = field(default="", compare=False)
+    # The limits of the token that delivered it, as Team.key spells them. This too is outside both.
+    team: str = field(default="", compare=False)
 
 
 def record_hash(record: Record) -> bytes:
-    """SHA-256 of all other fields as text, joined by the byte 0xFF, which UTF-8 never holds.
+    """SHA-256 of the fields before `hash` as text, joined by the byte 0xFF, which UTF-8 never holds.
 
     The counts come first and fix the number of parts, so no two records share a layout. Any
     language can build it, and so can SQL from the stored columns.

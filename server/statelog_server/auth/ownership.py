@@ -1,11 +1,10 @@
 """Who may write to which agent. An agent belongs to the teams that cover its first record, for good.
 
 The store's table `owners` has the answer once that record is stored. Until then it is known only here, so
-every write passes through admitted(), and what is known of an id has one of four standings:
+every write passes through admitted(), and what is known of an id has one of three standings:
 
     stored     The store has said so. That never changes.
     claimed    A limited writer has sent the first record, after the store had none.
-    reserved   It has no record, but a limited writer's agent names it as the root of its family.
     doubtful   This was the first record that we saw, but an earlier one may be stored or on its way.
 
 A writer without limits never waits here, and causes no query. With Kafka, records also pass this server by,
@@ -23,7 +22,6 @@ from typing import Literal
 from statelog_schemas.errors import Conflict, InvalidInput
 from statelog_schemas.limits import MIB
 from statelog_schemas.record import Record
-from statelog_schemas.record.marks import Family
 from statelog_schemas.teams import Team
 from statelog_sinks.clickhouse.engine import Engine
 
@@ -31,7 +29,7 @@ OWNERS_BYTES_MAX = 64 * MIB
 CLAIM_TRUSTED_SECONDS = 2.0
 _OWNER_BYTES = 600
 
-Standing = Literal["stored", "claimed", "reserved", "doubtful"]
+Standing = Literal["stored", "claimed", "doubtful"]
 
 
 @dataclass(slots=True)
@@ -86,7 +84,10 @@ class Ownership:
 
     @contextmanager
     def admitted(self, records: Sequence[Record], team: Team) -> Iterator[None]:
-        """Hand the records to the pipeline inside this block. It refuses all if one is not the team's."""
+        """Hand the records to the pipeline inside this block. It refuses all if one is not the team's.
+
+        Each record is marked with the team, by which the rules keep teams' groups apart.
+        """
         firsts = {record.agent_id: record for record in reversed(records)}
         write = object()
         if team.is_limited:
@@ -128,35 +129,24 @@ class Ownership:
                 self._drop(agent_id)
 
     def _claim(self, write: object, records: Sequence[Record], firsts: dict[str, Record], team: Team) -> None:
-        members: dict[str, Record] = {}
         for record in records:
             check_covered(team, record.agent_id, record.agent_type, record.tags)
-            if record.ext:
-                members.setdefault(Family.of(record.agent_id, record.ext).root, record)
-        named = members | firsts
-        found = self._look_up(named)
+            record.team = team.key
+        found = self._look_up(firsts)
         with self._lock:
-            owners = {name: owner for name in named if (owner := self._remembered(name) or found.get(name))}
+            owners = {name: owner for name in firsts if (owner := self._remembered(name) or found.get(name))}
             owners |= {name: owner for name, owner in found.items() if owner.standing == "stored"}
             for name in (name for name, owner in owners.items() if not owner.is_in(team)):
-                if name in firsts:
-                    raise taken(name)
-                raise Conflict(
-                    f"Agent {members[name].agent_id!r} names {name!r} as the root of its family, "
-                    "and that agent is outside this token's team.",
-                    agent_id=members[name].agent_id,
-                )
-            for name, record in named.items():
-                if name not in owners or (name in firsts and owners[name].standing == "reserved"):
-                    standing: Standing = "claimed" if name in firsts else "reserved"
-                    owners[name] = self._keep(name, _Owner(record.agent_type, record.tags, standing))
+                raise taken(name)
+            for name in firsts.keys() - owners.keys():
+                owners[name] = self._keep(name, _Owner(firsts[name].agent_type, firsts[name].tags, "claimed"))
             self._writes[write] = owners
 
     def _note(self, write: object, firsts: dict[str, Record]) -> None:
         with self._lock:
             self._writes[write] = owners = {}
             for name, record in firsts.items():
-                if (owner := self._remembered(name)) is None or owner.standing == "reserved":
+                if (owner := self._remembered(name)) is None:
                     owner = self._keep(name, _Owner(record.agent_type, record.tags, "doubtful"))
                 elif owner.standing == "claimed":
                     owner.standing = "doubtful"  # This record may yet overtake the one that made the claim.

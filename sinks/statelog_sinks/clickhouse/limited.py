@@ -45,9 +45,14 @@ def filters(team: Team, database: str) -> dict[str, str]:
     covered = covered_sql(team)
     agents = f"(SELECT agent_id FROM `{database}`.owners FINAL WHERE {covered})"
     of_own_agent = f"agent_id IN {agents}"
+    written_by_team = bind("team = %(key)s", {"key": team.key})
     # An alert on a whole type or tag has no agent, and one on an expired id has an agent without an owner.
+    # One on a family is put on its root, but tells of the members, which may be in another team.
     # A query can quote any agent, so the alerts of an sql rule are shown only if its author says so.
-    alerts = f"""if(agent_id = '' OR rule = '{EXPIRED_ID_RULE}', {covered}, {of_own_agent})
+    alerts = f"""multiIf(
+            agent_id = '' OR rule = '{EXPIRED_ID_RULE}', {written_by_team} OR ({covered}),
+            kind IN ('budget', 'spawning'), {written_by_team} OR ({covered} AND {of_own_agent}),
+            {of_own_agent})
         AND arrayAll(other -> other IN {agents}, related)
         AND (kind != 'sql' OR labels['{SHOWN_TO_TEAMS}'] = 'true')"""
     of_own_alert = f"alert_id IN (SELECT id FROM `{database}`.alert_log WHERE {alerts})"
@@ -69,6 +74,7 @@ def filters(team: Team, database: str) -> dict[str, str]:
         "tombstones": NO_ROW,
         "migrations": NO_ROW,
         "grant_log": NO_ROW,
+        "vouching_keys": NO_ROW,
     }
 
 

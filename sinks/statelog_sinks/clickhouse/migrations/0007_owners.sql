@@ -1,5 +1,6 @@
 -- The limits of the token that delivered a record, as Team.key spells them. Empty if it had none.
 ALTER TABLE records ADD COLUMN IF NOT EXISTS _team LowCardinality(String) CODEC(ZSTD(1));
+ALTER TABLE alert_log ADD COLUMN IF NOT EXISTS team LowCardinality(String);
 
 -- For each agent, what its first record to arrive said. That decides which teams have the agent, so the
 -- row stays when retention cuts the record.
