@@ -12,19 +12,38 @@ from statelog_schemas.cancellation import check_cancelled
 from statelog_schemas.merge import resources
 from statelog_schemas.merge.resources import Write
 from statelog_schemas.state.pointer import Tokens
+from statelog_sinks.clickhouse.limited import LimitedStore
 
 
 def replicas(reader: Reader, resource: str) -> list[str]:
+    """For a team, all that it sees. For anybody else, those that no limited token writes."""
+    by_team = _replicas_by_team(reader, resource)
+    if isinstance(reader.store, LimitedStore):
+        return sorted(name for names in by_team.values() for name in names)
+    return by_team.get("", [])
+
+
+def _replicas_by_team(reader: Reader, resource: str) -> dict[str, list[str]]:
+    """As in the rules, an agent counts with the team whose limited token last wrote to it."""
     rows = reader.engine.rows(
-        "SELECT DISTINCT agent_id FROM records WHERE mapContains(anchor_resources, %(name)s) ORDER BY 1",
+        """SELECT team, arraySort(groupArray(agent_id)) FROM (
+            SELECT agent_id, argMaxIf(_team, (_arrival, _position), _team != '') AS team FROM records
+            WHERE agent_id IN (SELECT agent_id FROM records WHERE mapContains(anchor_resources, %(name)s))
+            GROUP BY agent_id
+        ) GROUP BY team ORDER BY team""",
         {"name": resource},
     )
-    return [agent_id for (agent_id,) in rows]
+    return {row[0]: row[1] for row in rows}
 
 
 def conflicts(reader: Reader, resource: str) -> Iterator[ConflictPair]:
-    """Each pair of writes to overlapping paths of which neither saw the other."""
-    for ours, theirs in combinations(map(_ReplicaWrites, _writes(reader, resource)), 2):
+    """Each pair of writes to overlapping paths of which neither saw the other, within each team."""
+    for agents in _replicas_by_team(reader, resource).values():
+        yield from _conflicts_among(reader, agents, resource)
+
+
+def _conflicts_among(reader: Reader, agents: list[str], resource: str) -> Iterator[ConflictPair]:
+    for ours, theirs in combinations(map(_ReplicaWrites, _writes(reader, agents, resource)), 2):
         for one in ours.writes:
             check_cancelled()
             for other in theirs.rivals_of(one):
@@ -64,8 +83,8 @@ class _ReplicaWrites:
         return [writes[number] for number in sorted(found)]
 
 
-def _writes(reader: Reader, resource: str) -> Iterator[list[Write]]:
-    for agent_id, steps in reader.walk_many(replicas(reader, resource)):
+def _writes(reader: Reader, agents: list[str], resource: str) -> Iterator[list[Write]]:
+    for agent_id, steps in reader.walk_many(agents):
         own, before = [], None
         for record, head in steps:
             if not resources.merges(record, resource):

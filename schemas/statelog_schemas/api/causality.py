@@ -46,12 +46,20 @@ class GraphNode(AttributionJson):
 GraphEdge = TypedDict("GraphEdge", {"from": RefJson, "to": RefJson, "kind": str})
 
 
+class TeamCrossing(RefJson):
+    """A record of the team that took in something `from` outside it, or that went `to` an agent outside."""
+
+    direction: Literal["from", "to"]
+
+
 class Graph(TypedDict):
     """The nodes come in causal order. `truncated` says that the limit left some out."""
 
     nodes: list[GraphNode]
     edges: list[GraphEdge]
     truncated: bool
+    # Only for a token that is limited to a team: where the graph leads out of the team.
+    outside: NotRequired[list[TeamCrossing]]
 
 
 class WhyAnswer(Graph):

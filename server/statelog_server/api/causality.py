@@ -3,6 +3,7 @@
 from itertools import islice
 
 from statelog_history.queries import browse, causality, group_snapshot, sharing
+from statelog_history.queries.crossings import within_team
 from statelog_history.queries.why import why
 from statelog_schemas.api import causality as api
 from statelog_schemas.errors import InvalidInput
@@ -28,13 +29,14 @@ def get_happened_before(request: api.GetHappenedBefore, reader: ReaderDep) -> ap
 @routes.add(READ)
 def get_why(request: api.GetWhy, reader: ReaderDep) -> api.WhyAnswer:
     """The causes and messages behind a record, back to its `origins`. Nodes come in causal order."""
-    return why(reader, Ref(request.agent, request.version), request.limit)
+    return within_team(reader, why(reader, Ref(request.agent, request.version), request.limit))
 
 
 @routes.add(READ, lanes.SCANS)
 def get_impact(request: api.GetImpact, reader: ReaderDep) -> api.ImpactAnswer:
     """Every agent that a record could have `reached`, and the messages that carried it."""
-    return causality.impact(reader, Ref(request.agent, request.version), request.limit)
+    found = causality.impact(reader, Ref(request.agent, request.version), request.limit)
+    return within_team(reader, found, {each["agent_id"]: each["first_version"] for each in found["reached"]})
 
 
 @routes.add(READ, lanes.SCANS)
@@ -43,7 +45,8 @@ def get_graph(request: api.GetGraph, reader: ReaderDep) -> api.GraphAnswer:
     agent, version = request.agent, request.version
     point = None if agent is None else Ref(agent, reader.latest(agent) if version is None else version)
     since_us = parse_time(request.since, now_us()) if request.since else 0
-    return causality.around(reader, point, since_us, request.limit)
+    found = causality.around(reader, point, since_us, request.limit)
+    return within_team(reader, found, dict([point]) if point else None)
 
 
 @routes.add(READ, lanes.SCANS)
@@ -63,7 +66,7 @@ def get_snapshot(request: api.GetSnapshot, reader: ReaderDep) -> api.SnapshotAns
 
 @routes.add(RESUME)
 def get_replicas(request: api.GetReplicas, reader: ReaderDep) -> api.ReplicasAnswer:
-    """The agents that have declared a copy of a resource."""
+    """The agents that have declared a copy of a resource. A name means nothing across teams."""
     return {"agents": sharing.replicas(reader, request.resource)}
 
 
