@@ -26,13 +26,26 @@ REQUESTS_FINISH_SECONDS = 10
 IDLE_CONNECTION_SECONDS = 620
 
 
+class _PromptServer(uvicorn.Server):
+    """Answers the requests that wait for news as soon as it begins to stop, or they would delay that."""
+
+    def __init__(self, config: uvicorn.Config, services: Services) -> None:
+        super().__init__(config)
+        self._services = services
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._services.directives.marks.close()
+        await super().shutdown(sockets)
+
+
 def serve(settings: Settings) -> int:
     """Return the exit status: 0 after SIGTERM or Ctrl-C, 1 if a part failed."""
     failed = threading.Event()
     # uvicorn passes a signal on once it has stopped. The port is taken before anything slow starts.
     with until_interrupted(), bind(settings.host, settings.port, "--port") as listener, ExitStack() as stack:
+        services = _start_services(stack, settings, listener, failed)
         config = uvicorn.Config(
-            create_app(_start_services(stack, settings, listener, failed)),
+            create_app(services),
             log_config=None,
             access_log=False,
             lifespan="off",
@@ -45,7 +58,7 @@ def serve(settings: Settings) -> int:
             h11_max_incomplete_event_size=MIB,
             timeout_graceful_shutdown=REQUESTS_FINISH_SECONDS,
         )
-        server = uvicorn.Server(config)
+        server = _PromptServer(config, services)
 
         def stop_on_failure() -> None:
             failed.wait()

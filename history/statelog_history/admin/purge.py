@@ -33,6 +33,8 @@ TABLES_BY_AGENT = [
     "owners",
     "alert_log",
     "acknowledgement_log",
+    "directive_log",
+    "directive_hearings",
     "outcome_log",
 ]
 

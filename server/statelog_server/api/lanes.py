@@ -45,6 +45,9 @@ MUTATIONS = Lane("mutations", 40, stores=True)
 # Spans are read in Python, and a large request takes much memory meanwhile.
 TRACES = Lane("traces", 8, stores=True)
 LEASES = Lane("leases", 4)
+# Neither of these waits long for the store, so agents are paused and told of it while that is away.
+ORDERS = Lane("orders", 8)
+RULINGS = Lane("rulings", 16)
 HEALTH = Lane("health", 4)
 ADMINISTRATION = Lane("administration", 8)
 # Requests that wait for the store to catch up. Each names its own time limit.
@@ -63,6 +66,8 @@ LANES = (
     MUTATIONS,
     TRACES,
     LEASES,
+    ORDERS,
+    RULINGS,
     HEALTH,
     ADMINISTRATION,
     SYNCS,
