@@ -12,11 +12,12 @@ from statelog_infra.assembler import Assembler, Bookmark
 from statelog_infra.clients import new_consumer
 from statelog_schemas.errors import SetupError, Unavailable
 from statelog_schemas.messages.parts import is_part
+from statelog_schemas.messages.principals import Headers
 from statelog_schemas.topics import KafkaSettings, Topic
 
 T = TypeVar("T")
-# A topic's name, the partition, the offset, the time in milliseconds, and the value.
-WholeMessage = tuple[str, int, int, int, bytes]
+# A topic's name, the partition, the offset, the time in milliseconds, the headers, and the value.
+WholeMessage = tuple[str, int, int, int, Headers, bytes]
 
 _ANSWER_SECONDS, _RETRY_SECONDS = 5.0, 0.1
 _RETRIED = {
@@ -99,7 +100,7 @@ class GroupReader:
             if offset >= cursor.committed:
                 cursor.next_offset = offset + 1
                 if value is not None:
-                    whole.append((topic, number, offset, time_ms, value))
+                    whole.append((topic, number, offset, time_ms, _headers_of(message), value))
         return whole
 
     def commit(self) -> None:
@@ -177,3 +178,11 @@ class GroupReader:
         if error.fatal() or error.code() in _REFUSED:
             raise SetupError(f"Kafka refuses {self._name}: {error.str()}")
         log.warning("Kafka reported to %s: %s", self._name, error.str())
+
+
+def _headers_of(message: Message) -> Headers:
+    try:
+        headers = message.headers() or ()
+    except (UnicodeDecodeError, SystemError):  # A producer may give a header a name that is not text.
+        return ()
+    return list(headers.items()) if isinstance(headers, dict) else headers

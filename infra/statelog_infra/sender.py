@@ -12,6 +12,7 @@ from statelog_infra.clients import Config, ConnectionErrors, new_producer
 from statelog_schemas.errors import InvalidInput, LimitExceeded, SetupError, Unavailable
 from statelog_schemas.limits import TOPIC_LIMIT_BYTES_MIN
 from statelog_schemas.messages.parts import LIFETIME_MS_MAX, encode_part, room, split
+from statelog_schemas.messages.principals import Headers
 from statelog_schemas.topics import KafkaSettings, Topic
 
 LIMIT_TRUSTED_SECONDS = 300.0
@@ -22,8 +23,9 @@ _DEFAULTS = {
     "message.timeout.ms": 30_000,
 }
 
-# A key and a value.
-Pair = tuple[bytes, bytes]
+# A key and a value, and perhaps headers. Each part of a large message has them all.
+Outgoing = tuple[bytes, bytes] | tuple[bytes, bytes, Headers]
+_Whole = tuple[bytes, bytes, Headers]
 
 
 class Sender:
@@ -43,33 +45,35 @@ class Sender:
         self._limits: dict[str, tuple[int, float]] = {}
         self._polling = threading.Lock()
 
-    def send(self, topic: Topic, messages: Iterable[Pair], stop: threading.Event | None = None) -> None:
+    def send(self, topic: Topic, messages: Iterable[Outgoing], stop: threading.Event | None = None) -> None:
         """Raises InvalidInput for a message that Kafka will never take, and Unavailable otherwise.
 
         Some of the messages may have been taken then.
         """
-        small: list[Pair] = []
-        for key, value in messages:
+        small: list[_Whole] = []
+        for message in messages:
+            key, value, headers = message if len(message) == 3 else (*message, ())
             if len(value) <= room(TOPIC_LIMIT_BYTES_MIN, key):
-                small.append((key, value))
+                small.append((key, value, headers))
                 continue
             # A large message may be refused, and nothing must overtake its second try.
             self._deliver(topic, small, stop)
             small = []
-            self._send_large(topic, key, value, stop)
+            self._send_large(topic, (key, value, headers), stop)
         self._deliver(topic, small, stop)
 
     def close(self) -> None:
         """Drop what is not delivered yet."""
         self._producer.purge(blocking=False)
 
-    def _send_large(self, topic: Topic, key: bytes, value: bytes, stop: threading.Event | None) -> None:
+    def _send_large(self, topic: Topic, message: _Whole, stop: threading.Event | None) -> None:
+        key, value, headers = message
         if len(value) <= room(self._limit(topic), key):
             with suppress(LimitExceeded):
-                self._deliver(topic, [(key, value)], stop)
+                self._deliver(topic, [message], stop)
                 return
             self._limits[topic.name] = TOPIC_LIMIT_BYTES_MIN, time.monotonic() + LIMIT_TRUSTED_SECONDS
-        parts = [(key, encode_part(part)) for part in split(value, key, self._lifetime_ms)]
+        parts = [(key, encode_part(part), headers) for part in split(value, key, self._lifetime_ms)]
         times_ms = self._deliver(topic, parts, stop)
         if max(times_ms) - min(times_ms) > self._lifetime_ms:
             raise Unavailable("The parts of a large message reached Kafka too far apart to be joined.")
@@ -83,7 +87,7 @@ class Sender:
             self._limits[topic.name] = limit, time.monotonic() + LIMIT_TRUSTED_SECONDS
         return limit
 
-    def _deliver(self, topic: Topic, messages: list[Pair], stop: threading.Event | None) -> list[int]:
+    def _deliver(self, topic: Topic, messages: list[_Whole], stop: threading.Event | None) -> list[int]:
         """Returns the time at which each reached the log."""
         if not messages:
             return []
@@ -102,8 +106,8 @@ class Sender:
             # What went wrong while nothing was being sent may be over by now.
             self._poll(0, done)
             self._errors.all_down = False
-            for key, value in messages:
-                self._producer.produce(topic.name, value, key, on_delivery=delivered)
+            for key, value, headers in messages:
+                self._producer.produce(topic.name, value, key, on_delivery=delivered, headers=[*headers])
             self._await(done, stop)
         except KafkaException as caught:
             failures.append(caught.args[0])

@@ -12,10 +12,13 @@ from statelog_schemas.backoff import Backoff
 from statelog_schemas.errors import SetupError, Unavailable, UnreadableRecord
 from statelog_schemas.limits import MIB
 from statelog_schemas.messages.alerts import Alert, decode_alert, encode_alert
-from statelog_schemas.record import decode_record
+from statelog_schemas.messages.principals import DIRECT, PrincipalClaim
+from statelog_schemas.record import Record, decode_record
+from statelog_schemas.teams import team_key_in
 from statelog_schemas.times import now_us
 from statelog_schemas.topics import KafkaSettings
 from statelog_sinks.clickhouse.store import Entry, Store
+from statelog_sinks.clickhouse.vouching import vouching_keys
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +38,8 @@ _POLL_MESSAGES = 500
 class _Batch:
     entries: list[Entry] = field(default_factory=list)
     alerts: list[Alert] = field(default_factory=list)
+    # The records whose headers name a principal.
+    claims: list[tuple[Record, PrincipalClaim]] = field(default_factory=list)
     messages: int = 0
     size_bytes: int = 0
 
@@ -52,6 +57,7 @@ class KafkaSink:
         self._reader: GroupReader | None = None
         self._outage: str | None = None
         self._batch = _Batch()
+        self._keys: list[bytes] = []
         self._stats = dict.fromkeys(("records", "alerts", "unreadable", "retries", "delay_seconds"), 0.0)
 
     @property
@@ -107,11 +113,15 @@ class KafkaSink:
     def _take(self, messages: list[WholeMessage]) -> None:
         batch, mutations = self._batch, self._settings.mutations.name
         batch.messages += len(messages)
-        for topic, partition, offset, time_ms, value in messages:
+        for topic, partition, offset, time_ms, headers, value in messages:
             batch.size_bytes += len(value)
             try:
                 if topic == mutations:
-                    batch.entries.append(Entry(decode_record(value), partition, offset, time_ms * 1000))
+                    (record := decode_record(value)).principal = DIRECT
+                    record.team = team_key_in(headers)
+                    batch.entries.append(Entry(record, partition, offset, time_ms * 1000))
+                    if headers and (claim := PrincipalClaim.of(headers, value)):
+                        batch.claims.append((record, claim))
                 else:
                     batch.alerts.append(decode_alert(value))
             except UnreadableRecord:
@@ -134,9 +144,19 @@ class KafkaSink:
             self._outage = None
             reader.pause(False)
 
+    def _name_principals(self, batch: _Batch) -> None:
+        """A proof that fails may be by a server that has started since the keys were read."""
+        are_keys_fresh = False
+        for record, claim in batch.claims:
+            record.principal = claim.principal(self._keys)
+            if claim.proof and not are_keys_fresh and record.principal.startswith(f"{DIRECT}:"):
+                self._keys, are_keys_fresh = vouching_keys(self._store.engine), True
+                record.principal = claim.principal(self._keys)
+
     def _flush(self, reader: GroupReader, sender: Sender) -> None:
         # Offsets go last. A crash before them repeats rows and alerts, and the store collapses repeats.
         batch = self._batch
+        self._name_principals(batch)
         divergences = self._store.insert(batch.entries) if batch.entries else []
         if batch.alerts or divergences:
             self._store.insert_alerts(batch.alerts + divergences)

@@ -27,6 +27,7 @@ def attribution(record: Record) -> AttributionJson:
         "trace_id": record.trace_id,
         "span_id": record.span_id,
         "writer": record.writer,
+        "principal": record.principal,
     }
     if len(causes) > 1:
         found["other_causes"] = [*map(_shown, causes[1:])]

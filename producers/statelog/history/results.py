@@ -31,6 +31,8 @@ class Attribution:
     # The calls that were made side by side with `cause`.
     other_causes: tuple[Cause, ...] = ()
     run_id: str = ""
+    # Who delivered the record: the name of a token, for one.
+    principal: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,6 +115,7 @@ def attribution_of(found: AttributionJson) -> dict[str, Any]:
         "time": datetime.fromisoformat(found["time"]),
         "cause": _cause_of(found["cause"]) if found["cause"] else None,
         "other_causes": tuple(map(_cause_of, found.get("other_causes", ()))),
+        "principal": found.get("principal", ""),
         "run_id": found["run"]["id"] if "run" in found else "",
     }
 

@@ -61,6 +61,8 @@ class AttributionJson(TypedDict):
     trace_id: str
     span_id: str
     writer: str
+    # Who delivered it. Empty for a record that release 0.1 stored.
+    principal: str
 
 
 class OpJson(TypedDict):

@@ -5,7 +5,7 @@ from statelog_schemas.errors import InvalidInput
 from statelog_schemas.teams import Team
 from statelog_schemas.times import format_us, now_us, parse_duration
 from statelog_server.api import lanes
-from statelog_server.api.context import CallerDep, ServicesDep
+from statelog_server.api.context import CallerDep, SelfLimitedServicesDep
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import ADMIN, RESUME
 from statelog_server.auth.doorkeeper import NOW_CLOSED, Doorkeeper
@@ -15,7 +15,7 @@ routes = Routes("tokens")
 
 
 @routes.add(ADMIN, reads_store=False)
-def create_token(request: api.PostToken, caller: CallerDep, services: ServicesDep) -> api.NewToken:
+def create_token(request: api.PostToken, caller: CallerDep, services: SelfLimitedServicesDep) -> api.NewToken:
     """Make a token, whose secret is in this answer alone. Or give a person or a group a role."""
     door, tags = services.door, [tag.partition("=") for tag in request.tags]
     if not all(name and equals for name, equals, _ in tags):
@@ -27,7 +27,9 @@ def create_token(request: api.PostToken, caller: CallerDep, services: ServicesDe
 
 
 @routes.add(ADMIN, reads_store=False)
-def rotate_token(request: api.PostTokenRotation, caller: CallerDep, services: ServicesDep) -> api.NewToken:
+def rotate_token(
+    request: api.PostTokenRotation, caller: CallerDep, services: SelfLimitedServicesDep
+) -> api.NewToken:
     """Give a token a new secret. The old one works until the grace is over."""
     door, was_open = services.door, services.door.is_open
     ends_us = None if request.expires is None else end_of(request.expires, now_us())
@@ -37,7 +39,7 @@ def rotate_token(request: api.PostTokenRotation, caller: CallerDep, services: Se
 
 @routes.add(ADMIN, reads_store=False)
 def revoke_token(
-    request: api.PostTokenRevocation, caller: CallerDep, services: ServicesDep
+    request: api.PostTokenRevocation, caller: CallerDep, services: SelfLimitedServicesDep
 ) -> api.TokensAnswer:
     """End every secret of a token, or every role of a person or a group."""
     ended = services.door.book.revoke(caller, request.name)
@@ -45,7 +47,9 @@ def revoke_token(
 
 
 @routes.add(ADMIN, lanes.LOOKUPS, reads_store=False)
-def get_tokens(request: api.GetTokens, caller: CallerDep, services: ServicesDep) -> api.TokensAnswer:
+def get_tokens(
+    request: api.GetTokens, caller: CallerDep, services: SelfLimitedServicesDep
+) -> api.TokensAnswer:
     """The tokens, people and groups whose teams lie within the caller's, oldest first."""
     seen, now = services.door.book.seen_by(caller), now_us()
     shown = [grant.shown(now) for grant in seen if request.ended or grant.is_active(now)]
@@ -53,7 +57,9 @@ def get_tokens(request: api.GetTokens, caller: CallerDep, services: ServicesDep)
 
 
 @routes.add(RESUME, lanes.HEALTH)
-async def whoami(request: api.GetWhoami, caller: CallerDep, services: ServicesDep) -> api.WhoamiAnswer:
+async def whoami(
+    request: api.GetWhoami, caller: CallerDep, services: SelfLimitedServicesDep
+) -> api.WhoamiAnswer:
     """The caller's name, roles and team."""
     return {
         "name": caller.name,

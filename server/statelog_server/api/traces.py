@@ -14,11 +14,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from statelog_schemas.api.request import JSON_MEDIA_TYPE
 from statelog_schemas.api.traces import PROTOBUF_MEDIA_TYPE, TRACES_PATH, PostTraces, TracesAnswer
 from statelog_server.api import lanes
-from statelog_server.api.context import ConnectionDep, ServicesDep
+from statelog_server.api.context import CallerDep, ConnectionDep, SelfLimitedServicesDep
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import WRITE
 from statelog_server.ingest.otlp import wire
 from statelog_server.ingest.otlp.conventions import read_export
+from statelog_server.ingest.otlp.team_traces import is_outside
 
 routes = Routes("writing")
 
@@ -28,7 +29,9 @@ _INVALID_ARGUMENT = 3
 
 
 @routes.add(WRITE, lanes.TRACES, reads_store=False)
-def post_traces(request: PostTraces, posted: ConnectionDep, services: ServicesDep) -> TracesAnswer | Response:
+def post_traces(
+    request: PostTraces, caller: CallerDep, posted: ConnectionDep, services: SelfLimitedServicesDep
+) -> TracesAnswer | Response:
     """Take an OTLP request for traces, in protobuf or JSON, and perhaps compressed with gzip.
 
     The spans are durable once this answers, and sending them again does no harm. Those that follow
@@ -45,8 +48,13 @@ def post_traces(request: PostTraces, posted: ConnectionDep, services: ServicesDe
     spans, rejected, reason = read_export(
         wire.json_spans(wire.json_document(body)) if is_json else wire.protobuf_spans(body)
     )
+    if outside := sum(is_outside(span, caller.team) for span in spans):
+        spans, rejected = [span for span in spans if not is_outside(span, caller.team)], rejected + outside
+        reason = f"This token may write only agents with {caller.team.spelled()}. {reason}".strip()
+    for span in spans:
+        span.principal = caller.name
     if spans:
-        services.spans.take(spans)
+        services.spans.take(spans, caller.team)
     if is_json:
         return (
             {"partialSuccess": {"rejectedSpans": str(rejected), "errorMessage": reason}} if rejected else {}

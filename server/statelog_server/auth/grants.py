@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from statelog_schemas.api.tokens import NEVER, Role, TokenJson
 from statelog_schemas.errors import InvalidInput
+from statelog_schemas.messages.principals import DIRECT, SERVER
 from statelog_schemas.teams import Team
 from statelog_schemas.times import format_us, parse_duration, parse_time
 from statelog_server.auth.callers import ANONYMOUS, Caller
@@ -19,7 +20,7 @@ YEARS_MAX = 100
 
 # Without a colon, no token can have the name of a person, of a flag's token or of a writer to Kafka.
 _TOKEN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,99}")
-_RESERVED = (ANONYMOUS, "kafka", "statelog")
+_RESERVED = (ANONYMOUS, DIRECT, SERVER)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from typing import Self
 from statelog_schemas.errors import SetupError
 
 PERSON_HEADER_DEFAULT = "X-Forwarded-Email"
-NAME_CHARACTERS_MAX = 254
+NAME_BYTES_MAX = 254
 GROUPS_MAX = 1000
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
@@ -52,7 +52,7 @@ def person_in(values: Sequence[str]) -> str:
     A proxy that adds its header to the client's, in place of replacing it, leaves two lines or a list.
     """
     name = _text(values[0]).strip() if len(values) == 1 else ""
-    return name if name.isprintable() and "," not in name and len(name) <= NAME_CHARACTERS_MAX else ""
+    return name if name.isprintable() and "," not in name and len(name.encode()) <= NAME_BYTES_MAX else ""
 
 
 def groups_in(values: Sequence[str]) -> tuple[str, ...]:

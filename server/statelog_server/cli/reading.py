@@ -13,6 +13,7 @@ from statelog_schemas.api.records import AttributionJson, CauseJson, RecordJson
 from statelog_schemas.api.request import given
 from statelog_schemas.errors import BrokenChain, NotFound
 from statelog_schemas.record.marks import UNLOGGED
+from statelog_server.auth.callers import ANONYMOUS
 from statelog_server.cli.common import DEFAULT_URL, JsonOption, TokenOption, UrlOption, connect
 from statelog_server.terminal import print_json, print_table, safe
 
@@ -213,7 +214,8 @@ def print_record(record: RecordJson, full: bool, agent: str = "") -> None:
     cause = f"<- {_causes_text(record)}" if record["cause"] else ""
     trace = record["trace_id"] and f"trace {record['trace_id']}"
     title = (agent, f"v{record['version']}", short_time(record["time"]), kind, record["intent"], cause, trace)
-    lines = ["  ".join(filter(None, title))]
+    principal = record.get("principal", "")
+    lines = ["  ".join(filter(None, (*title, "" if principal in ("", ANONYMOUS) else f"by {principal}")))]
     if (run := record.get("run")) and run["status"]:
         error = run["error"] and f": {shortened(run['error'], full)}"
         lines.append(f"    run {run['id']} {run['status']}{error}")

@@ -12,17 +12,21 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Collection, Sequence
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 
 from statelog_schemas import times
-from statelog_schemas.errors import Unavailable
+from statelog_schemas.errors import Conflict, InvalidInput, Unavailable
 from statelog_schemas.record import decode_record
 from statelog_schemas.record.masking import SecretMemories, WideMasker, WideSecrets
+from statelog_schemas.teams import WHOLE_FLEET, Team
+from statelog_server.auth.ownership import Ownership
 from statelog_server.ingest.active import ActiveAgents
 from statelog_server.ingest.changes import Tip
 from statelog_server.ingest.otlp.buffer import SpanBuffer
 from statelog_server.ingest.otlp.rounds import SECRETS, Round
 from statelog_server.ingest.otlp.spans import TracedSpan
+from statelog_server.ingest.otlp.team_traces import kept_apart, team_of_trace
 from statelog_server.runtime.pipeline import Pipeline
 from statelog_sinks.clickhouse.store import Store
 from statelog_sinks.clickhouse.tombstones import ERASED
@@ -47,7 +51,10 @@ class SpanReceiver:
         active: ActiveAgents,
         wait_us: int,
         secrets: WideSecrets = SECRETS,
+        ownership: Ownership | None = None,
     ) -> None:
+        wait_stored = partial(pipeline.wait_stored, STORED_SECONDS_MAX)
+        self._ownership = ownership or Ownership(store.engine, wait_stored, None)
         self._buffer, self._pipeline, self._store, self._active = buffer, pipeline, store, active
         self._wait_us, self._writer_id = wait_us, os.urandom(8).hex()
         self._secrets, self._memories = secrets.with_marks((), in_state=True), SecretMemories()
@@ -56,12 +63,14 @@ class SpanReceiver:
         self._taken = self._logged = 0
         self._is_stalled = False
 
-    def take(self, spans: Sequence[TracedSpan]) -> None:
+    def take(self, spans: Sequence[TracedSpan], team: Team = WHOLE_FLEET) -> None:
         """They are durable on return, and usually those that need not wait are logged too."""
+        if team.is_limited:
+            spans = [replace(span, trace_id=kept_apart(span.trace_id, team)) for span in spans]
         erased = set(filter(self._is_erased, {span.conversation for span in spans if span.conversation}))
         kept = [
             span.outline().erased(erased) if span.conversation in erased else masked
-            for span, masked in zip(spans, self._masked(spans), strict=True)
+            for span, masked in zip(spans, self._masked(spans, team), strict=True)
         ]
         self._buffer.add(kept, times.now_us())
         with self._progress:
@@ -109,11 +118,11 @@ class SpanReceiver:
                     pass
             self._buffer.erase(agent_ids, trace_ids)
 
-    def _masked(self, spans: Sequence[TracedSpan]) -> list[TracedSpan]:
+    def _masked(self, spans: Sequence[TracedSpan], team: Team) -> list[TracedSpan]:
         """A span may quote a secret that only another span of its trace or its conversation names."""
         for span in spans:
             if span.conversation:
-                self._memories.of(span.conversation, span.trace_id)
+                self._memories.of(kept_apart(span.conversation, team), span.trace_id)
         maskers = [WideMasker(self._secrets, self._memories.of(span.trace_id)) for span in spans]
         masked = [(span.masked(each), each.learned) for span, each in zip(spans, maskers, strict=True)]
         return [
@@ -124,14 +133,23 @@ class SpanReceiver:
     def _log_due(self, now_us: int) -> bool:
         with self._turn:
             if trace_ids := self._buffer.due(now_us):
-                self._log(trace_ids, now_us, self._wait_us)
+                team = team_of_trace(trace_ids[0])
+                self._log([each for each in trace_ids if team_of_trace(each) == team], now_us, self._wait_us)
         return bool(trace_ids)
 
     def _log(self, trace_ids: Sequence[str], now_us: int, wait_us: int | None) -> bool:
         """Returns whether a trace had more spans than a round takes."""
-        traces, making = self._buffer.traces(trace_ids), self._round()
+        team = team_of_trace(trace_ids[0])
+        traces, making = self._buffer.traces(trace_ids), self._round(team)
         try:
             making.log(traces, self._buffer.span, now_us, wait_us)
+            try:
+                self._claim(making, team)
+            except Conflict:
+                # Another team has taken an id meanwhile. The second round goes beside it.
+                traces, making = self._buffer.traces(trace_ids), self._round(team)
+                making.log(traces, self._buffer.span, now_us, wait_us)
+                self._claim(making, team)
         except Unavailable:
             raise
         except Exception as error:
@@ -141,15 +159,27 @@ class SpanReceiver:
                     self._log([each.id], now_us, wait_us)
                 return any(each.is_cut for each in traces)
             logger.exception("Spans of the trace %s cannot be logged.", traces[0].id)
-            traces, making = self._buffer.traces([traces[0].id]), self._round()
+            traces, making = self._buffer.traces([traces[0].id]), self._round(team)
             making.give_up(traces[0], error, now_us)
-        self._buffer.settle(traces, making.messages)
+        self._buffer.settle(traces, making.messages, making.principals)
         self._deliver()
         return any(each.is_cut for each in traces)
 
-    def _round(self) -> Round:
+    def _claim(self, making: Round, team: Team) -> None:
+        """Make sure of the records' ids while the spans can still be told anew."""
+        if team.is_limited:
+            with self._ownership.admitted([*map(decode_record, making.messages)], team):
+                pass
+
+    def _round(self, team: Team) -> Round:
         wait_stored = cache(lambda: self._pipeline.wait_stored(STORED_SECONDS_MAX))
-        return Round(lambda agent_id: self._tip(agent_id, wait_stored), self._writer_id, self._secrets)
+        return Round(
+            lambda agent_id: self._tip(agent_id, wait_stored),
+            self._writer_id,
+            self._secrets,
+            team,
+            lambda agent_id: self._ownership.is_foreign(agent_id, team),
+        )
 
     def _tip(self, agent_id: str, wait_stored: Callable[[], object]) -> Tip | None:
         if self._is_erased(agent_id):
@@ -159,10 +189,20 @@ class SpanReceiver:
 
     def _deliver(self) -> None:
         if messages := self._buffer.outbox():
-            made = [(decode_record(message), message) for message in messages]
+            made = [(replace(decode_record(data), principal=principal), data) for data, principal in messages]
             erased = set(filter(self._is_erased, {record.agent_id for record, _ in made}))
-            if kept := [each for each in made if each[0].agent_id not in erased]:
-                self._pipeline.ingest([record for record, _ in kept], [message for _, message in kept])
+            kept, team = [each for each in made if each[0].agent_id not in erased], self._buffer.outbox_team()
+            while kept:
+                try:
+                    with self._ownership.admitted(records := [record for record, _ in kept], team):
+                        self._pipeline.ingest(records, [message for _, message in kept])
+                    break
+                except (Conflict, InvalidInput) as refusal:
+                    # Only if the id went to another team between a crash and this second try.
+                    if "agent_id" not in refusal.facts:
+                        raise
+                    logger.error("Records that were made of spans are dropped. %s", refusal)
+                    kept = [each for each in kept if each[0].agent_id != refusal.facts["agent_id"]]
             self._buffer.clear_outbox()
 
     def _is_erased(self, agent_id: str) -> bool:

@@ -29,7 +29,7 @@ _COLUMNS = (
     "trace_id", "span_id", "tags", "ext", "clock", "parents", "ops",
     "has_anchor", "anchor_state", "anchor_state_hash", "anchor_schema_version", "anchor_previous_version",
     "anchor_previous_hash", "anchor_reason", "anchor_metadata", "anchor_clock", "anchor_resources",
-    "prev_hash", "hash", "_partition", "_position", "_arrival",
+    "prev_hash", "hash", "_partition", "_position", "_arrival", "_principal", "_team",
 )  # fmt: skip
 _HASHES = ("anchor_state_hash", "anchor_previous_hash", "prev_hash", "hash")
 _WRITTEN = {"time": "_time_us", "_arrival": "_arrival_us"} | {name: f"_{name}_hex" for name in _HASHES}
@@ -61,7 +61,8 @@ def row_of(entry: Entry, wrong_hash: str = "") -> tuple[Any, ...]:
             anchor.state, anchor.state_hash.hex(), anchor.schema_version, anchor.previous_version,
             anchor.previous_hash.hex(), *anchor[5:],
         )),
-        record.prev_hash.hex(), record.hash.hex(), partition, position, arrival_us, wrong_hash,
+        record.prev_hash.hex(), record.hash.hex(), partition, position, arrival_us, record.principal,
+        record.team, wrong_hash,
     )  # fmt: skip
 
 
@@ -73,7 +74,7 @@ def entry_of(row: list[Any]) -> Entry:
         imported=row[6], time_unknown=row[7], kind=row[8], intent=row[9],
         trace_id=row[16], span_id=row[17], tags=row[18], ext=row[19], clock=row[20],
         parents=[*map(Ref._make, row[21])], ops=[*map(Op._make, row[22])],
-        prev_hash=bytes.fromhex(row[33]), hash=bytes.fromhex(row[34]),
+        prev_hash=bytes.fromhex(row[33]), hash=bytes.fromhex(row[34]), principal=row[38], team=row[39],
     )  # fmt: skip
     cause, anchor = row[11:16], row[24:33]
     if row[10]:

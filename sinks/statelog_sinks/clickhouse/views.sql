@@ -25,7 +25,7 @@ SELECT
     arraySum(o -> length(o.old) + length(o.new), ops) AS delta_bytes,
     has_anchor, writer, imported, time_unknown,
     lower(hex(r.prev_hash)) AS prev_hash, lower(hex(r.hash)) AS hash,
-    _arrival, _partition, _position
+    _arrival, _partition, _position, _principal AS principal
 FROM records AS r FINAL
 WHERE _wrong_hash = '' AND (agent_id, version, reinterpretAsUInt64(r.hash)) NOT IN (SELECT * FROM off_line)
 COMMENT 'One row for each record on the main line.';
@@ -97,7 +97,7 @@ SELECT
     cause_kind, cause_name, cause_id, cause_input, cause_error, trace_id, span_id, tags, ops, writer,
     if(_wrong_hash = '', 'diverged', 'wrong hash') AS reason,
     lower(hex(r.prev_hash)) AS prev_hash, lower(hex(r.hash)) AS hash,
-    _arrival, _partition, _position
+    _arrival, _partition, _position, _principal AS principal
 FROM records AS r FINAL
 WHERE _wrong_hash != '' OR (agent_id, version, reinterpretAsUInt64(r.hash)) IN (SELECT * FROM off_line)
 COMMENT 'The records that are off the main line: those of a second writer, and those with a wrong hash.';

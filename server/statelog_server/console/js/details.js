@@ -29,6 +29,7 @@ export function Mutation({ id, record }) {
     ["Error", cause?.error && html`<pre class="bad scroll">${cut(cause.error, 32000)}</pre>`],
     ["From", record.parents.length > 0 && record.parents.map((each) => html`<div><${AgentLink} id=${each.agent_id} version=${each.version} /> v${each.version}</div>`)],
     ["Trace", record.trace_id && html`<code>${record.trace_id}</code>`],
+    ["Delivered by", record.principal !== "anonymous" && record.principal],
     ["Hash", html`<code title=${record.hash}>${record.hash.slice(0, 16)}</code>`],
   ];
   const graph = html`<a href=${link("/graph", { agent: id, version: record.version })}>Why, and what it reached</a>`;

@@ -8,13 +8,16 @@ import threading
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 
 from statelog_schemas.errors import SetupError, Unavailable
 from statelog_schemas.limits import MIB
 from statelog_schemas.state import jsontext
+from statelog_schemas.teams import Team
 from statelog_server.ingest.otlp.placing import TraceMemory
 from statelog_server.ingest.otlp.spans import TracedSpan
+from statelog_server.ingest.otlp.team_traces import plain_id, team_of_trace
 
 BUFFER_BYTES_MAX = 1024 * MIB
 # How long after its last span a trace is remembered. One that has no run is needed only for a late one.
@@ -46,6 +49,8 @@ CREATE TABLE IF NOT EXISTS agents (
 CREATE INDEX IF NOT EXISTS by_agent ON agents (id);
 -- Records that were made, and that the pipeline may not have taken yet.
 CREATE TABLE IF NOT EXISTS outbox (number INTEGER PRIMARY KEY, message BLOB);
+-- The key of the team that those records are of, while there are any.
+CREATE TABLE IF NOT EXISTS outbox_team (key TEXT);
 """
 
 
@@ -75,6 +80,8 @@ class SpanBuffer:
         try:
             self._db = sqlite3.connect(path, check_same_thread=False)
             self._db.executescript(_SCHEMA)
+            if "principal" not in (row[1] for row in self._db.execute("PRAGMA table_info(outbox)")):
+                self._db.execute("ALTER TABLE outbox ADD COLUMN principal TEXT DEFAULT ''")
         except sqlite3.DatabaseError as error:
             raise SetupError(
                 f"{path} cannot be used ({error}). Free some space. If it is damaged, move it away, "
@@ -94,6 +101,9 @@ class SpanBuffer:
             )
             db.executemany("INSERT OR IGNORE INTO spans VALUES (NULL, ?, ?, ?, ?)", rows)
             named = {(span.trace_id, span.conversation) for span in spans if span.conversation}
+            named |= {
+                (span.trace_id, own) for span in spans if (own := plain_id(span.trace_id)) != span.trace_id
+            }
             db.executemany("INSERT OR IGNORE INTO agents VALUES (?, ?)", named)
 
     def due(self, now_us: int) -> list[str]:
@@ -138,7 +148,9 @@ class SpanBuffer:
             row = db.execute(query, (trace.id, span_id, trace.last_number)).fetchone()
         return TracedSpan(**jsontext.loads(row[0])) if row else None
 
-    def settle(self, traces: Sequence[BufferedTrace], messages: Sequence[bytes]) -> None:
+    def settle(
+        self, traces: Sequence[BufferedTrace], messages: Sequence[bytes], principals: Sequence[str] = ()
+    ) -> None:
         """In one step, spans count as logged and their records enter the outbox."""
         with self._using() as db:
             for trace in traces:
@@ -157,14 +169,24 @@ class SpanBuffer:
                         *(trace.touched_us, trace.due_us, trace.id),
                     ),
                 )
-            db.executemany("INSERT INTO outbox VALUES (NULL, ?)", [(message,) for message in messages])
+            db.executemany(
+                "INSERT INTO outbox VALUES (NULL, ?, ?)", zip_longest(messages, principals, fillvalue="")
+            )
+            if messages and (team := team_of_trace(traces[0].id)).is_limited:
+                db.execute("INSERT INTO outbox_team VALUES (?)", (team.key,))
 
-    def outbox(self) -> list[bytes]:
+    def outbox(self) -> list[tuple[bytes, str]]:
+        """Each message with its principal."""
         with self._using() as db:
-            return [message for (message,) in db.execute("SELECT message FROM outbox ORDER BY number")]
+            return db.execute("SELECT message, principal FROM outbox ORDER BY number").fetchall()
+
+    def outbox_team(self) -> Team:
+        with self._using() as db:
+            return Team.from_key(db.execute("SELECT ifnull(max(key), '') FROM outbox_team").fetchone()[0])
 
     def clear_outbox(self) -> None:
         with self._using() as db:
+            db.execute("DELETE FROM outbox_team")
             db.execute("DELETE FROM outbox")
 
     def prune(self, now_us: int) -> None:

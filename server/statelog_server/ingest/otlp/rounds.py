@@ -4,9 +4,12 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 from statelog_schemas.errors import BrokenChain
+from statelog_schemas.messages.principals import SERVER
 from statelog_schemas.record.marks import RUN, Family
 from statelog_schemas.record.masking import DEFAULT_SECRETS, WideSecrets
+from statelog_schemas.teams import WHOLE_FLEET, Team
 from statelog_server.ingest.changes import JsonChange, Tip, extended
+from statelog_server.ingest.otlp import team_traces
 from statelog_server.ingest.otlp.buffer import BufferedTrace
 from statelog_server.ingest.otlp.narrating import SOURCE, SOURCE_TAG, Narrator, TracedAgent
 from statelog_server.ingest.otlp.placing import Trace
@@ -24,10 +27,22 @@ TipOf = Callable[[str], Tip | None]
 
 
 class Round:
-    def __init__(self, tip_of: TipOf, writer_id: str, secrets: WideSecrets = SECRETS) -> None:
+    """All its traces are those of one team. `is_foreign` says whether an id is taken outside that team."""
+
+    def __init__(
+        self,
+        tip_of: TipOf,
+        writer_id: str,
+        secrets: WideSecrets = SECRETS,
+        team: Team = WHOLE_FLEET,
+        is_foreign: Callable[[str], bool] = lambda agent_id: False,
+    ) -> None:
+        self._team, self._is_foreign = team, is_foreign
         self._tip_of, self._writer_id, self._secrets = tip_of, writer_id, secrets
         self._tips: dict[str, Tip] = {}
         self.messages: list[bytes] = []
+        # For each message, who posted the span that it tells of.
+        self.principals: list[str] = []
 
     def log(
         self,
@@ -37,22 +52,24 @@ class Round:
         wait_us: int | None,
     ) -> None:
         """A span whose ancestors are missing waits for `wait_us` from its arrival. With None, none waits."""
-        traces, abandoned = [], set()
+        traces, abandoned, lookups = [], set(), {}
         for each in buffered:
             fresh = {span.id: span for span in each.unlogged}
-            lookup = cache(partial(_either, fresh, partial(find, each)))
-            traces.append(trace := Trace(each.id, lookup, each.unlogged, each.memory))
+            trace_id = team_traces.plain_id(each.id)
+            lookup = lookups[trace_id] = cache(partial(_either, fresh, partial(find, each)))
+            traces.append(trace := Trace(trace_id, lookup, each.unlogged, each.memory))
             if wait_us is not None and not each.is_cut:
                 each.due_us = _hold(trace, each.arrivals_us, now_us, wait_us)
             if now_us >= each.touched_us + ABANDONED_US:
-                abandoned.add(each.id)
+                abandoned.add(trace_id)
         for change in Narrator(self._agent).changes(traces, abandoned):
-            self._build(change)
+            span = lookups[change.fields["trace_id"]](change.fields["span_id"])
+            self._build(change, span.principal if span else SERVER)
         for each, trace in zip(buffered, traces, strict=True):
             each.logged = trace.fresh
             if each.is_cut:
                 each.due_us = now_us
-            elif each.due_us is None and each.id not in abandoned and trace.memory.has_running():
+            elif each.due_us is None and trace.id not in abandoned and trace.memory.has_running():
                 each.due_us = each.touched_us + ABANDONED_US
 
     def give_up(self, trace: BufferedTrace, error: Exception, now_us: int) -> None:
@@ -60,19 +77,25 @@ class Round:
         trace.logged, trace.due_us = trace.unlogged, now_us
         if not trace.unlogged:
             trace.due_us = None
-        elif agent := self._agent(trace.id):
+        elif agent := self._agent(trace_id := team_traces.plain_id(trace.id)):
             reason = f"{len(trace.unlogged)} spans could not be logged. {type(error).__name__}: {error}"
-            fields = {"unlogged": reason, "trace_id": trace.id}
+            fields = {"unlogged": reason, "trace_id": trace_id}
             self._build(JsonChange(agent_id=agent.id, tags={SOURCE_TAG: SOURCE}, fields=fields))
 
-    def _build(self, change: JsonChange) -> None:
+    def _build(self, change: JsonChange, principal: str = SERVER) -> None:
         before = self._tips[change.agent_id]
+        if self._team.is_limited:
+            change = team_traces.covered(change, before.record, self._team)
         if (tip := extended(before, change, self._secrets, self._writer_id)) is not before:
             self._tips[change.agent_id] = tip
             self.messages.append(tip.message)
+            self.principals.append(principal)
 
     def _agent(self, agent_id: str) -> TracedAgent | None:
-        for name in (agent_id, BESIDE + agent_id):
+        beside = (team_traces.own_prefix(self._team) if self._team.is_limited else BESIDE) + agent_id
+        for name in (agent_id, beside):
+            if name not in self._tips and self._is_foreign(name):
+                continue
             try:
                 tip = self._tips.get(name) or self._tip_of(name)
             except BrokenChain:
@@ -93,7 +116,7 @@ class Round:
             if RUN in last.ext and not last.imported:
                 # An adapter logs this conversation's runs.
                 return None
-        raise BrokenChain(f"Other writers have the agents {agent_id!r} and {BESIDE + agent_id!r}.")
+        raise BrokenChain(f"Other writers have the agents {agent_id!r} and {beside!r}.")
 
 
 def _either(

@@ -20,6 +20,8 @@ _CONTENT = ("prompt", "reply", "system", "input", "output", "questions", "answer
 class TracedSpan:
     trace_id: str
     id: str
+    # Who posted it.
+    principal: str = ""
     parent_id: str = ""
     has_remote_parent: bool = False
     start_us: int

@@ -8,8 +8,11 @@ import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
+
+import orjson
 
 from statelog_schemas.errors import SetupError, Unavailable
 from statelog_schemas.record.framing import join_batch
@@ -23,12 +26,16 @@ PRAGMA journal_size_limit = 4194304;
 -- `position` is that of the first record in `messages`, which is a batch as the API takes it.
 CREATE TABLE IF NOT EXISTS batches (position INTEGER PRIMARY KEY, arrival_us INTEGER, messages BLOB);
 """
+# Who delivered the messages, as JSON: a principal and its team, with a count, for each stretch of them.
+_ADD_PRINCIPALS = "ALTER TABLE batches ADD COLUMN principals BLOB DEFAULT '[]'"
 
 
 class IntakeBatch(NamedTuple):
     position: int
     arrival_us: int
     messages: bytes
+    # One for each message, or none in a file from before they were kept.
+    principals: list[tuple[str, str]]
 
 
 class IntakeFile:
@@ -39,8 +46,16 @@ class IntakeFile:
         try:
             self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
             self._db.executescript(_SCHEMA)
+            if "principals" not in (row[1] for row in self._db.execute("PRAGMA table_info(batches)")):
+                self._db.execute(_ADD_PRINCIPALS)
             self.left_over = [
-                IntakeBatch(*row) for row in self._db.execute("SELECT * FROM batches ORDER BY 1")
+                IntakeBatch(
+                    row[0],
+                    row[1],
+                    row[2],
+                    [name for name, count in orjson.loads(row[3]) for _ in range(count)],
+                )
+                for row in self._db.execute("SELECT * FROM batches ORDER BY 1")
             ]
         except sqlite3.DatabaseError as error:
             raise SetupError(
@@ -49,17 +64,23 @@ class IntakeFile:
             ) from None
 
     def add(
-        self, position: int, arrival_us: int, groups: Sequence[Sequence[bytes]], spare_bytes: int
+        self,
+        position: int,
+        arrival_us: int,
+        groups: Sequence[Sequence[bytes]],
+        principals: Sequence[tuple[str, str]],
+        spare_bytes: int,
     ) -> None:
         """The messages are on disk on return. They are refused unless `spare_bytes` are free beside them."""
         messages = join_batch(message for group in groups for message in group)
+        stretches = orjson.dumps([(name, len(list(same))) for name, same in groupby(principals)])
         with self._writing() as db:
             # They pass through the write-ahead log.
             if (free := shutil.disk_usage(self._path.parent).free) < spare_bytes + 2 * len(messages):
                 raise Unavailable(
                     f"No space left for more records in {self._path.parent}: {free:,} bytes are free."
                 )
-            db.execute("INSERT INTO batches VALUES (?, ?, ?)", (position, arrival_us, messages))
+            db.execute("INSERT INTO batches VALUES (?, ?, ?, ?)", (position, arrival_us, messages, stretches))
 
     def drop_until(self, position: int) -> None:
         with self._writing() as db:

@@ -148,7 +148,9 @@ class StoreWriter:
         refusal: str | None = "The server failed while it took the records."
         try:
             spare = SPARE_BYTES + self._waiting_bytes + size
-            self._file.add(first, arrival_us, [request.messages for request in requests], spare)
+            messages = [request.messages for request in requests]
+            principals = [(record.principal, record.team) for record in records]
+            self._file.add(first, arrival_us, messages, principals, spare)
             self._note_taken(TakenBatch(_entries(records, first, arrival_us), size))
             refusal = None
         except Unavailable as error:
@@ -225,9 +227,12 @@ class StoreWriter:
 
     def _insert_left_over(self) -> None:
         left_over, self._file.left_over = self._file.left_over, []
-        entries = [
-            entry for batch in left_over for entry in _entries(decode_batch(batch.messages), *batch[:2])
-        ]
+        entries = []
+        for batch in left_over:
+            records = decode_batch(batch.messages)
+            for record, principal in zip(records, batch.principals, strict=False):
+                record.principal, record.team = principal
+            entries += _entries(records, batch.position, batch.arrival_us)
         if entries:
             self._insert(entries)
         self._file.scrub()
