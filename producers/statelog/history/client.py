@@ -9,8 +9,10 @@ from functools import partial
 from typing import Any, Literal, Self, TypedDict, Unpack, cast
 
 from statelog.history import pages, results
+from statelog.history.access import AccessMethods
 from statelog.history.arguments import Time, tag_pairs, time_text
 from statelog.history.causality import CausalityMethods
+from statelog.history.directives import DirectiveMethods
 from statelog.history.fleet import Fleet
 from statelog.history.integrity import IntegrityMethods
 from statelog.history.on_call import OnCallMethods
@@ -47,7 +49,15 @@ class When(TypedDict, total=False):
     before_change: str | None
 
 
-class History(CausalityMethods, IntegrityMethods, OnCallMethods, StreamMethods, TokenMethods):
+class History(
+    AccessMethods,
+    CausalityMethods,
+    DirectiveMethods,
+    IntegrityMethods,
+    OnCallMethods,
+    StreamMethods,
+    TokenMethods,
+):
     """Safe to share between threads. A read gives the exact answer, or raises an error that names the cause.
 
     With Kafka, the store is a moment behind the agents. sync() waits for it, and `lag` says how far
