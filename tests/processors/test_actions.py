@@ -3,16 +3,23 @@
 import pytest
 
 from statelog_processors.core.agent_format import decode_agent
+from statelog_processors.core.backtest import backtest
 from statelog_processors.core.guard import RuleGuard
 from statelog_processors.core.stage import NoTable
 from statelog_processors.core.stages import Stages
+from statelog_processors.rules.kinds.queries import RowAlerts, scheduled
 from statelog_processors.rules.loader import parse_rules
+from statelog_processors.rules.preview import Stopped, count_stopped, effects_of
+from statelog_processors.rules.scripts import run_scripts
 from statelog_processors.rules.source import RulesError
+from statelog_schemas.errors import InvalidInput
 from statelog_schemas.messages.verdicts import decode_verdict, encode_verdict
-from statelog_schemas.record import decode_record
-from statelog_schemas.record.cause import Call, Cause
+from statelog_schemas.prices import Prices
+from statelog_schemas.record import Ref, decode_record
+from statelog_schemas.record.cause import Call, Cause, Usage
 from statelog_schemas.record.marks import PROPOSAL, Family
 from tests.processors.calling import Caller
+from tests.support.chains import START_US
 
 SECOND = 1_000_000
 PAYOUT = "call.name != 'payout' || call.input.amount <= 500"
@@ -342,3 +349,96 @@ def test_a_verdict_carries_the_orders_that_it_must_not_overtake(kind):
     assert [each.id for each in engine.verdicts[-1].orders] == [engine.orders[0].id]
     engine.judge(held_and_released(agent), payout(1, "next"))
     assert engine.verdicts[-1].orders == []
+
+
+def test_a_preview_counts_what_came_after_each_hold_and_applies_the_limit():
+    rules = rules_of("{alert: Loop, loop: {}, action: stop, action_limit: {agents: 2, per: 1m}}", DENY)
+    starts = {"a": 0, "b": 10, "c": 20, "d": 65}
+    agents = [search(Caller(name, start_us=START_US + at * SECOND), 5) for name, at in starts.items()]
+    usage = Usage(input_tokens=90, output_tokens=10, cost_usd=0.25)
+    agents[0].log(Call("llm_call", "some-model", usage=usage))
+    agents[0].log(Call("llm_call", "unknown-model", usage=Usage(input_tokens=7)))
+    agents.append(propose(Caller("payer").log(payout(900)), payout(901, "other")))
+    records = sorted((each for agent in agents for each in agent.records), key=lambda each: each.time_us)
+    effects = effects_of(backtest(rules, records))
+    count_stopped(effects, records, Prices())
+    assert [(each.alert.agent_id, each.alert.version, each.would, each.after.calls) for each in effects] == [
+        ("payer", 1, "unguarded", 0),
+        ("payer", 2, "deny", 0),
+        ("a", 9, "stop", 6),
+        ("b", 9, "stop", 4),
+        ("c", 9, "limited", 0),
+        ("d", 9, "stop", 4),
+    ]
+    assert effects[2].after == Stopped(agents=1, records=8, calls=6, tokens=107, cost_usd=0.25, unpriced=1)
+
+
+def test_a_scripted_test_can_expect_an_action(tmp_path):
+    (tmp_path / "rules.yml").write_text(f"{{defaults: {{actions: {{Loop: pause}}}}, rules: [{DENY}]}}")
+    script = """
+    rules: rules.yml
+    tests:
+      - name: both
+        agents:
+          - id: a
+            steps:
+              - {cause: {name: payout, input: {amount: 900}}, guarded: true}
+              - {cause: {name: payout, input: {amount: 901}}}
+              - {cause: {name: search, output: nothing}, repeat: 3}
+        expect:
+          - {alert: Big, version: 1, action: deny}
+          - {alert: Big, version: 2, action: none}
+          - {alert: Loop, action: %s}
+    """
+    (path := tmp_path / "test.yml").write_text(script % "pause")
+    assert run_scripts(path)[0].problems == []
+    path.write_text(script % "stop")
+    missing, unexpected = run_scripts(path)[0].problems
+    assert "action stop" in missing and "action pause" in unexpected
+    (tmp_path / "rules.yml").write_text("rules: [{alert: Q, sql: {every: 1m, query: SELECT 1}}]")
+    path.write_text("{rules: rules.yml, tests: [{name: t, agents: [{id: a}], expect: []}]}")
+    with pytest.raises(RulesError, match='the sql rule "Q" needs a store'):
+        run_scripts(path)
+
+
+@pytest.mark.parametrize("extra", ["", ", keep_firing_for: 1h"])
+def test_a_stalled_agent_is_held_again_by_its_next_stall(extra):
+    engine, agent = Engine(f"{{alert: Quiet, stall: 1m, action: pause{extra}}}"), Caller()
+    for stalls in (1, 2):
+        engine.feed(spend(agent))
+        agent.time_us += 120 * SECOND
+        engine.stages.run_until(agent.time_us)
+        assert engine.feed(held_and_released(agent)) == stalls
+
+
+def test_two_agents_that_play_ping_pong_are_held_again_only_after_as_many_rounds():
+    engine, pair = Engine("{alert: Pong, ping_pong: {}, action: pause}"), (Caller("a"), Caller("b"))
+
+    def play(rounds):
+        for sender, receiver in [pair, pair[::-1]] * rounds:
+            sender.time_us = receiver.time_us = max(sender.time_us, receiver.time_us)
+            engine.feed(sender.log(kind="send"))
+            engine.feed(receiver.log(kind="receive", parents=[Ref(sender.builder.agent_id, sender.version)]))
+        return len(engine.orders)
+
+    assert play(5) == 1
+    engine.feed(held_and_released(pair[engine.orders[0].agent_id == "b"]))
+    assert play(2) == 1
+    assert play(3) == 2
+
+
+def test_a_row_orders_for_the_agent_type_or_tag_that_it_names():
+    [rule] = scheduled(rules_of("{alert: Q, sql: {every: 1m, query: SELECT 1}, action: stop}"))
+
+    def ordered(**row):
+        alerts = RowAlerts()
+        alerts.judge(rule, dict.fromkeys(row, "String"), [[*row.values()]], START_US)
+        return [(each.target_kind, each.target) for each in alerts.outbox if each.orders]
+
+    assert ordered(agent_id="a", agent_type="loan") == [("agent", "a")]
+    assert ordered(agent_type="loan") == [("type", "loan")]
+    assert ordered(tags={"release": "2"}) == [("tag", "release=2")]
+    assert ordered(agent_id=None, agent_type="loan") == ordered(agent_type="loan", tags={"a": "b"}) == []
+    assert ordered(agent_type="") == ordered(tags={"a": "b", "c": "d"}) == []
+    with pytest.raises(InvalidInput, match="needs a column that says whom"):
+        ordered(name="a")

@@ -17,6 +17,7 @@ from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record import Record
 from statelog_schemas.record.marks import FAMILY
 from statelog_schemas.times import format_us, now_us, parse_time
+from statelog_server.cli.action_report import print_effects
 from statelog_server.cli.common import (
     DEFAULT_URL,
     JsonOption,
@@ -46,11 +47,19 @@ def check(file: Annotated[Path, typer.Argument(help="A rules file.")], as_json: 
         from statelog_processors.rules.loader import load_rules
 
         scheduled.check(ruleset := load_rules(file))
-    found = [(rule.identity.name, rule.kind) for rule in ruleset.rules]
+    found = [rule.identity for rule in ruleset.rules]
     if as_json:
-        print_json([{"alert": name, "kind": kind} for name, kind in found])
+        print_json(
+            [
+                {"alert": each.name, "kind": each.kind} | (each.action.fields() if each.action.name else {})
+                for each in found
+            ]
+        )
     else:
-        print_table(["alert", "kind"], found)
+        columns = ["alert", "kind", "action"][: 2 + any(each.action.name for each in found)]
+        print_table(
+            columns, [(each.name, each.kind, each.action.spelled())[: len(columns)] for each in found]
+        )
         print(f"The file is valid. {len(found)} rules would be in force, beside the integrity alerts.")
 
 
@@ -89,24 +98,28 @@ def backtest(
     token: TokenOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show what a rules file would have fired on stored history. The rules run here, and notify nobody."""
+    """Show what a rules file would have fired and stopped on stored history. It notifies and holds nobody."""
     with server_extra():
         from statelog_history.sql import scheduled
         from statelog_processors.core.backtest import backtest as run
-        from statelog_processors.core.backtest import last_statuses
+        from statelog_processors.rules import preview
         from statelog_processors.rules.loader import load_rules
         from statelog_processors.rules.prices_file import load_prices
 
-        ruleset = load_rules(file, load_prices(prices))
+        ruleset = load_rules(file, own_prices := load_prices(prices))
     since_us, until_us = parse_time(since, now_us()) if since else 0, parse_time(until, now_us())
     with connect(url, token) as history:
         # From each agent's start, whatever `since` says: states and baselines come from what went before.
         records = partial(history.records, agent or (), type=agent_type, until=until)
         found = run(ruleset, records(), until_us) + scheduled.backtest(ruleset, records(), since_us, until_us)
-    # Expired history looks like a gap. Real ones are for `statelog verify` to find.
-    alerts = [each for each in last_statuses(found) if each.started_us >= since_us and each.kind != "gap"]
+        # Expired history looks like a gap. Real ones are for `statelog verify` to find.
+        alerts = [each for each in found if each.started_us >= since_us and each.kind != "gap"]
+        alerts.sort(key=lambda each: (each.started_us, each.agent_id, each.rule))
+        effects = preview.effects_of(alerts)
+        preview.count_stopped(effects, records(), own_prices)
     if as_json:
-        print_json([vars(alert) for alert in alerts])
+        would = {each.alert.id: {"would": each.would, "after": vars(each.after)} for each in effects}
+        print_json([vars(alert) | would.get(alert.id, {}) for alert in alerts])
         return
     if alerts:
         print_table(
@@ -127,6 +140,8 @@ def backtest(
         f"{name} {count:,}" for name, count in Counter(each.rule for each in alerts).most_common()
     )
     print(f"Would have fired: {safe(counts) or 'nothing'}.")
+    if effects:
+        print_effects(effects)
 
 
 @rules.command()

@@ -3,13 +3,16 @@
 import logging
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from statelog_history.sql import scheduled
+from statelog_processors.core import acting
 from statelog_processors.rules.kinds import queries
 from statelog_processors.rules.loader import RulesFile
 from statelog_schemas.errors import Unavailable
+from statelog_schemas.messages.alerts import Alert
 from statelog_schemas.times import now_us
 from statelog_server.runtime.pipeline import Pipeline
 from statelog_sinks.clickhouse.store import Store
@@ -82,5 +85,21 @@ class QueryRules:
         now = time.monotonic()
         self._resolved = {name: at for name, at in self._resolved.items() if now < at + RESOLVED_SECONDS}
         self._resolved |= {each.id: now for each in alerts if each.status == "resolved"}
-        self._pipeline.publish(alerts)
+        self._pipeline.publish(self._sparing_imports(alerts))
         self._alerts.outbox = []
+
+    def _sparing_imports(self, alerts: Sequence[Alert]) -> Sequence[Alert]:
+        """A query also finds imported agents, which must not use up its rule's limit."""
+        if not (ids := [each.agent_id for each in alerts if each.orders and each.agent_id]):
+            return alerts
+        query = (
+            "SELECT agent_id FROM mutations WHERE agent_id IN %(ids)s "
+            "GROUP BY agent_id HAVING argMax(imported, version)"
+        )
+        imported = {name for (name,) in self._store.engine.rows(query, {"ids": ids})}
+        return [
+            replace(each, outcome="skipped", outcome_note=acting.IMPORTED)
+            if each.orders and each.agent_id in imported
+            else each
+            for each in alerts
+        ]

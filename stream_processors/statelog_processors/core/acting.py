@@ -39,6 +39,12 @@ class Action:
     def holds(self) -> bool:
         return self.name in ("pause", "stop")
 
+    def spelled(self) -> str:
+        if not self.holds:
+            return self.name
+        limit = f"at most {self.limit:,} in {self.limit_us / _SECOND_US:,g} s" if self.limit else "no limit"
+        return f"{self.name} the {self.target_kind} ({limit})"
+
     def fields(self) -> dict[str, Any]:
         """Those of an alert."""
         return {"action": self.name, "action_limit": self.limit, "action_limit_us": self.limit_us}

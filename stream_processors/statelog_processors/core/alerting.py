@@ -218,7 +218,9 @@ class Alerter:
                 continue
             if not alert.action and action.holds:
                 why = "The rule had no action when this alert began."
-                alert = replace(alert, target_kind=action.target_kind, outcome="skipped", outcome_note=why)
+                alert = replace(alert, outcome="skipped", outcome_note=why)
+                if action.target_kind != "agent":
+                    alert = replace(alert, target_kind=action.target_kind)
             elif not action.holds:
                 alert = replace(alert, ordered_us=0, outcome="", outcome_note="")
                 found.released_us = NEVER

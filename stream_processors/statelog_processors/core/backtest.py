@@ -1,6 +1,7 @@
 """What a set of rules would have fired on records, had each arrived at its own time."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from statelog_processors.core.alerting import SECOND_US
 from statelog_processors.core.guard import RuleGuard
@@ -36,11 +37,18 @@ def backtest(rules: RuleSet, records: Iterable[Record], until_us: int = 0) -> li
 
 
 def last_statuses(changes: Iterable[Alert]) -> list[Alert]:
+    """Each with the `ordered_us` of its first order, or else of its firing, if it pauses or stops."""
     alerts: dict[str, Alert] = {}
     for alert in changes:
         earlier = alerts.get(alert.id)
         if alert.status == "resolved" and earlier is not None and earlier.status == "pending":
             del alerts[alert.id]
+        elif alert.action in ("pause", "stop") and alert.status != "pending":
+            first_us = earlier.ordered_us if earlier else 0
+            fired_us = alert.updated_us if alert.status == "firing" else alert.ordered_us
+            if earlier is not None and earlier.outcome and not alert.outcome:
+                first_us, fired_us = 0, alert.ordered_us
+            alerts[alert.id] = replace(alert, ordered_us=first_us or fired_us)
         else:
             alerts[alert.id] = alert
     return sorted(alerts.values(), key=lambda alert: (alert.started_us, alert.agent_id, alert.rule))

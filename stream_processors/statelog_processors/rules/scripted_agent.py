@@ -10,7 +10,7 @@ from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record import Kind, Record, RecordCause, Ref, chain
 from statelog_schemas.record.calls import CALLS, stored_calls
 from statelog_schemas.record.cause import AMOUNTS, TOKEN_COUNTS, Call, CallStage, Cause, Usage
-from statelog_schemas.record.marks import RUN_STATUSES, UNLOGGED, Family, RunMark
+from statelog_schemas.record.marks import PROPOSAL, RUN_STATUSES, UNLOGGED, Family, RunMark
 from statelog_schemas.record.masking import Masker, Secrets
 from statelog_schemas.state import jsontext, pointer, values
 from statelog_schemas.state.diff import diff_ops
@@ -25,7 +25,18 @@ AGENT_FIELDS = (
 )  # fmt: skip
 STEP_KINDS = [kind for kind in get_args(Kind) if kind not in ("init", "resolve", "erase")]
 # What a record says beside its change.
-_MEANING_FIELDS = ("intent", "node", "cause", "run", "unlogged", "ext", "parents", "clock", "resources")
+_MEANING_FIELDS = (
+    "intent",
+    "node",
+    "cause",
+    "run",
+    "unlogged",
+    "guarded",
+    "ext",
+    "parents",
+    "clock",
+    "resources",
+)
 _STEP_FIELDS = ("after", "repeat", "steps", "state", "set", "append", "remove", "kind", *_MEANING_FIELDS)
 _CAUSE_FIELDS = (*RecordCause._fields, "output", "usage", "stage", "key")
 
@@ -131,6 +142,10 @@ class ScriptedAgent:
             ext |= RunMark(self.run_id).as_ext(self._masker)
         if "unlogged" in fields:
             ext[UNLOGGED] = fields["unlogged"].text()
+        if "guarded" in fields and fields["guarded"].choice(["true", "false"]) == "true":
+            if record.cause is None:
+                raise fields["guarded"].mistake('a guarded step needs a "cause", which is the call to judge')
+            ext[PROPOSAL] = self._version
         if "parents" in fields:
             record.parents = [Ref(key.text(), version.count()) for key, version in fields["parents"].pairs()]
         if "clock" in fields:

@@ -16,6 +16,7 @@ from typing import Any
 from statelog_processors.core.alerting import HOUR_US, LINGER_US, SECOND_US, shorten
 from statelog_processors.core.rule import AgentStep, GroupRule, GroupStep, Rule, digest
 from statelog_processors.rules.kinds.timing import seconds
+from statelog_processors.rules.progress.counting import CallCounter
 from statelog_processors.rules.progress.tracker import CallTracker
 from statelog_processors.rules.source import Source
 from statelog_schemas.api.guarding import TargetKind
@@ -34,19 +35,13 @@ WINDOW_STEPS = 360
 # A partition that is further behind than these steps reach is judged without the others.
 STEPS_KEPT = 4 * WINDOW_STEPS
 AMOUNT_MAX = 2**62
-CALLS_REMEMBERED = 256
 _NOT_SPENT_AGAIN = "The budget has acted already, and its limit has not been spent again since."
 
 
 class Budget(Rule):
     kind = "budget"
     on_arrival = True
-
-    @dataclass(slots=True)
-    class Memory:
-        tracker: CallTracker = field(default_factory=CallTracker)
-        # The numbers of the latest plain causes whose usage has been counted. They may be mentioned again.
-        counted: list[int] = field(default_factory=list)
+    Memory = CallCounter
 
     def __init__(self, settings: Source) -> None:
         fields = settings.fields(optional=[*UNITS, "per", "by"])
@@ -67,17 +62,17 @@ class Budget(Rule):
         self.deciding, self.adjustable = [measure, self.by, per_us], limit
         self.group_rule = _Account(measure, round(limit * UNITS[measure]), self.by, per_us)
 
-    def restore(self, saved: Any) -> Memory:
+    def restore(self, saved: Any) -> CallCounter:
         saved = saved or {}
-        return self.Memory(CallTracker.restored(saved.get("tracker")), saved.get("counted", []))
+        return CallCounter(CallTracker.restored(saved.get("tracker")), saved.get("counted", []))
 
-    def after_release(self, memory: Memory) -> Memory:
+    def after_release(self, memory: CallCounter) -> CallCounter:
         return memory
 
     def groups_to_release(self, step: AgentStep) -> list[str]:
         return []
 
-    def on_record(self, step: AgentStep, memory: Memory) -> None:
+    def on_record(self, step: AgentStep, memory: CallCounter) -> None:
         record, amount, unpriced = step.record, 0, None
         if (record.cause is None and record.version) or (owner := self._owner(record)) is None:
             return
@@ -102,24 +97,13 @@ class Budget(Rule):
                 "Give one with --prices."
             )
 
-    def _amount(self, call: StoredCall, step: AgentStep, memory: Memory) -> int | None:
+    def _amount(self, call: StoredCall, step: AgentStep, memory: CallCounter) -> int | None:
         """What this mention of a call adds. None if that has tokens, but no price."""
-        # An adapter's call needs no memory, and so counts rightly even if its end arrives before its start.
-        number, is_first = 0, call.stage != "ended"
-        if not call.stage:
-            known, is_first, _ = memory.tracker.mention(call, step.record.version, wary=True)
-            number = known.number if call.id else 0
-            if is_first and call.kind in ("llm_call", "user_input"):
-                memory.tracker.new_turn(wary=True)
+        is_call, usage = memory.count(call, step.record.version)
         if self.measure == "calls":
-            return int(is_first and call.kind in ("llm_call", "tool_call"))
-        usage = call.usage
-        if usage is None or usage.input_tokens is usage.output_tokens is usage.cost_usd is None:
+            return int(is_call)
+        if usage is None:
             return 0
-        if number:
-            if number in memory.counted:
-                return 0
-            memory.counted = [*memory.counted[1 - CALLS_REMEMBERED :], number]
         if self.measure == "tokens":
             return (usage.input_tokens or 0) + (usage.output_tokens or 0)
         cost = self.prices.cost_usd(call.name, usage, step.record.time_us)

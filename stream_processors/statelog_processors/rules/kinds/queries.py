@@ -48,6 +48,11 @@ class ScheduledQuery(Rule):
 
     def key_columns(self, types: Mapping[str, str]) -> list[str]:
         """The columns that tell one row from another. `types` has each column's type in ClickHouse."""
+        if self.identity.action.holds and not types.keys() & {"agent_id", "agent_type", "tags"}:
+            raise InvalidInput(
+                f"To {self.identity.action.name}, the query needs a column that says whom: "
+                '"agent_id", "agent_type" or "tags".'
+            )
         if self.key is None:
             return [name for name, kind in types.items() if _TEXT_TYPE.match(kind) and name != "summary"]
         if unknown := [name for name in self.key if name not in types]:
@@ -79,7 +84,7 @@ class RowAlerts(Alerter):
         """Follow the alerts that an earlier start or another server has left open."""
         waits = {rule.identity.name: rule.identity.for_us for rule in rules}
         known = {each.alert.id for alerts in self.rows.values() for each in alerts.values()}
-        for alert in (each for each in stored if each.id not in known):
+        for alert in (_without_outcome(each) for each in stored if each.id not in known):
             key = alert.rule, digest(alert.labels)
             if alert.rule == RULE_FAILED.name:
                 key = jsontext.loads(alert.values).get("rule", ""), ""
@@ -122,8 +127,9 @@ class RowAlerts(Alerter):
             if key not in found:
                 self.clear()
             else:
-                about = _subject(row)
+                about = _subject(row) | _target(row)
                 about = {**(agents or {}).get(about.get("agent_id", ""), {}), **about}
+                self.follow_action(self.rule)
                 self.violate(_summary(row), row, occasion=f"{key[1]} {now_us}", **about)
             self._leave(key)
 
@@ -161,6 +167,11 @@ class RowAlerts(Alerter):
             del self.rows[key]
 
 
+def _without_outcome(stored: Alert) -> Alert:
+    """The server says anew what came of an order, each time that the alert passes through it."""
+    return replace(stored, outcome="", outcome_note="", directive="") if stored.ordered_us else stored
+
+
 def _label(value: Any) -> str:
     text = value if isinstance(value, str) else jsontext.dumps(value)
     return (
@@ -173,6 +184,16 @@ def _summary(row: Mapping[str, Any]) -> str:
         return shorten(row["summary"])
     cells = ", ".join(f"{name} is {spell(value)}" for name, value in row.items())
     return f"The query has a row in which {cells}."
+
+
+def _target(row: Mapping[str, Any]) -> dict[str, Any]:
+    """A row without an agent may order a pause or a stop for a type, or for one tag, but not for both."""
+    about = _subject(row)
+    if "agent_id" in row or ("agent_type" in row) == ("tags" in row):
+        return {}
+    if "agent_type" in row:
+        return {"target_kind": "type"}
+    return {"target_kind": "tag"} if len(about.get("tags", ())) == 1 else {}
 
 
 def _subject(row: Mapping[str, Any]) -> dict[str, Any]:
