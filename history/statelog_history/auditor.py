@@ -4,21 +4,26 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from statelog_history.access.audit import AccessAudit
+from statelog_history.admin.mentions import SoughtTexts
 from statelog_history.admin.policies import Policies
 from statelog_history.admin.removal import Forget, Removals
+from statelog_history.integrity.deliveries import Deliveries
 from statelog_history.integrity.derived import check_derived, check_main_lines
 from statelog_history.integrity.keys import Keys
+from statelog_history.integrity.range_export import RangeExporter
 from statelog_history.integrity.scan import UNSOUND_SQL, among, stored_records
 from statelog_history.integrity.sealing import Sealer
 from statelog_history.integrity.tombstone_check import TombstoneCheck
 from statelog_history.integrity.tree import TREE_FILE, Tree
 from statelog_history.integrity.verify import Verifier
+from statelog_history.reader import Reader
 from statelog_schemas.api.integrity import Erasure, Expiry, VerifyPage
 from statelog_schemas.errors import BrokenChain, Unavailable, UnknownAgent
 from statelog_schemas.proofs.audit import Problem
 from statelog_schemas.proofs.exports import Header, write_export
 from statelog_schemas.proofs.notes import PublicKey
-from statelog_schemas.proofs.seals import Leaf, LeafRole, Seal, removal_of
+from statelog_schemas.proofs.seals import AnnexHead, Leaf, LeafRole, Seal, removal_of
 from statelog_schemas.record import Record
 from statelog_sinks.clickhouse.store import Store
 
@@ -35,7 +40,11 @@ class Auditor:
         # Held through a removal, during which the rows and the leaves disagree, and through each check.
         self._steady = threading.Lock()
         self._verifier = Verifier(store.engine, self._keys, self.tree)
-        self._removals = Removals(store, self._keys, self.tree, self._growing, seals / "receipts")
+        self.access = AccessAudit(store, self._keys, self.tree)
+        self._deliveries = Deliveries(store.engine, self._keys, self.tree)
+        self._removals = Removals(
+            store, self._keys, self.tree, self._growing, seals / "receipts", self.access
+        )
         self._sealer = Sealer(store, self._keys, self.tree)
         self._tombstone_check = TombstoneCheck(store.engine, self._keys, self.tree)
         self._forget: Forget | None = None
@@ -50,7 +59,10 @@ class Auditor:
 
     def seal(self) -> Seal:
         """Add the heads that are new, and sign the tree. This also retries a removal that failed."""
-        seal = self._seal_new_heads()
+        self._seal_new_heads()
+        self._deliveries.seal()
+        self.access.seal()
+        seal = self.tree.seal
         if self._steady.acquire(blocking=False):
             try:
                 if self._removals.finish(self._forget) and self._sweep_due:
@@ -74,6 +86,34 @@ class Auditor:
         with self._steady:
             derived = check_derived(self._store, agent_id, self._sealer.sealed_heads)
             return derived + self._tombstone_check.problems(agent_id)
+
+    def verify_annexed(self, agent_id: str | None, kept: AnnexHead) -> tuple[list[Problem], list[Problem]]:
+        """The problems and notices on who delivered the records, and for the whole log on the access log.
+
+        `kept` is what a seal of the caller's says of the annex.
+        """
+        with self._steady:
+            problems, notices = self._deliveries.problems(agent_id)
+            if agent_id is None:
+                found, noted = self.access.problems()
+                problems, notices = problems + found, notices + noted
+        if agent_id is None or kept.size:
+            stated = {"your seal": kept, "the latest seal": self.tree.seal.annex}
+            with self.tree.reading() as tree:
+                heads = tree.annex_heads({head.size for head in stated.values()})
+            message = "What the server holds on the access log and on principals is not what {} fixed."
+            problems += [
+                Problem("seal", message.format(name)) for name in stated if stated[name] not in heads
+            ]
+        return problems, notices
+
+    def expire_access(self, before_us: int) -> None:
+        with self._steady:
+            self.access.expire(before_us)
+
+    def write_off_access(self, author: str) -> int:
+        with self._steady:
+            return self.access.write_off(author)
 
     def resolve(self, record: Record, store: Callable[[], object]) -> None:
         """Carry out an admin's resolve, which may displace sealed versions, and seal that.
@@ -101,8 +141,10 @@ class Auditor:
                     "`statelog verify` says how to remove it."
                 )
 
-    def export(self, agent_id: str, earlier_size: int = 0) -> Iterator[bytes]:
-        """Seal, and then give the bytes of the agent's export."""
+    def export(
+        self, agent_id: str, earlier_size: int = 0, first: int | None = None, last: int | None = None
+    ) -> Iterator[bytes]:
+        """Seal, and then give the bytes of the agent's export, or of one of a range of its versions."""
         engine, seal = self._store.engine, self._seal_new_heads()
         own = f"FROM records WHERE {among([agent_id])}"
         if unsound := engine.rows(f"SELECT version {own} AND {UNSOUND_SQL} ORDER BY version LIMIT 1"):
@@ -111,6 +153,12 @@ class Auditor:
             raise BrokenChain(message, agent_id=agent_id, version=version, problem="hash")
         for problem in check_main_lines(self._store, agent_id, self._sealer.sealed_heads):
             raise BrokenChain(problem.message, agent_id=agent_id, version=problem.version, problem="link")
+        if first is not None or last is not None:
+            with self._steady:
+                with self.tree.reading() as tree:
+                    _refuse_absent(agent_id, tree.decoded_leaves_of(self._keys.subject(agent_id)))
+                exporter = RangeExporter(Reader(self._store), self._keys, self.tree, self._growing)
+                return exporter.export(agent_id, first, last, earlier_size)
         with self.tree.reading() as tree:
             proven = tree.proven_leaves(self._keys.subject(agent_id), seal.size)
             consistency = tree.consistency_proof(earlier_size, seal.size) if earlier_size else []
@@ -128,15 +176,17 @@ class Auditor:
         *,
         dry_run: bool = False,
         elsewhere: Sequence[str] = (),
+        look_for: Sequence[str] = (),
     ) -> Erasure:
         """`elsewhere` are sentences for the receipt, on copies that the caller knows of."""
-        plan = self._removals.plan_erasure(agents, tags, elsewhere)
+        sought = SoughtTexts(look_for)
+        plan = self._removals.plan_erasure(agents, tags, elsewhere, sought)
         if dry_run:
             return plan
         with self._steady:
             self._forget = forget
             try:
-                return self._removals.erase(plan, forget)
+                return self._removals.erase(plan, forget, sought)
             except Unavailable as outage:
                 raise Unavailable(
                     f"The erasure is not complete: {outage} Erase the same ids again."

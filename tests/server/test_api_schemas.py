@@ -10,6 +10,7 @@ from fastapi import FastAPI
 
 import statelog
 from statelog_schemas.api import (
+    access,
     causality,
     fleet,
     health,
@@ -139,6 +140,8 @@ REQUESTS = [
     tokens.GetTokens(),
     tokens.PostTokenRevocation(name="reader"),
     tokens.GetWhoami(),
+    access.GetAccess(),
+    access.PostAccessWriteOff(reason="There is no damage."),
     health.GetLive(),
     health.GetReady(),
     health.GetTakingRecords(),

@@ -18,6 +18,7 @@ FOR_RESUMING |= {("POST", "/v1/heads"), ("GET", "/v1/replicas"), ("POST", "/v1/r
 FOR_ADMINS = {("POST", "/v1/seal"), ("POST", "/v1/erase"), ("POST", "/v1/expire"), ("POST", "/v1/resolve")}
 FOR_ADMINS |= {("POST", f"/v1/{rest}") for rest in ("alerts/acknowledge", "silences", "silences/end")}
 FOR_ADMINS |= {("GET", "/v1/tokens"), *(("POST", f"/v1/tokens{rest}") for rest in ("", "/rotate", "/revoke"))}
+FOR_ADMINS |= {("GET", "/v1/access"), ("POST", "/v1/access/write-off")}
 FOR_RESUMING |= {("GET", "/v1/whoami")}
 
 

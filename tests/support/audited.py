@@ -3,6 +3,7 @@
 import socket
 import threading
 from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import uvicorn
@@ -14,6 +15,7 @@ from statelog_history.auditor import Auditor
 from statelog_history.reader import Reader
 from statelog_server.api.integrity import routes
 from statelog_server.api.routing import install
+from statelog_server.auth.access_log import AccessLog
 from statelog_server.auth.doorkeeper import Doorkeeper
 from statelog_server.auth.grant_book import GrantBook
 from statelog_server.ingest.resolving import resolution
@@ -36,6 +38,8 @@ class Audited(IntegrityMethods):
 
     def restart(self):
         self.auditor = Auditor(self.store, self.folder / "keys", self.folder / "seals")
+        # In memory, so that the folder holds only what an auditor's does.
+        self.access_log = AccessLog(Path(":memory:"), self.store.engine, self.auditor.access)
 
     def resolve(self, agent_id, keep="main"):
         """What the admin's route does."""

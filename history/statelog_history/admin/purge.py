@@ -38,7 +38,8 @@ TABLES_BY_AGENT = [
     "outcome_log",
 ]
 
-_TABLES = [*TABLES_BY_VERSION, *TABLES_BY_AGENT]
+# The access log is redacted before the others are cleared, and its old files go with theirs.
+_TABLES = [*TABLES_BY_VERSION, *TABLES_BY_AGENT, "access_log"]
 _OURS = f"database = currentDatabase() AND table IN {_TABLES}"
 
 

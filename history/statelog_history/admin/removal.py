@@ -18,7 +18,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from statelog_history.access.audit import AccessAudit
 from statelog_history.admin import selection
+from statelog_history.admin.mentions import SoughtTexts
 from statelog_history.admin.policies import Policies
 from statelog_history.admin.purge import clear_query_logs, purge, refuse_parts_set_aside
 from statelog_history.admin.retention import Cut, OldAgent, RetentionPlanner
@@ -28,6 +30,7 @@ from statelog_history.integrity.scan import among
 from statelog_history.integrity.tombstone_check import PENDING_REMOVAL, TombstoneCheck
 from statelog_history.integrity.tree import Tree
 from statelog_history.integrity.verify import Verifier
+from statelog_history.reader import Reader
 from statelog_schemas.api.integrity import Erasure, Expiry
 from statelog_schemas.errors import InvalidInput, LimitExceeded, UnknownAgent
 from statelog_schemas.proofs.receipts import ERASURE_AGENTS_MAX, Receipt
@@ -43,15 +46,23 @@ Forget = Callable[[Mapping[str, str]], None]
 class Removals:
     """The caller runs one method at a time. `growing` is held by whoever adds leaves."""
 
-    def __init__(self, store: Store, keys: Keys, tree: Tree, growing: threading.Lock, receipts: Path) -> None:
+    def __init__(
+        self,
+        store: Store,
+        keys: Keys,
+        tree: Tree,
+        growing: threading.Lock,
+        receipts: Path,
+        access: AccessAudit,
+    ) -> None:
         self._store, self._keys, self._tree = store, keys, tree
-        self._growing, self._receipts = growing, receipts
+        self._growing, self._receipts, self._access = growing, receipts, access
         self.tombstones = Tombstones(store)
         self.closing: frozenset[str] = frozenset()
         self._check = TombstoneCheck(store.engine, keys, tree)
 
     def plan_erasure(
-        self, agents: Sequence[str], tags: Mapping[str, str], elsewhere: Sequence[str]
+        self, agents: Sequence[str], tags: Mapping[str, str], elsewhere: Sequence[str], sought: SoughtTexts
     ) -> Erasure:
         if not agents and not tags:
             raise InvalidInput("Say which agents to erase, by id or by tag.")
@@ -66,16 +77,23 @@ class Removals:
                 raise UnknownAgent(f"No record of agent {unknown[0]!r} is stored.", agent_id=unknown[0])
         refuse_parts_set_aside(engine)
         self._check.refuse_unsealed()
-        return selection.plan_erasure(self._store, sorted(chosen), elsewhere)
+        mentions, sentences = sought.find(Reader(self._store), sorted(chosen))
+        plan = selection.plan_erasure(self._store, sorted(chosen), [*sentences, *elsewhere])
+        return replace(plan, mentions=mentions)
 
-    def erase(self, plan: Erasure, forget: Forget) -> Erasure:
+    def erase(self, plan: Erasure, forget: Forget, sought: SoughtTexts) -> Erasure:
         self.finish(forget)
         time_us = now_us()
         leaves = [Leaf(LeafKind.ERASURE, self._keys.subject(agent), time_us=time_us) for agent in plan.agents]
         facts = {"time_us": time_us, "records": plan.records, "remains": plan.remains}
         pending = self._begin(leaves, dict.fromkeys(plan.agents, ERASED), facts)
         receipt = self._finish_erasure(pending, forget, plan.agents)
-        receipt = replace(receipt, salts={agent: self._keys.salt(agent) for agent in plan.agents})
+        # Only the caller's copy names anyone, so these are added last, and never written down here.
+        salts = {agent: self._keys.salt(agent) for agent in plan.agents}
+        unnamed = [salts.pop(agent) for agent in plan.agents if sought.are_in(agent)]
+        receipt = replace(
+            receipt, salts=salts, unnamed=unnamed, mentions=[*map(sought.hidden, plan.mentions)]
+        )
         return replace(plan, remains=receipt.remains, receipt=receipt.sign(self._keys.signer))
 
     def expire(
@@ -211,6 +229,7 @@ class Removals:
         self.tombstones.add(key, pending["first_kept"])
         if agents := set(known) or selection.stored_agents(self._store.engine, _is_closed(key)):
             forget({agent: self._keys.subject(agent).hex() for agent in sorted(agents)})
+            self._access.erase(agents)
         purge(self._store, key, scrub=True)
 
         facts = pending["erasure"]

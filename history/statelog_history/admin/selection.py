@@ -54,7 +54,8 @@ def plan_erasure(store: Store, agents: list[str], elsewhere: Sequence[str]) -> E
     remains += [
         "Agents' own journals, on their machines, hold records until their owners delete them.",
         "Backups, exports and notifications made before now are unchanged, until their holders delete them.",
-        "The seals keep a keyed hash of each id, with record hashes, version numbers and times, for good.",
+        "The seals keep a keyed hash of each id, with hashes, versions, times and principals, for good.",
+        "The access log keeps who asked and when, with a keyed hash for each id, until it expires.",
         "The table tombstones and the rules' fold each keep another keyed hash of each id, for good.",
     ]
     if not isinstance(store.location, Path):

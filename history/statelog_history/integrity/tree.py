@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from statelog_schemas.errors import NotFound, SetupError, Unavailable
 from statelog_schemas.proofs import merkle
 from statelog_schemas.proofs.exports import ProvenLeaf
 from statelog_schemas.proofs.notes import BadProof, Signer
-from statelog_schemas.proofs.seals import Leaf, LeafKind, Seal
+from statelog_schemas.proofs.seals import AnnexHead, Leaf, LeafKind, Seal
 
 TREE_FILE = "tree.db"
 SEAL_FILE = "latest.seal"
@@ -29,6 +29,9 @@ CREATE TABLE IF NOT EXISTS nodes (
 CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, json BLOB NOT NULL);
 -- The digests of the tombstones that sealed erasures have made.
 CREATE TABLE IF NOT EXISTS erased (digest TEXT PRIMARY KEY) WITHOUT ROWID;
+-- A hash chain of JSON entries, whose end each seal states.
+CREATE TABLE IF NOT EXISTS annex (position INTEGER PRIMARY KEY, subject BLOB NOT NULL, entry BLOB NOT NULL);
+CREATE INDEX IF NOT EXISTS annex_by_subject ON annex (substr(subject, 1, 8));
 """
 
 
@@ -49,15 +52,22 @@ class Tree:
         write_text(folder / KEY_FILE, f"{signer.public}\n")
         write_text(folder / SEAL_FILE, self.seal.text)
 
-    def append(self, leaves: Sequence[Leaf], notes: Mapping[str, Any], erased: Iterable[str] = ()) -> Seal:
+    def append(
+        self,
+        leaves: Sequence[Leaf],
+        notes: Mapping[str, Any],
+        erased: Iterable[str] = (),
+        annex: Sequence[tuple[bytes, Any]] = (),
+    ) -> Seal:
         """Add leaves, notes and tombstones in one durable step. A seal is shown to nobody before that."""
         with self._lock:
             with self._open() as db:
                 seal = self._grow(db, leaves) if leaves else self.seal
+                seal = self._annexed(db, seal, annex) if annex else seal
                 rows = [(name, orjson.dumps(value)) for name, value in {**notes, "seal": seal.text}.items()]
                 db.executemany("INSERT OR REPLACE INTO notes VALUES (?, ?)", rows)
                 db.executemany("INSERT OR IGNORE INTO erased VALUES (?)", zip(erased))
-            if leaves:
+            if leaves or annex:
                 self.seal = seal
                 write_text(self._folder / SEAL_FILE, seal.text)
             return seal
@@ -89,7 +99,16 @@ class Tree:
         )
         db.executemany("INSERT INTO leaves VALUES (?, ?)", encoded)
         db.executemany("INSERT INTO nodes VALUES (?, ?, ?)", nodes)
-        return Seal.sign(self._signer, tree.size, tree.root())
+        return Seal.sign(self._signer, tree.size, tree.root(), self.seal.annex)
+
+    def _annexed(self, db: sqlite3.Connection, seal: Seal, entries: Sequence[tuple[bytes, Any]]) -> Seal:
+        head = seal.annex
+        for subject, value in entries:
+            db.execute(
+                "INSERT INTO annex VALUES (?, ?, ?)", (head.size, subject, entry := orjson.dumps(value))
+            )
+            head = head.extended(subject, entry)
+        return Seal.sign(self._signer, seal.size, seal.root, head)
 
     def _stored_seal(self, db: sqlite3.Connection) -> Seal:
         if (text := _note(db, "seal")) is None:
@@ -139,6 +158,20 @@ class TreeReader:
 
     def decoded_leaves_of(self, subject: bytes) -> list[Leaf]:
         return [Leaf.decode(leaf) for leaf in self.leaves_of(subject)]
+
+    def annex_of(self, subject: bytes) -> list[Any]:
+        """The annex's entries on one subject, oldest first."""
+        query = "SELECT entry FROM annex WHERE substr(subject, 1, 8) = ? AND subject = ? ORDER BY position"
+        return [orjson.loads(entry) for (entry,) in self._db.execute(query, (subject[:8], subject))]
+
+    def annex_heads(self, sizes: Collection[int]) -> set[AnnexHead]:
+        """The annex's ends when it had these sizes, worked out from its entries."""
+        head, found = AnnexHead(), {AnnexHead()}
+        query = "SELECT CAST(subject AS BLOB), CAST(entry AS BLOB) FROM annex ORDER BY position LIMIT ?"
+        for subject, entry in self._db.execute(query, (max(sizes),)):
+            if (head := head.extended(subject, entry)).size in sizes:
+                found.add(head)
+        return found
 
     def erased_digests(self) -> set[str]:
         return {digest for (digest,) in self._db.execute("SELECT digest FROM erased")}

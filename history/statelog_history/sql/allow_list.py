@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from importlib import resources
 from typing import Any
 
-from statelog_schemas.errors import InvalidInput
+from statelog_schemas.errors import InvalidInput, NotAllowed
 
 VIEWS = (
     "mutations", "changes", "calls", "runs", "agents", "states", "snapshots", "branches", "alerts",
@@ -19,6 +19,8 @@ VIEWS_WITH_PARAMETERS = (
     "mutation_rate", "top_mutators", "hot_paths", "delta_sizes", "quiet_agents", "field_spans",
 )  # fmt: skip
 TABLES = (*VIEWS, "records")
+# Only for an admin of the whole fleet.
+ADMIN_VIEWS = ("access",)
 
 FUNCTIONS = frozenset(
     re.sub(r"#.*", "", (resources.files(__package__) / "functions.txt").read_text(encoding="utf-8"))
@@ -53,11 +55,11 @@ class SqlRefused(InvalidInput):
     """The gate does not let this SQL through."""
 
 
-def check(tree: Node, database: str) -> None:
+def check(tree: Node, database: str, *, is_admin: bool = False) -> None:
     """Raise SqlRefused unless the output of parseQueryToJSON() is one plain SELECT on our views."""
     if tree["type"] != "SelectWithUnionQuery":
         raise SqlRefused("Only a SELECT is allowed.")
-    _Checker(tree, database).visit(tree, frozenset())
+    _Checker(tree, database, is_admin).visit(tree, frozenset())
 
 
 def children(value: Any) -> Iterator[Node]:
@@ -76,8 +78,9 @@ def _renamed(node: Node) -> Iterator[str]:
 
 
 class _Checker:
-    def __init__(self, tree: Node, database: str) -> None:
+    def __init__(self, tree: Node, database: str, is_admin: bool) -> None:
         self._database = database
+        self._tables = (*TABLES, *ADMIN_VIEWS) if is_admin else TABLES
         self._renamed = set(_renamed(tree))
 
     def visit(self, node: Node, subqueries: frozenset[str]) -> None:
@@ -120,16 +123,21 @@ class _Checker:
             self.visit(part, subqueries)
             if part["type"] == "WithElement":
                 subqueries |= {part["name"]}
-            elif part["type"] == "Identifier" and part.get("alias") in (*TABLES, *subqueries):
+            elif part["type"] == "Identifier" and part.get("alias") in (*self._tables, *subqueries):
                 raise SqlRefused(f"{part['alias']} is the name of a table. Choose another.")
         return subqueries
 
     def _table(self, node: Node, subqueries: frozenset[str]) -> None:
         *database, name = node.get("name_parts") or [node["name"]]
         if not (
-            (name in TABLES and database in ([], [self._database])) or (name in subqueries and not database)
+            (name in self._tables and database in ([], [self._database]))
+            or (name in subqueries and not database)
         ):
-            raise SqlRefused(f"There is no table {node['name']!r} to query. There are: {', '.join(TABLES)}.")
+            if name in ADMIN_VIEWS and name not in self._tables:
+                raise NotAllowed(f"The view {name} is for admins of the whole fleet.", known=True)
+            raise SqlRefused(
+                f"There is no table {node['name']!r} to query. There are: {', '.join(self._tables)}."
+            )
 
     def _function(self, node: Node, subqueries: frozenset[str]) -> None:
         name = stem = node["name"].lower()

@@ -60,7 +60,7 @@ class Gate:
         limited._store, limited._reader = store, None
         return limited
 
-    def run(self, sql: str, output_format: str) -> bytes:
+    def run(self, sql: str, output_format: str, *, is_admin: bool = False) -> bytes:
         """The result of one SELECT, in one of ClickHouse's formats. Cancelling the caller ends it."""
         if len(sql.encode(errors="replace")) > SQL_BYTES_MAX:
             raise LimitExceeded(f"SQL may be at most {SQL_BYTES_MAX:,} bytes long.")
@@ -73,7 +73,7 @@ class Gate:
         # the same, while the query keeps its slot, so that overruns cannot pile up.
         done: Future[bytes] = Future()
         mark = uuid.uuid4().hex
-        work = (sql, mark, output_format, done)
+        work = (sql, mark, output_format, is_admin, done)
         threading.Thread(target=self._work, args=work, name="sql", daemon=True).start()
         deadline = time.monotonic() + limits.seconds + _GRACE_SECONDS
         try:
@@ -88,7 +88,7 @@ class Gate:
         except (QueryFailed, Unavailable) as error:
             raise self._explained(error) from None
 
-    def schema(self) -> list[SqlView]:
+    def schema(self, *, is_admin: bool = False) -> list[SqlView]:
         """What SQL may read: each view with its comment, its parameters and its columns."""
         engine = self._store.engine
         found = engine.rows(
@@ -97,7 +97,8 @@ class Gate:
         )
         about = {name: (comment, parameters) for name, comment, parameters in found}
         tables: list[SqlView] = []
-        for name in (*allow_list.VIEWS, *allow_list.VIEWS_WITH_PARAMETERS, "records"):
+        for_admins = allow_list.ADMIN_VIEWS if is_admin else ()
+        for name in (*allow_list.VIEWS, *for_admins, *allow_list.VIEWS_WITH_PARAMETERS, "records"):
             comment, parameters = about[name]
             samples = ", ".join(
                 f"{key} = CAST('1970-01-01' AS {kind})" if "Date" in kind else f"{key} = '1'"
@@ -125,21 +126,21 @@ class Gate:
                 self._engine().command(kill)
                 wait([done], 5 * _CHECK_SECONDS)
 
-    def _work(self, sql: str, mark: str, output_format: str, done: Future[bytes]) -> None:
+    def _work(self, sql: str, mark: str, output_format: str, is_admin: bool, done: Future[bytes]) -> None:
         try:
-            checked = self._checked(sql)
+            checked = self._checked(sql, is_admin)
             done.set_result(self._engine().raw(f"/* {mark} */ {checked}", output_format))
         except Exception as error:
             done.set_exception(error)
         finally:
             self._slots.release()
 
-    def _checked(self, sql: str) -> str:
+    def _checked(self, sql: str, is_admin: bool = False) -> str:
         # ClickHouse's own spelling of the statement is what gets checked and run: it has no comments and
         # no semicolon. Parsing is local, because older servers lack parseQueryToJSON().
         try:
             text: str = ask_locally(bind("SELECT formatQuery(%(sql)s)", {"sql": sql.removeprefix("\ufeff")}))
-            allow_list.check(tree := _parsed(text), self._store.database)
+            allow_list.check(tree := _parsed(text), self._store.database, is_admin=is_admin)
             if isinstance(self._store, LimitedStore):
                 fence.put_up(tree, self._known_columns(), _parsed)
                 fenced = {"tree": json.dumps(tree)}

@@ -16,7 +16,7 @@ from statelog.http import Http
 from statelog_schemas.api import integrity as api
 from statelog_schemas.api.integrity import Erasure as Erasure
 from statelog_schemas.api.integrity import Expiry as Expiry
-from statelog_schemas.errors import LimitExceeded
+from statelog_schemas.errors import LimitExceeded, SetupError
 from statelog_schemas.proofs import exports, merkle
 from statelog_schemas.proofs.audit import Problem, Verification, not_in_seal
 from statelog_schemas.proofs.exports import ExportVerification
@@ -47,7 +47,7 @@ def load_key(key: PublicKey | File) -> PublicKey:
         return key
     if isinstance(key, str) and key.count("+") >= 2 and not os.path.exists(key):
         return PublicKey.parse(key)
-    return PublicKey.parse(_read_text(key, SEAL_BYTES_MAX, "public key"))
+    return PublicKey.parse(read_text(key, SEAL_BYTES_MAX, "public key"))
 
 
 def verify_export(
@@ -103,14 +103,28 @@ class IntegrityMethods:
             proof = self._http.ask(api.GetConsistency(earlier=first.size, later=second.size))["proof"]
         return second.extends(first, [from_base64(node) for node in proof])
 
-    def export(self, agent_id: str, path: File, *, seal: Seal | File | None = None) -> ExportVerification:
+    def export(
+        self,
+        agent_id: str,
+        path: File,
+        *,
+        seal: Seal | File | None = None,
+        first: int | None = None,
+        last: int | None = None,
+    ) -> ExportVerification:
         """Write an agent's records and proofs to a file, and return what checking that file gives.
 
         With the `seal` that an auditor holds, the file also proves that its own seal extends that one.
+        `first` and `last` limit it to those versions and the ones between. Read the result's `disclosure`
+        before you hand such a file over: the proof needs the state before the range, and may need records.
         """
         earlier = None if seal is None else Seal.parse(_seal_text(seal))
-        request = api.GetExport(agent=agent_id, earlier=earlier.size if earlier else 0)
+        request = api.GetExport(
+            agent=agent_id, earlier=earlier.size if earlier else 0, first=first, last=last
+        )
         data = self._http.ask(request, timeout=SLOW_CALL_SECONDS)
+        if (first, last) != (None, None) and not data.startswith(exports.RANGE_MAGIC):
+            raise SetupError("This server can only export whole agents. Upgrade it, or ask for no range.")
         result = exports.check_export(io.BytesIO(data).read, self.public_key(), earlier)
         result.key_given = False
         Path(path).write_bytes(data)
@@ -121,14 +135,17 @@ class IntegrityMethods:
         agents: str | Iterable[str] = (),
         *,
         tags: Mapping[str, str] | None = None,
+        look_for: str | Iterable[str] = (),
         dry_run: bool = False,
     ) -> Erasure:
         """Remove for good the agents named, and those that have all of the tags.
 
         It returns once their bytes are off the store's disk. Their ids can never be used again.
+        The result's `mentions` say where other agents hold the texts in `look_for`. Those are not erased.
         """
+        texts = [look_for] if isinstance(look_for, str) else list(look_for)
         named = [agents] if isinstance(agents, str) else list(agents)
-        request = api.PostErase(agents=named, tags=dict(tags or {}), dry_run=dry_run)
+        request = api.PostErase(agents=named, tags=dict(tags or {}), look_for=texts or None, dry_run=dry_run)
         return self._http.ask(request, timeout=SLOW_CALL_SECONDS)
 
     def expire(
@@ -149,7 +166,7 @@ class IntegrityMethods:
         if isinstance(policies, Mapping):
             given = dict(policies)
         elif policies is not None:
-            given = _read_text(policies, api.POLICIES_BYTES_MAX, "file of policies")
+            given = read_text(policies, api.POLICIES_BYTES_MAX, "file of policies")
         request = api.PostExpire(before=moment, policies=given, dry_run=dry_run)
         return self._http.ask(request, timeout=SLOW_CALL_SECONDS)
 
@@ -230,8 +247,11 @@ class _Verifier:
             result.problems += page.problems
             result.notices += page.notices
         self._progress("Derived tables", 0, 1)
-        broken = {problem.agent_id for problem in result.problems}
-        derived = self._http.ask(api.GetVerifyDerived(agent=self._agent_id), timeout=SLOW_CALL_SECONDS)
+        broken = {problem.agent_id for problem in result.problems} - {""}
+        annex = self._kept.annex.line().strip() if self._kept else ""
+        request = api.GetVerifyDerived(agent=self._agent_id, annex=annex)
+        derived = self._http.ask(request, timeout=SLOW_CALL_SECONDS)
+        result.notices += derived.notices
         # A changed record also differs from the rows that were derived from it. That is no second problem.
         result.problems += (problem for problem in derived.problems if problem.agent_id not in broken)
         self._progress("Derived tables", 1, 1)
@@ -335,10 +355,10 @@ def _seal_text(seal: Seal | File) -> str:
 
 
 def _note_text(note: File, bytes_max: int, what: str) -> str:
-    return note if isinstance(note, str) and "\n" in note else _read_text(note, bytes_max, what)
+    return note if isinstance(note, str) and "\n" in note else read_text(note, bytes_max, what)
 
 
-def _read_text(path: File, bytes_max: int, what: str) -> str:
+def read_text(path: File, bytes_max: int, what: str) -> str:
     with open(path, "rb") as file:
         data = file.read(bytes_max + 1)
     if len(data) > bytes_max:

@@ -6,12 +6,13 @@ from typing import Annotated, Any, Self, TypeVar
 from typing_extensions import TypedDict
 
 from statelog_schemas.api.request import ApiRequest, Spec
-from statelog_schemas.limits import AGENT_ID_BYTES_MAX
+from statelog_schemas.limits import AGENT_ID_BYTES_MAX, VERSION_MAX
 from statelog_schemas.proofs import exports
 from statelog_schemas.proofs.audit import Problem
-from statelog_schemas.proofs.receipts import ERASURE_AGENTS_MAX
+from statelog_schemas.proofs.receipts import ERASURE_AGENTS_MAX, Mention
 
 LEAVES_MAX = 100_000
+SOUGHT_TEXTS_MAX = 10
 POLICIES_BYTES_MAX = 256 * 1024
 
 _ID = Spec(min_length=1, max_length=AGENT_ID_BYTES_MAX)
@@ -108,15 +109,20 @@ class GetVerify(ApiRequest[VerifyPage]):
 @dataclass
 class DerivedAnswer:
     problems: list[Problem]
+    # What differs from the seals for a reason that is allowed, such as damage that an admin wrote off.
+    notices: list[Problem] = field(default_factory=list)
 
     @classmethod
     def from_json(cls, found: dict[str, Any]) -> Self:
-        return cls([_built(Problem, each) for each in found["problems"]])
+        return cls(*([_built(Problem, it) for it in found.get(name, ())] for name in ("problems", "notices")))
 
 
 @dataclass(kw_only=True)
 class GetVerifyDerived(ApiRequest[DerivedAnswer]):
     route = "GET /v1/verify/derived"
+    annex: Annotated[
+        str, Spec("The line that begins with `annex` in a seal that you kept.", max_length=100)
+    ] = ""
     agent: Annotated[str | None, _ID] = None
 
 
@@ -126,6 +132,10 @@ class GetExport(ApiRequest[bytes]):
     media_types = (exports.MEDIA_TYPE,)
     agent: Annotated[str, _ID]
     earlier: Annotated[_TreeSize, Spec("The size of a seal to prove consistency with.")] = 0
+    first: Annotated[int | None, Spec("Export only the versions from this one on.", ge=0, le=VERSION_MAX)] = (
+        None
+    )
+    last: Annotated[int | None, Spec("Export only the versions up to this one.", ge=0, le=VERSION_MAX)] = None
 
 
 @dataclass(frozen=True)
@@ -140,10 +150,14 @@ class Erasure:
     remains: list[str]
     # The signed receipt, which is the text of a file to keep. None after a dry run.
     receipt: str | None = None
+    # Where other agents hold the texts that were looked for.
+    mentions: list[Mention] = field(default_factory=list)
 
     @classmethod
     def from_json(cls, found: dict[str, Any]) -> Self:
-        return _built(cls, found)
+        return _built(
+            cls, found | {"mentions": [_built(Mention, each) for each in found.get("mentions", ())]}
+        )
 
 
 @dataclass(kw_only=True)
@@ -158,6 +172,10 @@ class PostErase(ApiRequest[Erasure]):
     tags: Annotated[dict[str, str], Spec("Also erase the agents that have all of these.", max_length=100)] = (
         field(default_factory=dict)
     )
+    look_for: Annotated[
+        list[str] | None,
+        Spec("Texts to look for in other agents. They are stored nowhere.", max_length=SOUGHT_TEXTS_MAX),
+    ] = None
     dry_run: _DryRun = False
 
 

@@ -21,6 +21,7 @@ _LEAF = struct.Struct(">B32sq32sq")
 _TIME_BITS = 56
 LEAF_BYTES = _LEAF.size
 _CHECKPOINT = re.compile(r"(.+)\n(0|[1-9][0-9]{0,17})\n([A-Za-z0-9+/]{43}=)\n(?:.+\n)*")
+_ANNEX = re.compile(r"(?m)^annex ([1-9][0-9]{0,17}) ([A-Za-z0-9+/]{43}=)$")
 
 
 class LeafKind(IntEnum):
@@ -100,6 +101,31 @@ def fold_leaf(digest: bytes, leaf: bytes) -> bytes:
     return hashlib.sha256(digest + leaf).digest()
 
 
+class AnnexHead(NamedTuple):
+    """The end of the annex: a hash chain beside the tree, for the access log and for who delivered what.
+
+    A seal states it in an extension line, which release 0.1 and witnesses pass over.
+    """
+
+    size: int = 0
+    hash: bytes = b""
+
+    def extended(self, subject: bytes, entry: bytes) -> "AnnexHead":
+        parts = (b"statelog/annex/1", self.hash, len(subject).to_bytes(1), subject, entry)
+        return AnnexHead(self.size + 1, hashlib.sha256(b"".join(parts)).digest())
+
+    def line(self) -> str:
+        return f"annex {self.size} {to_base64(self.hash)}\n" if self.size else ""
+
+    @classmethod
+    def stated_in(cls, text: str) -> "AnnexHead":
+        found = _ANNEX.search(text)
+        return cls(int(found[1]), from_base64(found[2])) if found else cls()
+
+
+NO_ANNEX = AnnexHead()
+
+
 @dataclass(frozen=True)
 class Seal:
     """A signed statement that the tree of `size` leaves has this root. `text` is the file to keep."""
@@ -110,9 +136,13 @@ class Seal:
     text: str = field(repr=False)
 
     @classmethod
-    def sign(cls, signer: Signer, size: int, root: bytes) -> "Seal":
+    def sign(cls, signer: Signer, size: int, root: bytes, annex: AnnexHead = NO_ANNEX) -> "Seal":
         origin = signer.public.name
-        return cls(origin, size, root, signer.sign(f"{origin}\n{size}\n{to_base64(root)}\n"))
+        return cls(origin, size, root, signer.sign(f"{origin}\n{size}\n{to_base64(root)}\n{annex.line()}"))
+
+    @property
+    def annex(self) -> AnnexHead:
+        return AnnexHead.stated_in(split_note(self.text)[0])
 
     @classmethod
     def parse(cls, note: str) -> "Seal":

@@ -6,6 +6,7 @@ from fastapi import FastAPI
 
 from statelog_schemas.api.errors import ErrorBody
 from statelog_server.api import (
+    access,
     causality,
     console,
     directives,
@@ -42,6 +43,7 @@ GROUPS = (
     causality.routes,
     integrity.routes,
     tokens.routes,
+    access.routes,
     health.routes,
 )
 OPENAPI_PATH = "/openapi.json"

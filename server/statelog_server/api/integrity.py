@@ -9,25 +9,27 @@ from fastapi.responses import StreamingResponse
 
 from statelog_history.admin.policies import Policies, parse_policies
 from statelog_history.auditor import Auditor
+from statelog_history.reader import unknown_agent
 from statelog_schemas.api import integrity as api
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.limits import MIB
 from statelog_schemas.proofs import exports
 from statelog_schemas.proofs.notes import to_base64
+from statelog_schemas.proofs.seals import AnnexHead
 from statelog_schemas.times import now_us, parse_time
 from statelog_server.api import lanes
-from statelog_server.api.context import ServicesDep
+from statelog_server.api.context import CallerDep, SelfLimitedServicesDep, ServicesDep, refuse_limited
 from statelog_server.api.kafka_copies import kafka_copies
 from statelog_server.api.routing import Routes
-from statelog_server.auth.callers import ADMIN, READ
-from statelog_server.runtime.services import STORED_SECONDS_MAX
+from statelog_server.auth.callers import ADMIN, READ, Caller
+from statelog_server.runtime.services import STORED_SECONDS_MAX, Services
 
 routes = Routes("integrity")
 
 
 @routes.add(READ)
-def latest_seal(request: api.GetSeal, services: ServicesDep) -> api.SealAnswer:
-    """The latest seal, and the key that checks it."""
+def latest_seal(request: api.GetSeal, services: SelfLimitedServicesDep) -> api.SealAnswer:
+    """The latest seal, and the key that checks it. It names no agent, so teams get it for their proofs."""
     return _seal_answer(services.auditor)
 
 
@@ -54,27 +56,39 @@ def consistency(request: api.GetConsistency, services: ServicesDep) -> api.Consi
 
 
 @routes.add(READ, lanes.AUDITS)
-def verify(request: api.GetVerify, services: ServicesDep) -> api.VerifyPage:
+def verify(request: api.GetVerify, caller: CallerDep, services: SelfLimitedServicesDep) -> api.VerifyPage:
     """Check one agent's records, or a page of agents: pass a page's `next` as `after`.
 
     This is one part of `statelog verify`, which also checks the derived tables, and holds the claims
     against the leaves to find agents that are gone.
     """
+    _check_own(request.agent, caller, services)
     return services.auditor.verify(request.agent, request.after, request.earlier)
 
 
 @routes.add(READ, lanes.AUDITS)
-def verify_derived(request: api.GetVerifyDerived, services: ServicesDep) -> api.DerivedAnswer:
-    """Work out the derived tables again, and name the rows that differ."""
-    return api.DerivedAnswer(services.auditor.verify_derived(request.agent))
+def verify_derived(
+    request: api.GetVerifyDerived, caller: CallerDep, services: SelfLimitedServicesDep
+) -> api.DerivedAnswer:
+    """Work out the derived tables again, and name the rows that differ. Also check the access log."""
+    _check_own(request.agent, caller, services)
+    annexed, notices = services.auditor.verify_annexed(request.agent, AnnexHead.stated_in(request.annex))
+    problems = services.auditor.verify_derived(request.agent) + annexed
+    if caller.team.is_limited:
+        problems = [each for each in problems if each.agent_id == request.agent]
+    return api.DerivedAnswer(problems, notices)
 
 
 @routes.add(READ, lanes.AUDITS)
-def export(request: api.GetExport, services: ServicesDep) -> Response:
-    """An agent's records and proofs."""
+def export(request: api.GetExport, caller: CallerDep, services: SelfLimitedServicesDep) -> Response:
+    """An agent's records and proofs.
+
+    With `first` or `last` it covers a range of versions, and the file's header says what else it shows.
+    """
     services.pipeline.wait_stored(STORED_SECONDS_MAX)
+    _check_own(request.agent, caller, services)
     return StreamingResponse(
-        _in_blocks(services.auditor.export(request.agent, request.earlier)),
+        _in_blocks(services.auditor.export(request.agent, request.earlier, request.first, request.last)),
         media_type=exports.MEDIA_TYPE,
         headers={"Content-Disposition": 'attachment; filename="agent.statelog"'},
     )
@@ -90,6 +104,7 @@ def erase(request: api.PostErase, services: ServicesDep) -> api.Erasure:
         services.forget,
         dry_run=request.dry_run,
         elsewhere=kafka_copies(services.pipeline),
+        look_for=request.look_for or (),
     )
 
 
@@ -118,6 +133,14 @@ def _given_policies(request: api.PostExpire) -> Policies:
         text = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
         policies = parse_policies(text.encode(errors="surrogatepass"), "policies", now)
     return policies.with_default(None if request.before is None else parse_time(request.before, now))
+
+
+def _check_own(agent_id: str | None, caller: Caller, services: Services) -> None:
+    """The auditor reads the whole store, so a team gets to it only for one of its own agents."""
+    if agent_id is None:
+        refuse_limited(caller, "Verifying without an agent")
+    elif not services.ownership.may_read(agent_id, caller.team):
+        raise unknown_agent(agent_id)
 
 
 def _seal_answer(auditor: Auditor) -> api.SealAnswer:

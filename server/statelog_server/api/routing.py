@@ -12,6 +12,7 @@ Unless it is `async`, it runs in a thread of a lane (see lanes.py). Its role has
 `@routes.add(READ, lanes.SCANS)` names another.
 The store holds all that embedded mode has acknowledged before a handler runs. That may take an insert, so a
 handler that can often do without says `reads_store=False`, and calls `services.make_readable()` itself.
+Each request goes into the access log by itself (see attendant.py and auth/visits.py).
 
 A caller may be limited to a team. What the handler asks for decides what becomes of such a caller:
 
@@ -36,7 +37,8 @@ from fastapi.responses import JSONResponse, StreamingResponse
 from statelog_schemas.api.request import JSON_MEDIA_TYPE
 from statelog_schemas.errors import SetupError
 from statelog_server.api import binding, lanes
-from statelog_server.api.context import CallerDep, ReaderDep
+from statelog_server.api.attendant import Attendant
+from statelog_server.api.context import ReaderDep
 from statelog_server.api.errors import handle_errors
 from statelog_server.api.lanes import Lane, Lanes
 from statelog_server.auth.callers import ADMIN, OPERATE, PUBLIC, READ, RESUME, WRITE, Access
@@ -110,21 +112,27 @@ def _add(app: FastAPI, route: Route, tag: str) -> None:
     first, *others = inspect.signature(handler).parameters.values()
     kind: binding.RequestClass = first.annotation
 
-    async def check(caller: CallerDep) -> None:
-        access.check(caller)
+    is_async = inspect.iscoroutinefunction(handler)
+    may_wait = is_async or lane.waiting_max is not None
+    attendant = Attendant(app.state.services, kind.route, access, may_wait=may_wait)
 
     def work(arguments: dict[str, Any]) -> Response:
         if reads_store:
             app.state.services.make_readable()
         return _response(kind, handler(**arguments))
 
-    async def endpoint(connection: Request, **arguments: Any) -> Response:
-        if inspect.iscoroutinefunction(handler):
+    async def answer(connection: Request, arguments: dict[str, Any]) -> Response:
+        if is_async:
             return _response(kind, await handler(**arguments))
         response = await server_lanes.run(lane, connection, lambda: work(arguments))
         if isinstance(response, StreamingResponse):
             response.body_iterator = server_lanes.stream(lane, response.body_iterator)
         return response
+
+    async def endpoint(connection: Request, **arguments: Any) -> Response:
+        return await attendant.attend(
+            connection, arguments[first.name], lambda: answer(connection, arguments)
+        )
 
     connection = first.replace(name="connection", annotation=Request)
     signature = inspect.Signature([connection, first.replace(annotation=binding.parsed(kind)), *others])
@@ -134,7 +142,7 @@ def _add(app: FastAPI, route: Route, tag: str) -> None:
         name=handler.__name__,
         description=inspect.getdoc(handler),
         tags=[tag],
-        dependencies=[] if access.public else [Depends(check)],
+        dependencies=[] if access.public else [Depends(attendant.admit, scope="function")],
         response_class=JSONResponse if JSON_MEDIA_TYPE in kind.media_types else Response,
         **binding.described(kind, tells_lag=any(each.annotation is ReaderDep for each in others)),
     )

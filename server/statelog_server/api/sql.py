@@ -9,7 +9,7 @@ from statelog_history.sql.gate import Gate
 from statelog_history.sql.spreadsheet import to_csv
 from statelog_schemas.api import sql as api
 from statelog_server.api import lanes
-from statelog_server.api.context import ReaderDep, SelfLimitedServicesDep, StoreDep
+from statelog_server.api.context import CallerDep, ReaderDep, SelfLimitedServicesDep, StoreDep
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import READ
 
@@ -26,17 +26,22 @@ GateDep = Annotated[Gate, Depends(_gate)]
 
 
 @routes.add(READ, lanes.SQL)
-def post_sql(request: api.PostSql, gate: GateDep, _: ReaderDep) -> Response:
+def post_sql(
+    request: api.PostSql, caller: CallerDep, services: SelfLimitedServicesDep, gate: GateDep, _: ReaderDep
+) -> Response:
     """Run one SELECT. JSON has `meta`, with the columns' names and types, and `data`, with the rows."""
-    result = gate.run(request.sql, "Parquet" if request.format == "parquet" else "JSONCompact")
+    if caller.runs_the_server and "access" in request.sql:
+        services.access_log.move()
+    output_format = "Parquet" if request.format == "parquet" else "JSONCompact"
+    result = gate.run(request.sql, output_format, is_admin=caller.runs_the_server)
     content = to_csv(result) if request.format == "csv" else result
     return Response(content, media_type=api.SQL_MEDIA_TYPES[request.format])
 
 
 @routes.add(READ)
-def get_schema(request: api.GetSchema, gate: GateDep) -> api.SchemaAnswer:
+def get_schema(request: api.GetSchema, caller: CallerDep, gate: GateDep) -> api.SchemaAnswer:
     """What SQL may read: each view with its comment, parameters and columns."""
-    return {"tables": gate.schema()}
+    return {"tables": gate.schema(is_admin=caller.runs_the_server)}
 
 
 @routes.add(READ)

@@ -21,6 +21,10 @@ class Caller:
     # For a caller without roles: why, if there is more to say than that the token is wrong.
     refusal: str = ""
 
+    @property
+    def runs_the_server(self) -> bool:
+        return "admin" in self.roles and not self.team.is_limited
+
     def author(self, said: str = "") -> str:
         """Whom to record as having done something. `said` is the name that the request itself gives.
 

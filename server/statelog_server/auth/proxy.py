@@ -45,6 +45,14 @@ class TrustedProxy:
         address = getattr(address, "ipv4_mapped", None) or address
         return any(address in network for network in self.networks)
 
+    def client_behind(self, forwarded_for: Sequence[str]) -> str:
+        """For the access log: the last address in X-Forwarded-For that is no proxy's, if there is one."""
+        hops = [hop.strip() for line in forwarded_for for hop in line.split(",")]
+        try:
+            return str(ipaddress.ip_address(next(hop for hop in reversed(hops) if not self.is_at(hop))))[:60]
+        except (StopIteration, ValueError):
+            return ""
+
 
 def person_in(values: Sequence[str]) -> str:
     """The name in the person's header, or "" if it is not plain who is meant.

@@ -11,6 +11,7 @@ from typer.core import TyperGroup
 
 from statelog_schemas.errors import StatelogError
 from statelog_server.cli import (
+    access,
     analytics,
     causality,
     demo,
@@ -30,6 +31,7 @@ from statelog_server.runtime.logs import logs_as_json
 from statelog_server.terminal import safe
 
 MODULES = (
+    access,
     analytics,
     causality,
     demo,
@@ -53,7 +55,7 @@ HELP_GROUPS = {
     "Follow what agents did to each other": ("why", "impact", "snapshot", "conflicts", "resolve"),
     "Query with SQL": ("sql", "schema", "cookbook", "pseudonym"),
     "Prove that nothing was rewritten": ("verify", "seal", "public-key", "export", "verify-export"),
-    "Say who may do what": ("token", "whoami"),
+    "Say who may do what": ("token", "whoami", "access"),
     "Remove data": ("erase", "verify-receipt", "expire"),
     "Run and repair": ("process", "sink", "doctor", "dead-letters", "ship", "backup", "restore", "version"),
 }

@@ -10,9 +10,10 @@ import typer
 from statelog.history import integrity
 from statelog.history.integrity import Erasure
 from statelog_schemas.api.integrity import PolicyOutcome
-from statelog_schemas.errors import InvalidInput
+from statelog_schemas.errors import InvalidInput, NotFound
 from statelog_schemas.proofs.audit import Verification
-from statelog_schemas.proofs.exports import read_records
+from statelog_schemas.proofs.exports import ExportVerification, read_records
+from statelog_schemas.proofs.receipts import Mention
 from statelog_schemas.record import Record
 from statelog_schemas.times import format_us, from_us, now_us, parse_time
 from statelog_server.cli.common import (
@@ -30,6 +31,7 @@ from statelog_server.terminal import print_json, progress, safe
 app = typer.Typer()
 
 LINES_SHOWN_MAX = 50
+TEXTS_FILE_BYTES_MAX = 64 * 1024
 
 _KEY = typer.Option("--key", metavar="FILE|KEY", help="The log's public key, as you were given it.")
 SealOption = Annotated[Path | None, typer.Option("--seal", help="A seal that was kept elsewhere.")]
@@ -94,14 +96,24 @@ def public_key(url: UrlOption = DEFAULT_URL, token: TokenOption = None) -> None:
 def export(
     agent: str,
     out: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")],
+    first: Annotated[
+        int | None, typer.Option(min=0, metavar="VERSION", help="Only from this version.")
+    ] = None,
+    last: Annotated[
+        int | None, typer.Option(min=0, metavar="VERSION", help="Only up to this version.")
+    ] = None,
     seal: SealOption = None,
     url: UrlOption = DEFAULT_URL,
     token: TokenOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Write an agent's history and its proofs as one file, for an auditor to verify offline."""
-    result = connect(url, token).export(agent, out, seal=seal)
-    _report(result, as_json, [f"Wrote {out}. Check it with: statelog verify-export FILE --key KEY"])
+    result = connect(url, token).export(agent, out, seal=seal, first=first, last=last)
+    _report(
+        result,
+        as_json,
+        [*_disclosed(result), f"Wrote {out}. Check it with: statelog verify-export FILE --key KEY"],
+    )
 
 
 @app.command()
@@ -110,21 +122,32 @@ def verify_export(
     key: Annotated[str, _KEY],
     seal: SealOption = None,
     records: Annotated[bool, typer.Option("--records", help="Print the records, as JSON lines.")] = False,
+    opening_state: Annotated[
+        bool, typer.Option("--opening-state", help="Print the state before the range that it covers.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Check an export, with no server. Exits with 1 if anything is wrong."""
 
     result = integrity.verify_export(file, key, seal=seal)
+    if opening_state and result.ok:
+        if records or not (result.disclosure and result.first_version):
+            raise InvalidInput(
+                "--opening-state is for a range that begins after version 0, without --records."
+            )
+        print_json(result.opening_state)
+        return
     if records and result.ok:
         with file.open("rb") as opened:
             for record in read_records(opened.read):
-                print_json(_plain(record), indent=None)
+                if not result.disclosure or result.first_version <= record.version <= result.last_version:
+                    print_json(_plain(record), indent=None)
         return
     notes = [f"Agent {result.agent_id!r}, versions {result.first_version} to {result.last_version}."]
     if seal:
         covered = result.earlier_seal_version
         notes.append(f"Your seal covers {'none of them' if covered is None else f'them up to {covered}'}.")
-    _report(result, as_json, notes)
+    _report(result, as_json, notes + _disclosed(result))
 
 
 @app.command()
@@ -138,6 +161,14 @@ def erase(
             help="Erase the agents that have all these tags.",
         ),
     ] = None,
+    look_for: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="Say where other agents hold this text. Repeatable."),
+    ] = None,
+    look_for_file: Annotated[
+        Path | None,
+        typer.Option(help="A file of such texts, one on each line, to keep them out of the shell."),
+    ] = None,
     receipt: Annotated[Path | None, typer.Option(help="Where to write the signed receipt.")] = None,
     dry_run: DryRunOption = False,
     yes: YesOption = False,
@@ -150,8 +181,9 @@ def erase(
     tags = pairs(tag, "--tag")
     if len(tags) < len(tag or ()):
         raise InvalidInput("An agent has one value for each tag, so give each tag's name once.")
+    texts = [*(look_for or ()), *(_lines(look_for_file) if look_for_file else ())]
     if dry_run or not yes:
-        plan = history.erase(agents or (), tags=tags, dry_run=True)
+        plan = history.erase(agents or (), tags=tags, look_for=texts, dry_run=True)
         _show_erasure(plan, as_json, "Would erase")
         if dry_run:
             return
@@ -161,7 +193,7 @@ def erase(
     # Opened first: only this copy of the receipt names the agents.
     with receipt.open("xb") as file:
         try:
-            done = history.erase(agents or (), tags=tags)
+            done = history.erase(agents or (), tags=tags, look_for=texts)
         except BaseException:
             receipt.unlink()
             raise
@@ -172,19 +204,34 @@ def erase(
 
 
 @app.command()
-def verify_receipt(file: Path, key: Annotated[str, _KEY], as_json: JsonOption = False) -> None:
+def verify_receipt(
+    file: Path,
+    key: Annotated[str, _KEY],
+    agent: Annotated[
+        str | None,
+        typer.Option(envvar="STATELOG_RECEIPT_AGENT", help="Fail unless this id is among the erased ones."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
     """Check the receipt for an erasure, with no server."""
 
     receipt = integrity.verify_receipt(file, key)
+    if agent is not None and not receipt.covers(agent):
+        raise NotFound(f"The receipt is valid, but does not show that agent {agent!r} was erased.")
     time = format_us(receipt.time_us)
     if as_json:
         facts = {"agents": receipt.agents, "records": receipt.records, "remains": receipt.remains}
-        print_json({"ok": True, "time": time, **facts})
+        print_json({"ok": True, "time": time, **facts, "mentions": [*map(asdict, receipt.mentions)]})
         return
     print(f"OK: the log erased {_count(len(receipt.subjects), 'agent')} at {time}, and sealed that.")
     _print_list(receipt.agents)
+    if receipt.unnamed:
+        print(
+            f"  Ids left out, as they hold a text that was looked for: {len(receipt.unnamed):,}. Try --agent."
+        )
     print("What remains:")
     _print_list(receipt.remains)
+    _show_mentions(receipt.mentions)
 
 
 @app.command()
@@ -277,10 +324,19 @@ def _report(result: Verification, as_json: bool, notes: list[str]) -> None:
         print(f"FAILED: {_count(len(result.problems), 'problem')} in {checked}.")
         _print_list([f"{problem.kind}: {problem.message}" for problem in result.problems])
     if result.notices and not as_json:
-        print("Since your seal:")
+        is_annexed = all(notice.kind in ("access", "principal") for notice in result.notices)
+        print("Also note:" if is_annexed else "Since your seal:")
         _print_list([notice.message for notice in result.notices])
     if not result.ok:
         raise typer.Exit(1)
+
+
+def _disclosed(result: ExportVerification) -> list[str]:
+    if result.disclosure is None:
+        return []
+    beyond = f"Beyond versions {result.first_version} to {result.last_version}, the file shows"
+    sentences = result.disclosure.sentences()
+    return [f"{beyond}:", *(f"  {each}" for each in sentences)] if sentences else [f"{beyond} nothing."]
 
 
 def _show_erasure(erasure: Erasure, as_json: bool, verb: str) -> None:
@@ -295,6 +351,26 @@ def _show_erasure(erasure: Erasure, as_json: bool, verb: str) -> None:
     if erasure.forks:
         print("The forks:")
         _print_list(erasure.forks)
+    _show_mentions(erasure.mentions)
+
+
+def _show_mentions(mentions: list[Mention]) -> None:
+    def words(each: Mention) -> str:
+        holder = f"{each.agent_id}, version {each.version}" if each.agent_id else "the fleet"
+        return (
+            f"text {each.text}: {holder}{' on a branch' * each.on_branch}, {each.part} {each.path}".rstrip()
+        )
+
+    if mentions:
+        print("Where the texts remain:")
+        _print_list([*map(words, mentions)])
+
+
+def _lines(file: Path) -> list[str]:
+    text = integrity.read_text(file, TEXTS_FILE_BYTES_MAX, "file of texts")
+    if not (lines := [line.strip() for line in text.splitlines() if line.strip()]):
+        raise InvalidInput(f"{file} holds no text to look for.")
+    return lines
 
 
 def _outcome_words(outcome: PolicyOutcome) -> str:

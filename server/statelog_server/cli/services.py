@@ -103,6 +103,7 @@ def serve(
     retention_policies: Annotated[
         Path | None, Option(help="A file that says which agents to keep for how long.")
     ] = None,
+    access_retention: Annotated[str, Option(help="Drop older rows of the access log, or `never`.")] = "400d",
     read_timeout: Annotated[str, Option(help="End a read that runs longer than this.")] = "5m",
     span_wait: Annotated[str, Option(help="How long an OpenTelemetry span waits for its parents.")] = "6s",
     secret: masking.SecretOption = None,
@@ -149,6 +150,7 @@ def serve(
         sink=sink,
         seal_every_us=parse_duration(seal_every),
         retention=standing,
+        access_retention_us=None if access_retention.lower() == "never" else parse_duration(access_retention),
         log_format=log_format,
         read_seconds=parse_duration(read_timeout) / 1e6,
         span_wait_us=parse_duration(span_wait),

@@ -12,6 +12,8 @@ from pathlib import Path
 from statelog_history.auditor import Auditor
 from statelog_history.queries.states import refresh_states
 from statelog_schemas.errors import Unavailable
+from statelog_schemas.times import now_us
+from statelog_server.auth.access_log import MOVE_SECONDS, AccessLog
 from statelog_server.auth.doorkeeper import Doorkeeper
 from statelog_server.auth.grant_book import POLL_SECONDS, GrantBook
 from statelog_server.auth.ownership import Ownership
@@ -34,6 +36,7 @@ from statelog_sinks.notify import Dispatcher
 
 logger = logging.getLogger(__name__)
 
+ACCESS_RETENTION_SECONDS_MAX = 3600.0
 TOMBSTONE_SECONDS = 1.0
 STATES_SECONDS = 60.0
 STORED_SECONDS_MAX = 120.0
@@ -55,6 +58,7 @@ class Services:
     silencer: Silencer
     # None without a rules file.
     query_rules: QueryRules | None
+    access_log: AccessLog = field(kw_only=True)
     teams: TeamStores = field(kw_only=True)
     ownership: Ownership = field(kw_only=True)
     directives: Directives = field(kw_only=True)
@@ -115,6 +119,8 @@ def running_services(settings: Settings, failed: threading.Event) -> Iterator[Se
         auditor = Auditor(store, data / "keys", data / "seals")
         # A record is acknowledged before it is inserted, so a false tombstone in between must not drop it.
         store.obey_only(auditor.accounts_for_tombstone)
+        access_log = AccessLog(data / "access.sqlite", store.engine, auditor.access)
+        stack.callback(access_log.close)
         buffer = stack.enter_context(closing(SpanBuffer(data / "spans.sqlite")))
         spans = SpanReceiver(
             buffer, pipeline, store, active, settings.span_wait_us, settings.secrets, ownership
@@ -132,6 +138,7 @@ def running_services(settings: Settings, failed: threading.Event) -> Iterator[Se
             spans,
             silencer,
             queries,
+            access_log=access_log,
             teams=TeamStores(store),
             ownership=ownership,
             directives=directives,
@@ -176,6 +183,10 @@ def _start_chores(chores: Background, services: Services) -> None:
     chores.every(SWEEP_SECONDS, "lease sweep", services.leases.sweep)
     if settings.kafka or settings.store.url:
         chores.every(TOMBSTONE_SECONDS, "tombstone check", lambda: _read_tombstones(services.store))
+    chores.every(MOVE_SECONDS, "move of the access log", services.access_log.tick)
+    if kept_us := settings.access_retention_us:
+        seconds = min(ACCESS_RETENTION_SECONDS_MAX, kept_us / 1e6)
+        chores.every(seconds, "expiry of the access log", lambda: auditor.expire_access(now_us() - kept_us))
     if settings.seal_every_us:
         chores.every(settings.seal_every_us / 1e6, "seal", seal)
     if settings.retention:

@@ -60,6 +60,8 @@ class Settings:
     sink: bool
     seal_every_us: int
     retention: "StandingRetention"
+    # How long the access log keeps a row. None is for ever.
+    access_retention_us: int | None = None
     log_format: str
     read_seconds: float
     # How long a span that was posted waits for its ancestors.
@@ -70,6 +72,8 @@ class Settings:
     def __post_init__(self) -> None:
         if any(not token.strip() for _, token in self.tokens):
             raise SetupError("A token may not be empty.")
+        if self.access_retention_us == 0:
+            raise SetupError("--access-retention must be longer than 0s. To keep every row, write `never`.")
         if self.read_seconds <= 0:
             raise SetupError("--read-timeout must be longer than 0s.")
         if self.kafka and not self.sink and not self.store.url:

@@ -75,6 +75,10 @@ def filters(team: Team, database: str) -> dict[str, str]:
         "migrations": NO_ROW,
         "grant_log": NO_ROW,
         "vouching_keys": NO_ROW,
+        "access_log": NO_ROW,
+        # The server keeps directives in memory, and holds a caller to its team there.
+        "directive_log": NO_ROW,
+        "directive_hearings": NO_ROW,
     }
 
 

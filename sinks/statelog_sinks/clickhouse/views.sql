@@ -102,6 +102,14 @@ FROM records AS r FINAL
 WHERE _wrong_hash != '' OR (agent_id, version, reinterpretAsUInt64(r.hash)) IN (SELECT * FROM off_line)
 COMMENT 'The records that are off the main line: those of a second writer, and those with a wrong hash.';
 
+CREATE OR REPLACE VIEW access AS
+SELECT
+    fromUnixTimestamp64Micro(time_us, 'UTC') AS time, principal, action, target,
+    multiIf(status = 0, 'interrupted', status < 400, 'ok', status IN (401, 403), 'refused', 'failed') AS outcome,
+    requests, route, detail, status, address, chain, serial
+FROM access_log FINAL
+COMMENT 'For admins: who read, queried, exported, erased or ordered what. Repeats share a row, so count with sum(requests).';
+
 CREATE OR REPLACE VIEW states AS
 SELECT
     a.agent_id AS agent_id, agent_type, a.version AS version, time, tags, ended,
