@@ -9,7 +9,7 @@ from statelog_processors.core.stage import NoTable
 from statelog_processors.core.stages import Stages
 from statelog_processors.rules.kinds.queries import RowAlerts, scheduled
 from statelog_processors.rules.loader import parse_rules
-from statelog_processors.rules.preview import Stopped, count_stopped, effects_of
+from statelog_processors.rules.preview import Prevented, count_stopped, effects_of
 from statelog_processors.rules.scripts import run_scripts
 from statelog_processors.rules.source import RulesError
 from statelog_schemas.errors import InvalidInput
@@ -370,7 +370,7 @@ def test_a_preview_counts_what_came_after_each_hold_and_applies_the_limit():
         ("c", 9, "limited", 0),
         ("d", 9, "stop", 4),
     ]
-    assert effects[2].after == Stopped(agents=1, records=8, calls=6, tokens=107, cost_usd=0.25, unpriced=1)
+    assert effects[2].after == Prevented(agents=1, records=8, calls=6, tokens=107, cost_usd=0.25, unpriced=1)
 
 
 def test_a_scripted_test_can_expect_an_action(tmp_path):

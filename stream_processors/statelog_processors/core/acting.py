@@ -27,7 +27,7 @@ NO_TARGET = "The alert names no single agent."
 
 
 @dataclass(frozen=True, slots=True)
-class Action:
+class ActionSetting:
     """What a rule does beside alerting. It may hold `limit` targets within `limit_us`, or any number if 0."""
 
     name: RuleAction = ""

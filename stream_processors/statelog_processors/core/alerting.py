@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from statelog_processors.core import acting, team_groups
-from statelog_processors.core.acting import Action
+from statelog_processors.core.acting import ActionSetting
 from statelog_schemas.messages.alerts import Alert, AlertStatus, alert_id, encode_alert
 from statelog_schemas.record import Record, RecordCause
 from statelog_schemas.record.calls import StoredCall
@@ -47,7 +47,7 @@ class Identity:
     keep_firing_us: int = 0
     # Its author's sentence, which takes the place of the kind's.
     summary: str = ""
-    action: Action = field(default_factory=Action)
+    action: ActionSetting = field(default_factory=ActionSetting)
 
 
 @dataclass(slots=True)

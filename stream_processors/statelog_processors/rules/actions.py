@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from statelog_processors.core.acting import Action
+from statelog_processors.core.acting import ActionSetting
 from statelog_processors.core.alerting import SECOND_US
 from statelog_processors.core.rule import Rule
 from statelog_processors.rules.source import Source
@@ -41,7 +41,7 @@ def give_action(rule: Rule, source: Source, limit: Limit) -> None:
     if why := _NEVER_ACTING.get(rule.kind):
         raise source.mistake(f"a {rule.kind} rule can only alert: it {why}")
     if name != "deny":
-        rule.identity.action = Action(name, *limit, rule.target_kind)
+        rule.identity.action = ActionSetting(name, *limit, rule.target_kind)
         return
     if not rule.judges_calls:
         raise source.mistake(
@@ -50,4 +50,4 @@ def give_action(rule: Rule, source: Source, limit: Limit) -> None:
         )
     if rule.identity.for_us:
         raise source.mistake('a call is denied at once or not at all, so leave out "for"')
-    rule.identity.action = Action(name)
+    rule.identity.action = ActionSetting(name)

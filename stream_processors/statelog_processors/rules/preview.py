@@ -22,7 +22,7 @@ Target = tuple[TargetKind, str]
 
 
 @dataclass
-class Stopped:
+class Prevented:
     """All that a hold would have kept from happening. `unpriced` counts calls with tokens and no price."""
 
     agents: int = 0
@@ -38,7 +38,7 @@ class Effect:
     alert: Alert
     # "unguarded" is a call that a deny rule would refuse, if it waited for a verdict.
     would: Literal["pause", "stop", "deny", "unguarded", "limited", "nothing"]
-    after: Stopped = field(default_factory=Stopped)
+    after: Prevented = field(default_factory=Prevented)
 
 
 def effects_of(alerts: Iterable[Alert]) -> list[Effect]:
