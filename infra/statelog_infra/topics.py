@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 
@@ -87,6 +88,8 @@ def message_limits(settings: KafkaSettings) -> dict[str, int]:
     limits = {topic.name: admin.message_limit(topic) for topic in settings.topics}
     if settings.verdicts.name in admin.topics():
         limits[settings.verdicts.name] = TOPIC_LIMIT_BYTES_MIN
+        with suppress(SetupError):
+            limits[settings.verdicts.name] = admin.message_limit(settings.verdicts)
     return limits
 
 

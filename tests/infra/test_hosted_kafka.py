@@ -13,7 +13,7 @@ from confluent_kafka.admin import AclBinding, AclPermissionType
 import statelog
 from statelog_infra.admin import KafkaAdmin
 from statelog_infra.reading import latest_snapshots
-from statelog_infra.topics import admin_client, ensure_topics, message_limits
+from statelog_infra.topics import admin_client, ensure_topics, message_limits, topic_risks
 from statelog_schemas.errors import InvalidInput, SetupError
 from statelog_schemas.limits import MIB
 from statelog_schemas.topics import KafkaSettings
@@ -160,14 +160,16 @@ def test_topics_are_created_with_as_much_as_the_service_allows(hosted):
         limits("plain")
 
 
-def grant_what_the_manual_lists(kafka):
+def grant_what_the_manual_lists(kafka, all_to=None, without=None):
     bindings = []
     for who, operations, kind, names in re.findall(
         r"(?m)^\| ([A-Za-z, ]+) \| ([A-Za-z, ]+) \| (Topic|Group)s? (`.+`) \|$", MANUAL.read_text()
     ):
-        for user in who.lower().split(", "):
+        for user in [all_to] if all_to else who.lower().split(", "):
             for operation in operations.split(", "):
                 for name in re.findall("`statelog(.+?)`", names):
+                    if name == without:
+                        continue
                     bindings.append(
                         AclBinding(
                             kind.upper(), kafka.prefix + name.rstrip("*"),
@@ -176,7 +178,7 @@ def grant_what_the_manual_lists(kafka):
                         )
                     )  # fmt: skip
     admin = admin_client(kafka)
-    assert [done.result() for done in admin.create_acls(bindings).values()]
+    assert [done.result() for done in admin.create_acls([*set(bindings)]).values()]
 
 
 def test_the_acls_in_the_manual_are_enough(hosted, tmp_path, clickhouse_server):
@@ -205,9 +207,10 @@ def test_the_acls_in_the_manual_are_enough(hosted, tmp_path, clickhouse_server):
             for each in (server, service("process", "worker"), service("sink", "sink", *store))
         ]
         loop(log, "direct")
-        with statelog.Log(server.url, journal=tmp_path / "other") as by_http:
+        with statelog.Log(server.url, journal=tmp_path / "other", verdict_timeout_seconds=60) as by_http:
             loop(by_http, "by-http")
             by_http.agent("direct", initial={"rival": True}, resume="never")
+            by_http.agent("guarded", initial={}).guard(statelog.Cause("tool_call", "pay"), wait=True)
         assert_seen_by_all(server, "by-http")
         history = statelog.History(server.url)
         eventually(lambda: {each.rule for each in history.alerts("direct")} == {"Loop", "Divergence"})
@@ -215,6 +218,37 @@ def test_the_acls_in_the_manual_are_enough(hosted, tmp_path, clickhouse_server):
         eventually(lambda: "neither an Avro" in operate("dead-letters"))
         assert "WARNING" in operate("doctor")
         history.erase(["direct"])
-        assert latest_snapshots(kafka).keys() == {"by-http"}
+        assert latest_snapshots(kafka).keys() == {"by-http", "guarded"}
         assert KafkaAdmin(kafka).lag("workers", kafka.mutations) == 0
         assert all(part.ready() and "uthoriz" not in part.output.read_text() for part in parts)
+
+
+def test_without_the_topic_of_verdicts_or_its_acls_only_guarded_calls_fail(hosted, tmp_path):
+    def refusal():
+        try:
+            agent.guard(statelog.Cause("tool_call", "pay", input=time.time()), wait=True)
+        except statelog.Denied as denial:
+            return str(denial)
+        return ""
+
+    kafka, limited = (
+        replace(login(hosted, "PASSWORD", user), prefix="fixed-old") for user in ("admin", "server")
+    )
+    ensure_topics(kafka, partitions=1)
+    admin = admin_client(kafka)
+    admin.delete_topics([kafka.verdicts.name])[kafka.verdicts.name].result()
+    eventually(lambda: any("guarded calls get no verdict" in each for each in topic_risks(kafka)))
+    grant_what_the_manual_lists(kafka, all_to="server", without=".verdicts")
+    server = Server(tmp_path, kafka=kafka)
+    server.variables = variables(limited)
+    with server, statelog.Log(server.url, journal=tmp_path / "journal", verdict_timeout_seconds=2) as log:
+        agent = log.agent("guarded", initial={})
+        assert "fixed-old.verdicts does not exist" in refusal()
+        ensure_topics(kafka)
+        eventually(lambda: "do not let this principal read" in refusal())
+        eventually(lambda: refusal() and "may not write" in server.output.read_text())
+        loop(log, "looper")
+        assert_seen_by_all(server, "looper")
+        grant_what_the_manual_lists(kafka, all_to="server")
+        eventually(lambda: not refusal())
+        assert "Restarting" not in server.output.read_text()

@@ -122,7 +122,7 @@ def test_a_verdict_outlives_a_restart_and_not_an_erasure(tmp_path, rules):
 @pytest.mark.kafka
 def test_verdicts_outlast_a_killed_worker_and_reach_a_server_that_starts_later(tmp_path, rules, kafka):
     port, cluster = free_port(), ("--kafka", kafka.bootstrap, "--kafka-prefix", kafka.prefix)
-    command = ["process", *cluster, "--rules", rules, "--data", tmp_path / "worker", "--port", port]
+    command = ["process", *cluster, "--rules", rules, "--data", tmp_path / "worker", "--metrics-port", port]
     with (
         Service(tmp_path, port, command) as worker,
         Server(tmp_path / "first", "--no-worker", kafka=kafka) as first,
@@ -135,7 +135,7 @@ def test_verdicts_outlast_a_killed_worker_and_reach_a_server_that_starts_later(t
         assert verdict(first, "small", 0.2)["verdict"] == "unknown"
         worker.start()
         eventually(lambda: verdict(first, "small")["verdict"] == "allow", timeout=120)
-        with Server(tmp_path / "second", "--no-worker", "--no-sink", kafka=kafka) as second:
+        with Server(tmp_path / "second", "--no-worker", kafka=kafka) as second:
             assert verdict(second, "early") == verdict(first, "early") == before
             assert [verdict(second, name)["verdict"] for name in ("big", "small")] == ["deny", "allow"]
 

@@ -1,7 +1,9 @@
 """What an erasure receipt says of Kafka, from which single records cannot be deleted."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from statelog_schemas.errors import SetupError
 from statelog_schemas.limits import TIME_US_MAX
 from statelog_schemas.times import format_us, now_us
 from statelog_schemas.topics import Topic
@@ -18,9 +20,13 @@ def kafka_copies(pipeline: Pipeline) -> list[str]:
         return []
     now = now_us()
     names: dict[str, list[str]] = {}
-    for topic in admin.settings.topics:
+    topics = admin.settings.topics
+    with suppress(SetupError):  # A deployment may lack the topic of verdicts, or the right to look at it.
+        if (verdicts := admin.settings.verdicts).name in admin.topics() and admin.config(verdicts):
+            topics.append(verdicts)
+    for topic in topics:
         names.setdefault(_until(topic, admin.config(topic), now), []).append(topic.name)
-    return [f"Kafka may hold copies in {', '.join(topics)} {until}." for until, topics in names.items()]
+    return [f"Kafka may hold copies in {', '.join(alike)} {until}." for until, alike in names.items()]
 
 
 def _until(topic: Topic, config: dict[str, str], now: int) -> str:

@@ -30,7 +30,8 @@ class Output:
         # Summaries must reach their topic in the order in which they were made.
         self._turn = asyncio.Lock()
         self._unconfirmed: list[tuple[str, Awaitable[Delivered]]] = []
-        self._has_warned = False
+        self._warned = ""
+        self._forbidden = f"It may not write to {settings.verdicts.name}, or that topic is gone."
 
     async def publish(self, partitions: Iterable[Partition], *, summaries: bool) -> None:
         """Queue all that is waiting. Without `summaries`, only those of rules that pause or stop."""
@@ -58,18 +59,18 @@ class Output:
 
     async def _send_verdict(self, verdict: Verdict) -> None:
         topic = self._settings.verdicts.name
+        if topic not in self._cluster.limits:
+            self._warn(verdicts_missing(self._settings))
+            return
         try:
-            if topic in self._cluster.limits:
-                await self._send(topic, verdict.proposal.encode(), encode_verdict(verdict))
-                return
+            await self._send(topic, verdict.proposal.encode(), encode_verdict(verdict))
         except _NO_ACCESS:
-            pass
-        self._drop_verdict()
+            self._warn(self._forbidden)
 
-    def _drop_verdict(self) -> None:
-        if not self._has_warned:
-            log.error("This worker cannot send verdicts. %s", verdicts_missing(self._settings))
-        self._has_warned = True
+    def _warn(self, reason: str) -> None:
+        if reason != self._warned:
+            log.error("This worker drops its verdicts. %s", reason)
+        self._warned = reason
 
     async def _send(self, topic: str, key: bytes | None, value: bytes) -> None:
         if len(value) <= room(self._cluster.limits[topic], key):
@@ -90,5 +91,5 @@ class Output:
             except _NO_ACCESS:
                 if topic != self._settings.verdicts.name:
                     raise
-                self._drop_verdict()
+                self._warn(self._forbidden)
         del self._unconfirmed[:count]

@@ -158,13 +158,17 @@ class KafkaPipeline:
         """Have alerts stored with what was done. The notifier's thread sends them round their topic again."""
         self._outcomes.extend(alerts)
 
-    def _send_outcomes(self) -> None:
+    def _send_outcomes(self, store: Store) -> None:
         outcomes = [self._outcomes.popleft() for _ in range(len(self._outcomes))]
         try:
             self.publish(outcomes)
         except Unavailable:
-            self._outcomes.extendleft(reversed(outcomes))
-            raise
+            # Under the ACLs of release 0.1, a server may not write to that topic.
+            try:
+                store.insert_alerts(outcomes)
+            except Unavailable:
+                self._outcomes.extendleft(reversed(outcomes))
+                raise
 
     def notify(self, background: Background, store: Store, act_on: ActOn) -> None:
         """Give the directives that alerts ask for, move the alerts to the outbox, and only then commit.
@@ -186,7 +190,7 @@ class KafkaPipeline:
                         background.persist(partial(self._confirm_erasures, claimed, store))
                 with suppress(Unavailable):  # The next round commits these too.
                     if self._outcomes:
-                        self._send_outcomes()
+                        self._send_outcomes(store)
                     reader.commit()
 
     def _confirm_erasures(self, claimed: set[str], store: Store) -> None:
