@@ -2,9 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Collection
+from contextvars import ContextVar
+from functools import partial
+from inspect import Parameter
 from typing import Any
 
 from statelog.integrations.recording import (
+    Guarded,
     MessageForms,
     OpenCall,
     RecordedRun,
@@ -15,6 +19,7 @@ from statelog.integrations.recording import (
     require,
 )
 from statelog.log import Log
+from statelog_schemas.errors import StatelogError
 from statelog_schemas.record.cause import Usage
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.pointer import MISSING
@@ -22,7 +27,10 @@ from statelog_schemas.state.pointer import MISSING
 require("google.adk", "google-adk")
 
 from google.adk.agents.invocation_context import LlmCallsLimitExceededError  # noqa: E402
+from google.adk.models import LlmResponse  # noqa: E402
 from google.adk.plugins.base_plugin import BasePlugin  # noqa: E402
+from google.adk.tools import FunctionTool  # noqa: E402
+from google.genai import types  # noqa: E402
 
 __all__ = ["StatelogPlugin"]
 
@@ -30,13 +38,19 @@ __all__ = ["StatelogPlugin"]
 _CONFIRMATION, _CREDENTIAL, _INPUT = "adk_request_confirmation", "adk_request_credential", "adk_request_input"
 _QUESTIONS = (_CONFIRMATION, _CREDENTIAL, _INPUT)
 _TRANSFER = "transfer_to_agent"
+_NO_ROLLBACK = "Google ADK cannot take a run back to an earlier step."
+
+# The context of the guarded call that this task is about to make, and what admits it.
+_to_judge: ContextVar[tuple[Any, Callable[..., Any]] | None] = ContextVar("statelog_to_judge", default=None)
 
 
 class StatelogPlugin(BasePlugin):
-    """A session is an agent, whose state has its `messages` and its `state`. It never fails a run.
+    """A session is an agent, whose state has its `messages` and its `state`.
 
     `tags` and `agent_id` may be functions of the InvocationContext. `state` gets the session's state, and
     returns what to log of it. Put the plugin first, since one that answers a callback hides it from the rest.
+    The tools in `guarded` wait for a verdict. A run waits while it is paused, and raises Stopped if it is
+    stopped. A fault in logging never fails it.
     """
 
     def __init__(
@@ -48,9 +62,11 @@ class StatelogPlugin(BasePlugin):
         secrets: Collection[str] = (),
         state: Callable[[dict[str, Any]], Any] = lambda state: state,
         agent_id: Callable[[Any], str] = lambda context: context.session.id,
+        guarded: Guarded = (),
     ) -> None:
         super().__init__("statelog")
-        self._recorder, self._shown, self._agent_id = Recorder(log, type, tags, secrets), state, agent_id
+        self._recorder = Recorder(log, type, tags, secrets, guarded, _NO_ROLLBACK)
+        self._shown, self._agent_id = state, agent_id
         self._invocations: dict[str, _Invocation] = {}
 
     async def on_user_message_callback(self, *, invocation_context: Any, user_message: Any) -> None:
@@ -63,21 +79,28 @@ class StatelogPlugin(BasePlugin):
         with invocation.run.harmless():
             invocation.log("input")
 
-    async def before_agent_callback(self, *, callback_context: Any, **_: Any) -> None:
+    async def before_agent_callback(self, *, callback_context: Any, **_: Any) -> Any:
         if invocation := self._invocations.get(callback_context.invocation_id):
             invocation.watch_task()
+            if not await invocation.may_go_on():
+                return types.Content()
+        return None
 
     async def on_event_callback(self, *, invocation_context: Any, event: Any) -> None:
         if not event.partial and (invocation := self._invocations.get(invocation_context.invocation_id)):
             with invocation.run.harmless():
                 invocation.note_event(event)
 
-    async def before_model_callback(self, *, callback_context: Any, llm_request: Any) -> None:
+    async def before_model_callback(self, *, callback_context: Any, llm_request: Any) -> Any:
         if invocation := self._invocations.get(callback_context.invocation_id):
+            if not await invocation.may_go_on():
+                return LlmResponse()
             with invocation.run.harmless():
+                invocation.run.guard.meet_tools(lambda: llm_request.tools_dict)
                 system = llm_request.config and llm_request.config.system_instruction
                 call = invocation.run.begin_model(llm_request.model or "", _text(system))
                 invocation.models[callback_context.agent_name, _branch(callback_context)] = call
+        return None
 
     async def after_model_callback(self, *, callback_context: Any, llm_response: Any) -> None:
         if not llm_response.partial and (invocation := self._invocations.get(callback_context.invocation_id)):
@@ -94,14 +117,21 @@ class StatelogPlugin(BasePlugin):
                 ):
                     invocation.run.end(call, error=error)
 
-    async def before_tool_callback(self, *, tool: Any, tool_args: Any, tool_context: Any) -> None:
-        if tool.name != _TRANSFER and (invocation := self._invocations.get(tool_context.invocation_id)):
-            with invocation.run.harmless():
-                call = invocation.run.begin_tool(tool.name, tool_context.function_call_id or "", tool_args)
-                invocation.tools[id(tool_context)] = call
-            await invocation.run.asettle()
-            # Each call has a task of its own, so this ends with the call.
-            current_run.set(invocation.run)
+    async def before_tool_callback(self, *, tool: Any, tool_args: Any, tool_context: Any) -> Any:
+        if tool.name == _TRANSFER or not (invocation := self._invocations.get(tool_context.invocation_id)):
+            return None
+        run = invocation.run
+        call = run.plan_tool(tool.name, tool_context.function_call_id or "", tool_args)
+        invocation.tools[id(tool_context)] = call
+        # Each call has a task of its own, so these variables end with the call.
+        current_run.set(run)
+        if not run.guard.is_guarded(tool.name):
+            return await _refusal_of(run, call)
+        # Later callbacks may change the arguments, and a person may have to confirm the call first.
+        _to_judge.set((tool_context, partial(_refusal_of, run, call)))
+        if getattr(tool.run_async, "func", None) is not _run_unless_refused:
+            vars(tool)["run_async"] = partial(_run_unless_refused, tool, tool.run_async)
+        return None
 
     async def after_tool_callback(self, *, tool: Any, tool_context: Any, result: Any, **_: Any) -> None:
         if invocation := self._invocations.get(tool_context.invocation_id):
@@ -112,11 +142,14 @@ class StatelogPlugin(BasePlugin):
                 if call and (result or not tool.is_long_running):
                     invocation.run.end(call, *_outcome(result))
 
-    async def on_tool_error_callback(self, *, tool_context: Any, error: Exception, **_: Any) -> None:
+    async def on_tool_error_callback(self, *, tool_context: Any, error: Exception, **_: Any) -> Any:
         if invocation := self._invocations.get(tool_context.invocation_id):
             with invocation.run.harmless():
                 if call := invocation.tools.pop(id(tool_context), None):
                     invocation.run.end(call, error=error)
+            if halt := invocation.run.guard.halt:
+                return {"error": str(halt)}
+        return None
 
     async def after_run_callback(self, *, invocation_context: Any) -> None:
         if invocation := self._invocations.get(invocation_context.invocation_id):
@@ -148,7 +181,18 @@ class StatelogPlugin(BasePlugin):
         invocation = _Invocation(run, context, self._shown, lambda: self._invocations.pop(key, None))
         self._invocations[key] = invocation
         invocation.watch_task()
+        manager = context.plugin_manager
+        if getattr(manager.run_after_run_callback, "func", None) != self._end_run:
+            manager.run_after_run_callback = partial(self._end_run, manager.run_after_run_callback)
         return invocation
+
+    async def _end_run(self, tell_plugins: Any, *, invocation_context: Any) -> Any:
+        """ADK wraps whatever a plugin raises. So a stop is raised from around the plugins' last callback."""
+        invocation = self._invocations.get(invocation_context.invocation_id)
+        result = await tell_plugins(invocation_context=invocation_context)
+        if invocation:
+            invocation.run.guard.raise_halt()
+        return result
 
 
 class _Invocation:
@@ -170,6 +214,15 @@ class _Invocation:
         if (task := asyncio.current_task()) and task not in self._tasks:
             self._tasks.add(task)
             task.add_done_callback(self._task_ended)
+
+    async def may_go_on(self) -> bool:
+        """A stop aborts the run, which no error callback or retry can undo, and which answers open calls."""
+        try:
+            await self.run.guard.acheck()
+        except StatelogError:
+            self.context.abort()
+            return False
+        return True
 
     def note_input(self, message: Any) -> None:
         answers = [part.function_response for part in message.parts or () if part.function_response]
@@ -251,7 +304,7 @@ class _Invocation:
 
     def _task_ended(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
-        if not self._tasks or (task.cancelled() and self._is_aborted()):
+        if not self._tasks or (task.cancelled() and self._is_aborted() and not self.run.guard.halt):
             self.finish(asyncio.CancelledError())
 
     def _logged(self, event: Any) -> Json:
@@ -264,6 +317,36 @@ class _Invocation:
             state["state"] = logged_form(shown, self._state.get("state"), ("state",))
         self._state = state
         return state
+
+
+async def _refusal_of(
+    run: RecordedRun, call: OpenCall, arguments: Callable[[], Any] | None = None
+) -> dict[str, str] | None:
+    """The result of a call that must not be made. The next guard then ends a run that was stopped."""
+    try:
+        await run.guard.aadmit(call, arguments)
+    except StatelogError as refusal:
+        return {"error": str(refusal)}
+    return None
+
+
+async def _run_unless_refused(tool: Any, run_async: Any, *, args: Any, tool_context: Any) -> Any:
+    """Stands in for a guarded tool's run_async(). Outside a guarded call it only passes the call on."""
+    if (pending := _to_judge.get()) and pending[0] is tool_context:
+        _to_judge.set(None)
+        if refusal := await pending[1](partial(_validated_arguments, tool, args, tool_context)):
+            return refusal
+    return await run_async(args=args, tool_context=tool_context)
+
+
+def _validated_arguments(tool: Any, given: dict[str, Any], context: Any) -> dict[str, Any]:
+    """With the defaults and conversions of a function's signature."""
+    if not (isinstance(tool, FunctionTool) and tool._spec.has_signature):
+        return given
+    parameters = tool._spec.signature.parameters.values()
+    defaults = {each.name: each.default for each in parameters if each.default is not Parameter.empty}
+    passed = tool._prepare_invocation_args(tool._preprocess_args_with_validation(given)[0], context)
+    return {name: value for name, value in (defaults | passed).items() if value is not context}
 
 
 def _as_json(event: Any) -> Any:

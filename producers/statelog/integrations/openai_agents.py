@@ -6,10 +6,12 @@ import os
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
+from statelog.errors import Denied
 from statelog.integrations.recording import (
+    Guarded,
     MessageForms,
     OpenCall,
     RecordedRun,
@@ -20,7 +22,7 @@ from statelog.integrations.recording import (
     require,
 )
 from statelog.log import Log
-from statelog_schemas.errors import InvalidInput
+from statelog_schemas.errors import InvalidInput, StatelogError
 from statelog_schemas.record.cause import Usage
 from statelog_schemas.state import jsontext
 from statelog_schemas.state.jsontext import Json
@@ -28,11 +30,12 @@ from statelog_schemas.state.pointer import MISSING
 
 require("agents", "openai-agents")
 
-from agents import RunConfig, RunHooks, RunState  # noqa: E402
+from agents import FunctionTool, RunConfig, RunHooks, RunState  # noqa: E402
 from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result  # noqa: E402
 from agents.lifecycle import RunHooksBase  # noqa: E402
 from agents.models import get_default_model  # noqa: E402
 from agents.run import AgentRunner, set_default_agent_runner  # noqa: E402
+from agents.run_internal import tool_execution  # noqa: E402
 from agents.tool import default_tool_timeout_error_message  # noqa: E402
 
 __all__ = ["LoggedRunner", "RunStart", "instrument"]
@@ -47,7 +50,9 @@ _HOSTED = (
     "image_generation_call",
     "mcp_call",
 )
-_FAILURE = "_statelog_failure"
+# What we note on a tool call's context.
+_FAILURE, _REFUSAL = "_statelog_failure", "_statelog_refusal"
+_NO_ROLLBACK = "The OpenAI Agents SDK cannot take a run or a session back to an earlier state."
 
 
 class RunStart(NamedTuple):
@@ -68,7 +73,8 @@ class LoggedRunner(AgentRunner):
     """A session is an agent, whose state has its `messages`, its `agent` and its `context`.
 
     `tags` may be a function of a RunStart. `state` gets the context, and returns what to log of it.
-    It never fails a run.
+    The tools in `guarded` wait for a verdict. A run waits while it is paused, and raises Stopped if it is
+    stopped. A fault in logging never fails it.
     """
 
     def __init__(
@@ -79,8 +85,9 @@ class LoggedRunner(AgentRunner):
         tags: Tags | None = None,
         secrets: Collection[str] = (),
         state: Callable[[Any], Any] = lambda context: context,
+        guarded: Guarded = (),
     ) -> None:
-        self._recorder, self._shown = Recorder(log, type, tags, secrets), state
+        self._recorder, self._shown = Recorder(log, type, tags, secrets, guarded, _NO_ROLLBACK), state
         # By the id of a call that waits for approval, the id that we made up for its agent.
         self._waiting: dict[str, str] = {}
 
@@ -90,16 +97,19 @@ class LoggedRunner(AgentRunner):
         try:
             if isinstance(input, RunState):
                 await hooks.run.asettle()
+                await hooks.run.guard.acheck()
             result = await super().run(starting_agent, input, **options)
         except BaseException as error:
             self._finish(hooks, getattr(error, "run_data", None), error)
             if isinstance(error, Exception):
                 await hooks.run.asettle()
+                hooks.run.guard.raise_halt()
             raise
         finally:
             current_run.reset(outer)
         self._finish(hooks, result, None)
         await hooks.run.asettle()
+        hooks.run.guard.raise_halt()
         return result
 
     def run_streamed(self, starting_agent: Any, input: Any, **options: Any) -> Any:
@@ -126,6 +136,10 @@ class LoggedRunner(AgentRunner):
             try:
                 async for event in (stream := events()):
                     yield event
+                hooks.run.guard.raise_halt()
+            except Exception:
+                hooks.run.guard.raise_halt()
+                raise
             finally:
                 await stream.aclose()  # type: ignore[attr-defined]
                 if loop_task.done():
@@ -250,6 +264,9 @@ class _Hooks(RunHooks[Any]):
             earlier = self._messages if self._gets_news_only else ()
             self.run.write(self._logged([*earlier, *input_items]), self._intent)
             self._intent = "tools_answered"
+            self.run.guard.meet_tools(lambda: (each.name for each in agent.tools))
+        await self.run.guard.acheck()
+        with self.run.harmless():
             self._model = self.run.begin_model(
                 _model_name(_setting(self._config, "model") or agent.model), system_prompt
             )
@@ -270,14 +287,25 @@ class _Hooks(RunHooks[Any]):
         await self._own.on_llm_end(context, agent, response)
 
     async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
+        call_id, given = getattr(context, "tool_call_id", ""), getattr(context, "tool_arguments", None)
         with self.run.harmless():
-            call_id = getattr(context, "tool_call_id", "")
             if asked := next((each for each in self._asked if each[:2] == (call_id, tool.name)), None):
                 self._asked.remove(asked)
             _listen_for_failures(tool)
-            arguments = _parsed(getattr(context, "tool_arguments", None))
-            self._tools[id(context)] = self.run.begin_tool(tool.name, call_id, arguments)
-        await self.run.asettle()
+        self._tools[id(context)] = call = self.run.plan_tool(tool.name, call_id, _parsed(given))
+        try:
+            if given is None and self.run.guard.is_guarded(tool.name):
+                unseen = Denied(
+                    "The call was refused, because the SDK does not show its arguments.", rules=[]
+                )
+                self.run.end(call, error=unseen)
+                raise unseen
+            await self.run.guard.aadmit(call, partial(_validated_arguments, tool, context))
+        except StatelogError as refusal:
+            # A stop, too, is the call's error at first. That way the session gets the whole turn.
+            if not (isinstance(tool, FunctionTool) and _can_refuse()):
+                raise
+            vars(context)[_REFUSAL] = str(refusal)
         await self._own.on_tool_start(context, agent, tool)
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: Any) -> None:
@@ -352,6 +380,41 @@ class _ErrorListener:
             self._errors[failure.call_id] = failure.error
         message = self._own(failure) if self._own else None
         return await message if inspect.isawaitable(message) else message
+
+
+@cache
+def _can_refuse() -> bool:
+    """No hook can answer a call in its tool's place, so we wrap the SDK's function that runs a tool."""
+    try:
+        from agents.tool import _FunctionToolInvocationResult
+
+        plain = vars(tool_execution)["_invoke_function_tool_with_metadata"]
+    except (ImportError, KeyError):  # In such a release a refusal ends the run, and the tool does not run.
+        return False
+
+    async def unless_refused(*, context: Any, **others: Any) -> Any:
+        if refusal := vars(context).pop(_REFUSAL, None):
+            return _FunctionToolInvocationResult(refusal, is_sdk_generated_error=True)
+        return await plain(context=context, **others)
+
+    vars(tool_execution)["_invoke_function_tool_with_metadata"] = unless_refused
+    return True
+
+
+def _validated_arguments(tool: Any, context: Any) -> Any:
+    """With their defaults and conversions. The SDK then calls the function with these very values."""
+    text, prepare = context.tool_arguments, getattr(tool.on_invoke_tool, "prepare_arguments", None)
+    if not (inspected := prepare and prepare(text, tool.name)):
+        return _parsed(text)
+    try:
+        prepared = context._function_tool_arguments or inspected.owner(text, tool.name)
+    except Exception:  # The SDK will find the same fault, and not call the function.
+        return _parsed(text)
+    context._function_tool_arguments = prepared
+    names = [each for each in tool.params_json_schema.get("properties", ()) if each not in prepared.kwargs]
+    if len(names) != len(prepared.args):  # The function takes *args or **kwargs.
+        return _parsed(text)
+    return dict(zip(names, prepared.args, strict=True)) | prepared.kwargs
 
 
 def _listen_for_failures(tool: Any) -> None:

@@ -3,11 +3,13 @@
 import copy
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, is_dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 from statelog.integrations.recording import (
+    Guarded,
     MessageForms,
     OpenCall,
     RecordedRun,
@@ -18,6 +20,7 @@ from statelog.integrations.recording import (
     require,
 )
 from statelog.log import Log
+from statelog_schemas.errors import StatelogError
 from statelog_schemas.record.cause import Usage
 from statelog_schemas.state.jsontext import Json
 
@@ -25,16 +28,21 @@ require("pydantic_ai", "pydantic-ai")
 
 from pydantic_ai import DeferredToolRequests, RunContext  # noqa: E402
 from pydantic_ai.capabilities import AbstractCapability  # noqa: E402
-from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, RunCancelled  # noqa: E402
+from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, RunCancelled, ToolFailed  # noqa: E402
 from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse, ToolCallPart  # noqa: E402
+from pydantic_ai.toolsets import WrapperToolset  # noqa: E402
 
 __all__ = ["StatelogCapability"]
 
+_NO_ROLLBACK = "In pydantic-ai the caller keeps the messages, so statelog cannot put them back."
+
 
 class StatelogCapability(AbstractCapability[Any]):
-    """A conversation is an agent, whose state has its `messages` and its `deps`. It never fails a run.
+    """A conversation is an agent, whose state has its `messages` and its `deps`.
 
     `tags` may be a function of the RunContext. `state` gets the deps, and returns what to log of them.
+    The tools in `guarded` wait for a verdict. A run waits while it is paused, and raises Stopped if it is
+    stopped. A fault in logging never fails it.
     """
 
     def __init__(
@@ -45,9 +53,11 @@ class StatelogCapability(AbstractCapability[Any]):
         tags: Tags | None = None,
         secrets: Collection[str] = (),
         state: Callable[[Any], Any] = lambda deps: deps,
+        guarded: Guarded = (),
     ) -> None:
-        self._recorder, self._shown = Recorder(log, type, tags, secrets), state
+        self._recorder, self._shown = Recorder(log, type, tags, secrets, guarded, _NO_ROLLBACK), state
         self._turn: _Turn | None = None
+        self._has_judged_toolset = False
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -56,12 +66,18 @@ class StatelogCapability(AbstractCapability[Any]):
     async def for_run(self, ctx: RunContext[Any]) -> Self:
         return copy.copy(self)
 
+    def get_wrapper_toolset(self, toolset: Any) -> Any:
+        parent = self._recorder.running()
+        self._has_judged_toolset = bool(self._recorder.guarded or (parent and parent.guard.guards_any))
+        return _JudgedToolset(toolset, self) if self._has_judged_toolset else None
+
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
         run = self._begin(ctx)
         self._turn = turn = _Turn(run, self._shown, ctx.messages)
         outer = current_run.set(run)
         try:
             result = await handler()
+            run.guard.raise_halt()
         except BaseException as error:
             with run.harmless():
                 turn.log(turn.latest or ctx, "failed")
@@ -70,6 +86,7 @@ class StatelogCapability(AbstractCapability[Any]):
             run.fail(error)
             if isinstance(error, Exception):
                 await run.asettle()
+                run.guard.raise_halt()
             raise
         finally:
             current_run.reset(outer)
@@ -88,7 +105,11 @@ class StatelogCapability(AbstractCapability[Any]):
         with run.harmless():
             turn.latest = ctx
             turn.log(ctx, "tools_answered")
-            turn.output_tools = {each.name for each in request_context.model_request_parameters.output_tools}
+            offered = request_context.model_request_parameters
+            turn.output_tools = {each.name for each in offered.output_tools}
+            run.guard.meet_tools(lambda: (each.name for each in offered.function_tools))
+        await run.guard.acheck()
+        with run.harmless():
             call = run.begin_model(request_context.model.model_name, _system_prompt(request_context))
         try:
             response = await handler(request_context)
@@ -115,23 +136,14 @@ class StatelogCapability(AbstractCapability[Any]):
     ) -> Any:
         if (turn := self._turn) is None:
             return await handler(args)
-        run, opened = turn.run, None
+        run = turn.run
         with run.harmless():
             if ctx.tool_call_approved:
                 run.answer(call.tool_call_id, True, call.tool_name, _arguments(call))
-            opened = run.begin_tool(call.tool_name, call.tool_call_id, _arguments(call))
-        await run.asettle()
-        try:
-            result = await handler(args)
-        except (ApprovalRequired, CallDeferred):
-            raise
-        except BaseException as error:
-            with run.harmless():
-                turn.end_tool(opened, error=error.__cause__ if _wraps_a_retry(error) else error)
-            raise
-        with run.harmless():
-            turn.end_tool(opened, getattr(result, "return_value", result))
-        return result
+        if self._has_judged_toolset and run.guard.is_guarded(call.tool_name):
+            return await handler(args)
+        planned = run.plan_tool(call.tool_name, call.tool_call_id, _arguments(call))
+        return await turn.use_tool(planned, partial(handler, args))
 
     def _begin(self, ctx: RunContext[Any]) -> RecordedRun:
         name, parent = (ctx.agent and ctx.agent.name) or "pydantic-ai", self._recorder.running()
@@ -141,6 +153,20 @@ class StatelogCapability(AbstractCapability[Any]):
         last = next((each for each in reversed(ctx.messages) if isinstance(each, ModelResponse)), None)
         resumes = bool(last and last.tool_calls)
         return self._recorder.begin(conversation, ctx, name=name, parent=parent, resumes=resumes)
+
+
+@dataclass
+class _JudgedToolset(WrapperToolset[Any]):
+    """Guarded tools are judged here, after every hook that could change their arguments."""
+
+    capability: StatelogCapability
+
+    async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: Any) -> Any:
+        turn, invoke = self.capability._turn, partial(self.wrapped.call_tool, name, tool_args, ctx, tool)
+        if turn is None or tool.tool_def.kind == "output" or not turn.run.guard.is_guarded(name):
+            return await invoke()
+        call = turn.run.plan_tool(name, ctx.tool_call_id or "", tool_args)
+        return await turn.use_tool(call, invoke, partial(_as_asked_for, tool_args, tool.tool_def))
 
 
 class _Turn:
@@ -172,10 +198,26 @@ class _Turn:
         is_added = bool(ctx.messages) and ctx.messages[-1] is response
         self._write(ctx, ctx.messages if is_added else [*ctx.messages, response], "model_answered")
 
-    def end_tool(self, call: Any, output: Any = None, error: BaseException | None = None) -> None:
-        if call is not None:
-            self._ended[call.id] += 1
-            self.run.end(call, output, error)
+    async def use_tool(
+        self, call: OpenCall, invoke: Callable[[], Awaitable[Any]], arguments: Callable[[], Any] | None = None
+    ) -> Any:
+        """A stop, too, is the call's error at first. That way no call is left without its result."""
+        try:
+            await self.run.guard.aadmit(call, arguments)
+        except StatelogError as refusal:
+            self._end_tool(call)
+            raise ToolFailed(str(refusal)) from refusal
+        try:
+            result = await invoke()
+        except (ApprovalRequired, CallDeferred):
+            raise
+        except BaseException as error:
+            self._end_tool(call, error=error.__cause__ if _wraps_a_retry(error) else error)
+            if isinstance(error, Exception) and (halt := self.run.guard.halt):
+                raise ToolFailed(str(halt)) from error
+            raise
+        self._end_tool(call, getattr(result, "return_value", result))
+        return result
 
     def wait_for(self, requests: DeferredToolRequests) -> None:
         for call in requests.approvals:
@@ -185,6 +227,11 @@ class _Turn:
             if call.tool_call_id not in begun:
                 self.run.announce("tool_call", call.tool_name, call.tool_call_id, _arguments(call))
         self.run.finish("waiting")
+
+    def _end_tool(self, call: OpenCall, output: Any = None, error: BaseException | None = None) -> None:
+        with self.run.harmless():
+            self._ended[call.id or ""] += 1
+            self.run.end(call, output, error)
 
     def _write(self, ctx: RunContext[Any], messages: Sequence[Any], intent: str) -> None:
         state = {"messages": self._forms.of(messages)}
@@ -234,6 +281,16 @@ def _arguments(call: ToolCallPart) -> Any:
         return call.args_as_dict()
     except (ValueError, AssertionError):
         return call.args
+
+
+def _as_asked_for(arguments: dict[str, Any], definition: Any) -> Any:
+    """A tool whose one parameter is an object takes that object's fields from the model."""
+    if len(arguments) == 1:
+        [(name, value)] = arguments.items()
+        is_object = hasattr(value, "__dict__") or isinstance(value, dict) or is_dataclass(value)
+        if is_object and name not in definition.parameters_json_schema.get("properties", (name,)):
+            return value
+    return arguments
 
 
 def _wraps_a_retry(error: BaseException) -> bool:

@@ -1,38 +1,107 @@
-"""The calls of models and tools inside a graph's nodes, as LangChain reports them."""
+"""The calls of models inside a graph's nodes, as LangChain reports them, and waiting inside a callback."""
 
-from collections.abc import Callable
-from typing import Any
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler
-from langchain_core.messages import BaseMessage, ToolMessage
-from langgraph.errors import GraphBubbleUp
-from langgraph.types import Command
 
-from statelog.integrations.langgraph.messages import model_of, outcome_of, usage_of
+from statelog.integrations.langgraph.messages import model_of, usage_of
 from statelog.integrations.langgraph.threads import Thread
-from statelog.integrations.recording import OpenCall, current_run
+from statelog.integrations.recording import OpenCall
+from statelog.integrations.recording.run_guard import RunGuard
 from statelog.integrations.recording.sequencer import is_in_event_loop
+from statelog_schemas.errors import StatelogError
 
-# Takes a callback's metadata, and gives the graph or subgraph that it comes from. None if it is not ours.
-FindThread = Callable[[Any], Thread | None]
+
+class Halted(BaseException):
+    """Carries a stop out of a graph. It is no Exception, so that no handler, retry or fallback takes it."""
+
+
+class _Waiter(NamedTuple):
+    guard: RunGuard
+    # What to do once the guard is passed. It must not raise.
+    then: Callable[[], object] | None
+    is_slow: bool
+
+
+class Gate(AsyncCallbackHandler):
+    """Holds a node or a model back. In an event loop that takes a second handler, which can be awaited.
+
+    LangChain calls this one right after the CallHandler, and skips it unless somebody has to wait.
+    """
+
+    run_inline = True
+    ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
+
+    def __init__(self) -> None:
+        self._waiters: dict[UUID, _Waiter] = {}
+
+    @property
+    def ignore_chain(self) -> bool:
+        return not (self._waiters and is_in_event_loop())
+
+    ignore_llm = ignore_chat_model = ignore_chain
+
+    def hold(
+        self, run_id: UUID, guard: RunGuard, then: Callable[[], object] | None = None, is_slow: bool = False
+    ) -> None:
+        """From the callback for the start of `run_id`. It raises Halted, here or in the next handler."""
+        if is_slow or not guard.is_clear:
+            if is_in_event_loop():
+                self._waiters[run_id] = _Waiter(guard, then, is_slow)
+                return
+            with _as_halted():
+                guard.check()
+        if then:
+            then()
+
+    async def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **_: Any) -> None:
+        await self._let_pass(run_id)
+
+    async def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, **_: Any) -> None:
+        await self._let_pass(run_id)
+
+    async def on_llm_start(self, serialized: Any, prompts: Any, *, run_id: UUID, **_: Any) -> None:
+        await self._let_pass(run_id)
+
+    async def _let_pass(self, run_id: UUID) -> None:
+        if waiter := self._waiters.pop(run_id, None):
+            with _as_halted():
+                await waiter.guard.acheck()
+            if waiter.then and waiter.is_slow:
+                await asyncio.to_thread(waiter.then)
+            elif waiter.then:
+                waiter.then()
 
 
 class CallHandler(BaseCallbackHandler):
-    """`on_model` hears of each model call's thread, before the call is logged."""
+    """Guards and logs the calls of models. `gate` must be the handler after it."""
 
     run_inline = True
 
-    def __init__(self, find: FindThread, on_model: Callable[[Thread], object]) -> None:
-        self._find, self._on_model = find, on_model
+    def __init__(self) -> None:
+        self.gate = Gate()
         self._open: dict[UUID, tuple[Thread, OpenCall, object]] = {}
+
+    def guard_of(self, thread: Thread) -> RunGuard:
+        raise NotImplementedError
+
+    def _thread_of(self, metadata: Any) -> Thread | None:
+        """The graph or subgraph that a callback comes from. None if it is not ours."""
+        raise NotImplementedError
+
+    def _model_called(self, thread: Thread) -> None:
+        """Called before the call is logged."""
 
     def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, **about: Any) -> None:
         system = [str(each.text) for each in messages[0] if each.type == "system"] if messages else []
-        self._begin_model(run_id, about.get("metadata") or {}, "\n\n".join(system))
+        self._begin_model(run_id, about, "\n\n".join(system))
 
     def on_llm_start(self, serialized: Any, prompts: Any, *, run_id: UUID, **about: Any) -> None:
-        self._begin_model(run_id, about.get("metadata") or {}, "")
+        self._begin_model(run_id, about, "")
 
     def on_llm_end(self, response: Any, *, run_id: UUID, **_: Any) -> None:
         if found := self._open.pop(run_id, None):
@@ -50,66 +119,31 @@ class CallHandler(BaseCallbackHandler):
         if found := self._open.pop(run_id, None):
             found[0].run.end(found[1], error=error)
 
-    def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **about: Any) -> None:
-        if (thread := self._find(about.get("metadata") or {})) is None:
+    def _begin_model(self, run_id: UUID, about: dict[str, Any], system: str) -> None:
+        metadata = about.get("metadata") or {}
+        if (thread := self._thread_of(metadata)) is None:
             return
-        with thread.run.harmless():
-            arguments = input_str if about.get("inputs") is None else about["inputs"]
-            call = thread.run.begin_tool(serialized["name"], about.get("tool_call_id") or "", arguments)
-            self._open[run_id] = thread, call, None
-        current_run.set(thread.run)
-        if not is_in_event_loop():
-            thread.run.settle()
 
-    def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
-        if found := self._open.pop(run_id, None):
-            thread, call, _provider = found
+        def begin() -> None:
             with thread.run.harmless():
-                result = _result_in(output)
-                call.id = call.id or (result.tool_call_id if result else "")
-                thread.calls.ended[call.id or call.name] += 1
-                thread.run.end(call, *(outcome_of(result) if result else (output, None)))
-
-    def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
-        # A tool that asks a person runs again from its start, as the same call.
-        if (found := self._open.pop(run_id, None)) and not isinstance(error, GraphBubbleUp):
-            thread, call, _provider = found
-            thread.calls.ended[call.id or call.name] += 1
-            thread.run.end(call, error=error)
-
-    async def asettle(self, run_id: UUID) -> None:
-        if found := self._open.get(run_id):
-            await found[0].run.asettle()
-
-    def _begin_model(self, run_id: UUID, metadata: Any, system: str) -> None:
-        if thread := self._find(metadata):
-            with thread.run.harmless():
-                self._on_model(thread)
+                self._model_called(thread)
                 call = thread.run.begin_model(str(metadata.get("ls_model_name") or ""), system)
                 self._open[run_id] = thread, call, metadata.get("ls_provider")
+                thread.run.guard.meet_tools(lambda: _tool_names(about.get("invocation_params") or {}))
+
+        self.gate.hold(run_id, self.guard_of(thread), begin)
 
 
-class ToolBarrier(AsyncCallbackHandler):
-    """Holds an async tool back until its call is in the journal. LangChain calls it after a CallHandler."""
-
-    ignore_llm = ignore_chain = ignore_chat_model = ignore_retriever = ignore_retry = True
-    ignore_custom_event = run_inline = True
-
-    def __init__(self, handler: CallHandler) -> None:
-        self._handler = handler
-
-    @property
-    def ignore_agent(self) -> bool:
-        """True for a tool in a thread, where the CallHandler waits and we would cost an event loop."""
-        return not is_in_event_loop()
-
-    async def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **_: Any) -> None:
-        await self._handler.asettle(run_id)
+def _tool_names(parameters: dict[str, Any]) -> Iterator[str]:
+    """Of the tools that are bound to a model, in the forms that most providers take."""
+    for each in parameters.get("tools") or ():
+        if isinstance(each, dict) and isinstance(name := (each.get("function") or each).get("name"), str):
+            yield name
 
 
-def _result_in(output: Any) -> ToolMessage | None:
-    """A tool may also return a command, whose update holds its message."""
-    if isinstance(output, Command) and isinstance(output.update, dict):
-        lists = (each for each in output.update.values() if isinstance(each, list) and each)
-        output = next((each[-1] for each in lists if isinstance(each[-1], BaseMessage)), None)
-    return output if isinstance(output, ToolMessage) else None
+@contextmanager
+def _as_halted() -> Iterator[None]:
+    try:
+        yield
+    except StatelogError as halt:
+        raise Halted(str(halt)) from None

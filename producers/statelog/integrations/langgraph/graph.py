@@ -1,30 +1,28 @@
 """`logged(graph, log)`: the same graph, with a watcher on each of its runs."""
 
+import asyncio
 from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import aclosing, closing
 from types import new_class
 from typing import Any, TypeVar
 
-from langchain_core.callbacks import BaseCallbackHandler
 from langgraph._internal._config import ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel import Pregel
 
 from statelog import adapter
 from statelog.adapter import HeldLease
-from statelog.integrations.langgraph.callbacks import ToolBarrier
+from statelog.integrations.langgraph.attempts import Attempts
 from statelog.integrations.langgraph.saver import LoggedSaver
-from statelog.integrations.langgraph.threads import WATCHER, Threads
-from statelog.integrations.langgraph.watcher import Watcher
-from statelog.integrations.recording import Tags
+from statelog.integrations.langgraph.threads import CHECKPOINTER, WATCHER, Threads
+from statelog.integrations.langgraph.tools import follow_tools
+from statelog.integrations.recording import Guarded, Tags
+from statelog.integrations.recording.run_guard import RunGuard
 from statelog.log import Log
 from statelog.options import Exclusive, Lease
 from statelog_schemas.errors import InvalidInput
 
 Graph = TypeVar("Graph", bound=Pregel[Any, Any, Any, Any])
-
-# The key in `configurable` by which Agent Server, or a parent graph, gives a graph its checkpointer.
-_CHECKPOINTER = "__pregel_checkpointer"
 
 
 def logged(
@@ -35,6 +33,7 @@ def logged(
     tags: Tags | None = None,
     secrets: Collection[str] = (),
     exclusive: Exclusive = False,
+    guarded: Guarded = (),
 ) -> Graph:
     """A copy of a compiled graph that logs its runs, states and calls. A fault in logging never fails it.
 
@@ -43,13 +42,18 @@ def logged(
 
     With `exclusive`, runs of one thread take turns across machines. A run that does not get its turn, or
     that has lost it, does fail.
+
+    The tools in `guarded` wait for a verdict. A run waits while it is paused, raises Stopped if it is
+    stopped, and goes on from an earlier checkpoint if it is rolled back.
     """
     if not isinstance(graph, Pregel):
         name = graph.__class__.__name__
         raise InvalidInput(f"logged() takes a compiled graph, as builder.compile() returns, not {name}.")
+    threads = Threads(log, type, tags, secrets, guarded)
+    follow_tools()
     plain = getattr(graph, "_unlogged", graph.__class__)
     # LangGraph copies a graph by calling its class, so the settings go on a class of its own.
-    settings = {"_unlogged": plain, "_threads": Threads(log, type, tags, secrets), "_exclusive": exclusive}
+    settings = {"_unlogged": plain, "_threads": threads, "_exclusive": exclusive}
     made = new_class(plain.__name__, (_Logging, plain), exec_body=lambda members: members.update(settings))
     copy: Graph = object.__new__(made)
     vars(copy).update(vars(graph))
@@ -72,42 +76,57 @@ class _Logging:
             yield from graph.stream(input, config, **options)
             return
         lease = adapter.take_lease(*terms) if (terms := self._lease_terms(config)) else None
-        watcher, failure = self._watch(graph, input, config, lease, options), None
+        attempts, failure = self._attempts(graph, input, config, options, lease), None
         try:
-            with closing(graph.stream(input, config, **options)) as chunks:
-                yield from chunks
+            while True:
+                try:
+                    attempts.run.guard.check()
+                    with closing(graph.stream(*attempts.start(), **options)) as chunks:
+                        yield from _until_left(chunks, attempts.run.guard)
+                    return attempts.run.guard.raise_halt()
+                except BaseException as error:
+                    attempts.take(error)
+                attempts.roll_back()
         except BaseException as error:
             failure = error
             raise
         finally:
-            watcher.finish(failure)
-            watcher.run.afterwards(lease.release if lease else None)
+            attempts.finish(failure)
             failure = None
-            watcher.run.settle()
+            attempts.run.settle()
 
     async def astream(self, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:
         graph, config = self._plain(config)
-        watcher, failure = None, None
-        if self._is_to_watch(config):
-            lease = await adapter.atake_lease(*terms) if (terms := self._lease_terms(config)) else None
-            watcher = self._watch(graph, input, config, lease, options)
-            config["callbacks"] = _with(config["callbacks"], ToolBarrier(watcher))
-        try:
+        if not self._is_to_watch(config):
             async with aclosing(graph.astream(input, config, **options)) as chunks:
-                if watcher and options.get("subgraphs"):
-                    watcher.tap.generator = chunks
                 async for chunk in chunks:
                     yield chunk
+            return
+        lease = await adapter.atake_lease(*terms) if (terms := self._lease_terms(config)) else None
+        attempts = self._attempts(graph, input, config, options, lease, asyncio.get_running_loop())
+        failure = None
+        try:
+            while True:
+                try:
+                    await attempts.run.guard.acheck()
+                    async with aclosing(graph.astream(*attempts.start(), **options)) as chunks:
+                        if options.get("subgraphs"):
+                            attempts.watcher.tap.generator = chunks
+                        async for chunk in chunks:
+                            yield chunk
+                    attempts.run.guard.raise_halt()
+                    return
+                except BaseException as error:
+                    attempts.take(error)
+                await asyncio.to_thread(attempts.roll_back)
         except BaseException as error:
             failure = error
             raise
         finally:
-            if watcher:
-                watcher.finish(failure)
-                watcher.run.afterwards(lease.release if lease else None)
-                can_wait, failure = isinstance(failure, Exception | None), None
-                if can_wait:
-                    await watcher.run.asettle()
+            attempts.finish(failure)
+            can_wait, failure = isinstance(failure, Exception | None), None
+            if can_wait:
+                await attempts.run.asettle()
 
     def bulk_update_state(self, config: Any, supersteps: Any) -> Any:
         graph = self._with_logged_saver()
@@ -126,25 +145,22 @@ class _Logging:
     def _is_to_watch(self, config: Any) -> bool:
         """A logged graph around this one sees it anyway, and LangGraph refuses a run that lacks a thread."""
         where = config["configurable"]
-        return WATCHER not in where and not (self.checkpointer and where.get("thread_id") is None)
+        if around := where.get(WATCHER):
+            around.run.guard.also_guard(self._threads.recorder.guarded)
+        return not around and not (self.checkpointer and where.get("thread_id") is None)
 
     def _lease_terms(self, config: Any) -> tuple[Log, str, Lease | None] | None:
         where = config["configurable"]
-        saver = where.get(_CHECKPOINTER) or self.checkpointer
+        saver = where.get(CHECKPOINTER) or self.checkpointer
         exclusive = self._exclusive or (isinstance(saver, LoggedSaver) and saver.exclusive)
-        if not exclusive or where.get("thread_id") is None or "__pregel_task_id" in where:
-            return None
-        terms = exclusive if isinstance(exclusive, Lease) else None
-        return self._threads.recorder.log, str(where["thread_id"]), terms
+        return self._threads.lease_terms(where, exclusive, "__pregel_task_id" in where)
 
-    def _watch(self, graph: Any, given: Any, config: Any, lease: HeldLease | None, options: Any) -> Watcher:
-        watcher, where = Watcher(self._threads, given, config, lease), config["configurable"]
-        with watcher.run.harmless():
-            config["callbacks"], where[WATCHER] = _with(config.get("callbacks"), watcher), watcher
-            watcher.tap.install(where, self.store, options)
-            if lease:
-                graph.checkpointer = self._logged_saver(self.checkpointer)
-        return watcher
+    def _attempts(
+        self, graph: Any, given: Any, config: Any, options: Any, lease: HeldLease | None, loop: Any = None
+    ) -> Attempts:
+        if lease:
+            graph.checkpointer = self._logged_saver(self.checkpointer)
+        return Attempts(self._threads, graph, given, config, options, lease, loop)
 
     def _with_logged_saver(self) -> Any:
         """An edit is no run, and only a checkpointer sees what it comes to."""
@@ -154,9 +170,9 @@ class _Logging:
 
     def _for_update(self, config: Any) -> Any:
         where = config.get("configurable", {})
-        if _CHECKPOINTER not in where:
+        if CHECKPOINTER not in where:
             return config
-        return {**config, "configurable": {**where, _CHECKPOINTER: self._logged_saver(where[_CHECKPOINTER])}}
+        return {**config, "configurable": {**where, CHECKPOINTER: self._logged_saver(where[CHECKPOINTER])}}
 
     def _logged_saver(self, saver: Any) -> Any:
         if not isinstance(saver, BaseCheckpointSaver) or isinstance(saver, LoggedSaver):
@@ -164,9 +180,11 @@ class _Logging:
         return LoggedSaver.sharing(saver, self._threads, self._exclusive)
 
 
-def _with(callbacks: Any, handler: BaseCallbackHandler) -> Any:
-    if callbacks is None or isinstance(callbacks, list):
-        return [*(callbacks or ()), handler]
-    manager = callbacks.copy()
-    manager.add_handler(handler, inherit=True)
-    return manager
+def _until_left(chunks: Iterator[Any], guard: RunGuard) -> Iterator[Any]:
+    """Closing a graph's stream waits for the threads of its nodes, so those that are paused must give up."""
+    try:
+        for chunk in chunks:  # noqa: UP028 - `yield from` would close the stream first.
+            yield chunk
+    except GeneratorExit:
+        guard.is_abandoned = True
+        raise

@@ -5,6 +5,7 @@ callers, and hooks into it. Where that fails it still logs each checkpoint, but 
 """
 
 import asyncio
+import concurrent.futures
 import weakref
 from collections.abc import Callable
 from contextlib import AsyncExitStack
@@ -15,8 +16,11 @@ from langgraph.errors import GraphInterrupt, GraphRecursionError
 
 from statelog.integrations.langgraph import channels
 from statelog.integrations.langgraph.channels import Specs
+from statelog.integrations.recording.run_guard import RunGuard
 
 _MARK = "_statelog_follows"
+# What LangGraph calls once it knows a step's tasks, and before it starts them.
+_BEFORE_STEP = ("match_cached_writes", "amatch_cached_writes")
 # The event loop keeps no task alive.
 _unwinding: set[asyncio.Task[Any]] = set()
 
@@ -65,7 +69,8 @@ def follow(loop: Any, follower: Any, end: Callable[[BaseException | None], objec
 
     def unhook() -> None:
         """The hooks refer to the loop, and would keep its whole state in memory until a collection."""
-        del loop._first, loop._put_checkpoint
+        for name in ("_first", "_put_checkpoint", *_BEFORE_STEP):
+            vars(loop).pop(name, None)
         for name in ("__exit__", "__aexit__"):
             vars(stack).pop(name, None)
 
@@ -102,6 +107,29 @@ def follow(loop: Any, follower: Any, end: Callable[[BaseException | None], objec
         stack.__aexit__ = begin_aunwind  # type: ignore[method-assign]
     else:
         stack.__exit__ = unwind
+
+
+def guard_steps(loop: Any, guard: RunGuard) -> None:
+    """For a loop that is followed. The guard runs in the loop itself, where no node can catch a stop."""
+    match, amatch = (getattr(loop, name) for name in _BEFORE_STEP)
+
+    def saving_last() -> list[Any]:
+        """The last step is logged once it is saved, which should come before the news of a pause."""
+        return [] if guard.is_clear else [*filter(None, [getattr(loop, "_put_checkpoint_fut", None)])]
+
+    def guarded() -> Any:
+        if futures := saving_last():
+            concurrent.futures.wait(futures)
+        guard.check()
+        return match()
+
+    async def aguarded() -> Any:
+        if futures := saving_last():
+            await asyncio.wait(futures)
+        await guard.acheck()
+        return await amatch()
+
+    vars(loop).update(zip(_BEFORE_STEP, (guarded, aguarded), strict=True))
 
 
 def next_nodes(loop: Any) -> list[str]:

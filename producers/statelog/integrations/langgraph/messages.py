@@ -2,7 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from itertools import islice
 from typing import Any
+
+from langchain_core.messages import ToolMessage
 
 from statelog.integrations.langgraph.steps import NewMessages
 from statelog.integrations.recording import RecordedRun
@@ -10,6 +13,7 @@ from statelog_schemas.record.cause import Usage
 
 # How far back a tool's result looks for its call.
 CALL_DISTANCE_MAX = 200
+NO_RESULT = "This call has no result, because the agent was stopped or rolled back."
 
 
 def model_of(message: Any) -> str:
@@ -42,18 +46,40 @@ def outcome_of(result: Any) -> tuple[Any, str | None]:
     return (None, str(result.text) or "error") if result.status == "error" else (result.content, None)
 
 
+def missing_results(messages: list[Any]) -> list[ToolMessage]:
+    """An error for each call in a model's last message that has no result. A provider would refuse those."""
+    answered = set()
+    for message in reversed(messages):
+        if getattr(message, "type", "") != "tool":
+            asked = getattr(message, "tool_calls", ())
+            return [
+                ToolMessage(NO_RESULT, tool_call_id=call["id"], name=call["name"], status="error")
+                for call in asked
+                if call["id"] and call["id"] not in answered
+            ]
+        answered.add(message.tool_call_id)
+    return []
+
+
 class CallsInMessages:
     """Logs each call once for a graph and all its subgraphs, which pass messages back and forth."""
 
     def __init__(self) -> None:
         # The messages that have been accounted for, by id or else by identity.
         self._counted: dict[str | int, Any] = {}
-        # By call id, how many results are on their way from tools whose end has been logged. The
-        # first releases of LangChain 1 do not tell a failed call's id, so that goes by its name.
+        # By call id, how many results are on their way from tools whose end has been logged. A call
+        # whose id is not known goes by its name.
         self.ended: Counter[str] = Counter()
 
     def pass_over(self, messages: Iterable[Any]) -> None:
         self._counted |= {each.id or id(each): each for each in messages}
+
+    def id_of_request(self, name: str, arguments: Any) -> str:
+        """The id of a model's recent request for this very call, or ""."""
+        recent = islice(reversed([*self._counted.values()]), CALL_DISTANCE_MAX)
+        asked = (call for each in recent for call in getattr(each, "tool_calls", ()))
+        same = (call["id"] for call in asked if (call["name"], call["args"]) == (name, arguments))
+        return next((each for each in same if each and not self.ended[each]), "")
 
     def note_input(self, run: RecordedRun, news: list[NewMessages]) -> bool:
         """Other messages in an input are the past. Returns whether a person has said something."""

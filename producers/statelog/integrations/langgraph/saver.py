@@ -17,7 +17,7 @@ from statelog.integrations.langgraph.checkpoints import CheckpointLog
 from statelog.integrations.langgraph.threads import WATCHER, Threads
 from statelog.integrations.recording import Tags
 from statelog.log import Log
-from statelog.options import Exclusive, Lease
+from statelog.options import Exclusive
 from statelog_schemas.errors import Unavailable, UnknownAgent
 
 # A checkpointer is judged by the methods that its class defines, so the wrapper has only those of its own.
@@ -32,6 +32,9 @@ class LoggedSaver(BaseCheckpointSaver[Any]):
 
     With `exclusive`, runs of one thread take turns across machines. A run that does not get its turn, or
     that has lost it, does fail.
+
+    Before each step, a run waits while it is paused, and raises Stopped if it is stopped. It cannot be rolled
+    back, and has no guarded tools.
 
     `logged()` sees more than a checkpointer can. Under it, this one logs no runs.
     """
@@ -96,14 +99,16 @@ class LoggedSaver(BaseCheckpointSaver[Any]):
     def get_tuple(self, config: Any) -> CheckpointTuple | None:
         if (loop := self._beginning_loop(config)) is None:
             return self.saver.get_tuple(config)
-        lease = adapter.take_lease(*terms) if (terms := self._lease_terms(config)) else None
+        terms = self._threads.lease_terms(config["configurable"], self.exclusive, loop.is_nested)
+        lease = adapter.take_lease(*terms) if terms else None
         with self._beginning(loop, lease):
             return self.saver.get_tuple(config)
 
     async def aget_tuple(self, config: Any) -> CheckpointTuple | None:
         if (loop := self._beginning_loop(config)) is None:
             return await self.saver.aget_tuple(config)
-        lease = await adapter.atake_lease(*terms) if (terms := self._lease_terms(config)) else None
+        terms = self._threads.lease_terms(config["configurable"], self.exclusive, loop.is_nested)
+        lease = await adapter.atake_lease(*terms) if terms else None
         with self._beginning(loop, lease):
             return await self.saver.aget_tuple(config)
 
@@ -202,6 +207,7 @@ class LoggedSaver(BaseCheckpointSaver[Any]):
                 lease.release()
 
         loops.follow(loop, log, end)
+        loops.guard_steps(loop, log.run.guard)
 
     def _log_for(self, config: Any) -> tuple[CheckpointLog, channels.Specs | None]:
         """With the channels that are stored apart, or None for a checkpoint that no loop has made."""
@@ -209,14 +215,6 @@ class LoggedSaver(BaseCheckpointSaver[Any]):
             return made.follower, made.apart
         exclusive = self._leases.get(str(config["configurable"]["thread_id"]), self.exclusive)
         return CheckpointLog(self._threads, config, channels.specs_of_caller(), None, exclusive), None
-
-    def _lease_terms(self, config: Any) -> tuple[Log, str, Lease | None] | None:
-        """A subgraph takes no lease of its own: it runs inside its parent's run."""
-        where = config["configurable"]
-        if not self.exclusive or where.get("checkpoint_ns"):
-            return None
-        terms = self.exclusive if isinstance(self.exclusive, Lease) else None
-        return self._threads.recorder.log, str(where["thread_id"]), terms
 
     def _lease_of(self, config: Any) -> HeldLease | None:
         where = config["configurable"]

@@ -50,6 +50,11 @@ def intent_after(nodes: Iterable[str]) -> str:
     return ", ".join(sorted({name for name in nodes if not name.startswith("__")})) or INPUT
 
 
+def as_channels(state: Any) -> Mapping[str, Any]:
+    """A graph of the functional API has one value, and none until it returns."""
+    return state if isinstance(state, dict) else {} if state is None else {"__root__": state}
+
+
 def logged_state(channels: Mapping[str, Any], before: Json) -> tuple[Json, list[NewMessages]]:
     """The logged form, which shares what it can with the one before, and the messages that are new in it."""
     state, news = {}, []

@@ -11,19 +11,24 @@ from langgraph.types import Command
 from statelog.adapter import Details, HeldLease
 from statelog.integrations.langgraph.messages import CallsInMessages
 from statelog.integrations.langgraph.steps import NewMessages, logged_state
-from statelog.integrations.recording import RecordedRun, Recorder, Tags
+from statelog.integrations.recording import Guarded, RecordedRun, Recorder, Tags
 from statelog.integrations.recording.open_agent import OpenAgent
 from statelog.log import Log
-from statelog.options import Exclusive
-from statelog_schemas.record.marks import RunStatus
+from statelog.options import Exclusive, Lease
+from statelog_schemas.record.marks import RunStatus, run_of
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.pointer import MISSING
 
 # The key in a record's `ext` for its checkpoint's id.
 CHECKPOINT = "checkpoint"
+# The key in the `ext` of a rollback's record for the id of its release.
+RELEASE = "release"
+# The key in `configurable` by which Agent Server, or a parent graph, gives a graph its checkpointer.
+CHECKPOINTER = "__pregel_checkpointer"
 # The key in a run's `configurable` for its watcher, under `logged()`. LangGraph shows none with this prefix.
 WATCHER = "__pregel_statelog"
 SEARCHED_VERSIONS_MAX = 1000
+_NEEDS_LOGGED = "A checkpointer alone cannot take a graph back. Wrap the graph with logged()."
 
 
 def agent_id_of(thread_id: object, namespace: str) -> str:
@@ -125,8 +130,10 @@ class Thread:
 class Threads:
     """Begins the runs of threads, and finds each subgraph's parent among those that are under way."""
 
-    def __init__(self, log: Log, agent_type: str, tags: Tags | None, secrets: Collection[str]) -> None:
-        self.recorder = Recorder(log, agent_type, tags, secrets)
+    def __init__(
+        self, log: Log, agent_type: str, tags: Tags | None, secrets: Collection[str], guarded: Guarded = ()
+    ) -> None:
+        self.recorder = Recorder(log, agent_type, tags, secrets, guarded, _NEEDS_LOGGED)
         self._lock = threading.Lock()
         self._running: dict[str, Thread] = {}
 
@@ -156,11 +163,21 @@ class Threads:
             is_run=is_run,
             exclusive=exclusive,
         )
+        if namespace:
+            run.guard.own.cannot_roll_back = f"A subgraph goes back only with its thread, {str(thread_id)!r}."
         thread = Thread(run, parent.calls if parent else CallsInMessages(), parent is None)
         if is_run:
             with self._lock:
                 self._running[agent_id] = thread
         return thread
+
+    def lease_terms(
+        self, where: Mapping[str, Any], exclusive: Exclusive, is_subgraph: bool
+    ) -> tuple[Log, str, Lease | None] | None:
+        """The arguments of take_lease(), if the run needs one. A subgraph runs under its parent's."""
+        if not exclusive or is_subgraph or where.get("thread_id") is None:
+            return None
+        return self.recorder.log, str(where["thread_id"]), exclusive if isinstance(exclusive, Lease) else None
 
     def forget(self, thread_id: object, namespace: str, thread: Thread) -> None:
         with self._lock:
@@ -177,6 +194,16 @@ def _checkpoints(target: OpenAgent) -> Iterator[tuple[int, str]]:
     for version, ext in islice(target.recent_extensions(), SEARCHED_VERSIONS_MAX):
         if name := ext.get(CHECKPOINT):
             yield version, name
+
+
+def was_cut_short(target: OpenAgent) -> bool:
+    """Whether a stop or a rollback is the last thing that happened to the thread."""
+    for _, ext in islice(target.recent_extensions(), SEARCHED_VERSIONS_MAX):
+        if RELEASE in ext:
+            return True
+        if mark := run_of(ext):
+            return mark.status == "stopped" and str(mark.error).startswith(("Stopped:", "RollbackDue:"))
+    return False
 
 
 def _is_interrupt_id(key: object) -> bool:

@@ -8,6 +8,7 @@ import itertools
 import os
 import threading
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -15,16 +16,19 @@ from uuid import UUID
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.channels import LastValue
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
 
 from statelog.adapter import HeldLease
 from statelog.integrations.langgraph.callbacks import CallHandler
-from statelog.integrations.langgraph.messages import is_from_langchain, model_of, usage_of
-from statelog.integrations.langgraph.steps import INPUT, intent_after
+from statelog.integrations.langgraph.messages import is_from_langchain, missing_results, model_of, usage_of
+from statelog.integrations.langgraph.steps import INPUT, as_channels, intent_after
 from statelog.integrations.langgraph.tap import Tap
-from statelog.integrations.langgraph.threads import WATCHER, Thread, Threads, namespaces_around
+from statelog.integrations.langgraph.threads import WATCHER, Thread, Threads, namespaces_around, was_cut_short
 from statelog.integrations.recording import current_run
+from statelog.integrations.recording.run_guard import RunGuard
+from statelog_schemas.errors import StatelogError
 
 _INTERRUPT = "__interrupt__"
 _serials = itertools.count()
@@ -45,12 +49,23 @@ class _Graph:
 
 
 class Watcher(CallHandler):
-    """It is the callback handler of the run, and `tap` listens to its stream."""
+    """It is the callback handler of the run, and `tap` listens to its stream.
 
-    def __init__(self, threads: Threads, given: Any, config: Any, lease: HeldLease | None) -> None:
-        super().__init__(self._thread_of, self._model_called)
+    `specs` are the graph's channels. After a rollback, it goes on with the run of the `earlier` watcher.
+    """
+
+    def __init__(
+        self,
+        threads: Threads,
+        given: Any,
+        config: Any,
+        lease: HeldLease | None,
+        specs: Mapping[str, Any],
+        earlier: "Watcher | None" = None,
+    ) -> None:
+        super().__init__()
         self.serial, self.lease, self.tap = next(_serials), lease, Tap(self._hear)
-        self._threads, self._input, self._config = threads, given, config
+        self._threads, self._input, self._config, self._specs = threads, given, config, specs
         where = config["configurable"]
         self._is_anonymous = where.get("thread_id") is None
         self._thread_id = f"langgraph-{os.urandom(6).hex()}" if self._is_anonymous else where["thread_id"]
@@ -58,16 +73,35 @@ class Watcher(CallHandler):
         self._namespace = where.get("checkpoint_ns", "") if "__pregel_task_id" in where else ""
         self._resumes = given is None or isinstance(given, Command) or bool(where.get("__pregel_resuming"))
         self._lock = threading.RLock()
-        self._root = _Graph(self._begin(self._namespace, None))
+        self.root: Thread = earlier.root if earlier else self._begin(self._namespace, None)
+        self._root, self.is_subgraph = _Graph(self.root), bool(self._namespace)
         self._graphs: dict[str, _Graph] = {}
         # The namespace of each subgraph, by the id that LangChain has for its run.
         self._subgraph_runs: dict[UUID, str] = {}
         self._interrupts: list[Any] | None = None
+        # By channel, results for the calls that the thread's last run has left without one.
+        self._missing: dict[str, list[Any]] = {}
         self._has_models = False
-        self.run = self._root.thread.run
+        self.run = self.root.run
+        self._guard = self.run.guard
+
+    def successor(self, given: Any, config: Any) -> "Watcher":
+        self.root.calls.ended.clear()
+        return Watcher(self._threads, given, config, self.lease, self._specs, self)
+
+    def note_answers(self) -> None:
         if self._resumes:
-            with self.run.harmless():
-                self._root.thread.note_answers(given)
+            self.root.note_answers(self._input)
+
+    def guard_of(self, thread: Thread) -> RunGuard:
+        """A node's thread may outlive a rollback. It then still meets the guard that was halted."""
+        return self._guard if self._guard.halt else thread.run.guard
+
+    def thread_at(self, metadata: Any) -> Thread:
+        with self._lock:
+            graph = self._graph_around(metadata.get("langgraph_checkpoint_ns", ""))
+            self._take_input(graph, [])
+        return graph.thread
 
     def _hear(self, chunk: tuple[tuple[str, ...], str, Any]) -> None:
         parts, mode, payload = chunk
@@ -85,15 +119,13 @@ class Watcher(CallHandler):
             ):
                 self._pass_over(graph, payload.values())
             elif mode == "values" and not graph.has_checkpoints and not self._resumes:
-                self._step(graph, _as_channels(payload), "")
+                self._step(graph, as_channels(payload), "")
 
     def finish(self, error: BaseException | None) -> None:
         with self._lock:
             if error is None and self._interrupts is not None:
                 error = GraphInterrupt(self._interrupts)
-            for namespace in sorted(self._graphs, reverse=True):
-                if self._graphs[namespace] is not self._root:
-                    self._finish_subgraph(namespace, error)
+            self.finish_subgraphs(error)
             with self.run.harmless():
                 self._take_input(self._root, [])
                 if not self._graphs and error is None:
@@ -103,8 +135,14 @@ class Watcher(CallHandler):
             self._root.thread.finish(error, self._root.nodes)
             self._threads.forget(self._thread_id, self._namespace, self._root.thread)
 
+    def finish_subgraphs(self, error: BaseException | None) -> None:
+        with self._lock:
+            for namespace in sorted(self._graphs, reverse=True):
+                if self._graphs[namespace] is not self._root:
+                    self._finish_subgraph(namespace, error)
+
     def on_chain_start(
-        self, serialized: Any, inputs: Any, *, parent_run_id: Any = None, **about: Any
+        self, serialized: Any, inputs: Any, *, run_id: UUID, parent_run_id: Any = None, **about: Any
     ) -> None:
         metadata, tags = about.get("metadata") or {}, about.get("tags") or ()
         if not any(tag.startswith("graph:step:") for tag in tags) or self._is_another_graphs():
@@ -116,7 +154,10 @@ class Watcher(CallHandler):
                 self._subgraph_runs[parent_run_id] = namespace
             if not graph.has_checkpoints:
                 graph.nodes.append(metadata.get("langgraph_node", ""))
+            missing, self._missing = self._missing, {}
         current_run.set(graph.thread.run)
+        mend = partial(self._add_to_input, missing) if missing else None
+        self.gate.hold(run_id, self.guard_of(graph.thread), mend, is_slow=bool(missing))
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **_: Any) -> None:
         if (namespace := self._subgraph_runs.pop(run_id, None)) is not None:
@@ -127,13 +168,20 @@ class Watcher(CallHandler):
             self._finish_subgraph(namespace, error)
 
     def _checkpoint(self, graph: _Graph, payload: Mapping[str, Any]) -> None:
-        thread, channels = graph.thread, _as_channels(payload["values"])
+        thread, channels = graph.thread, as_channels(payload["values"])
         own, source = payload["config"]["configurable"]["checkpoint_id"], payload["metadata"].get("source")
         if not graph.has_checkpoints:
             graph.has_checkpoints = True
             # A new input or a fork has made a checkpoint already. Any other is the one that was loaded.
             named = self._config["configurable"].get("checkpoint_id") if graph is self._root else ""
             thread.start_from(named or ("" if source in ("input", "fork") else own), channels)
+            if source == "input" and graph is self._root and type(self._input) is dict:
+                self._missing = {
+                    name: results
+                    for name, value in channels.items()
+                    if name in self._input and not isinstance(self._specs.get(name), LastValue)
+                    if type(value) is list and (results := missing_results(value))
+                }
             # An entrypoint waits at the checkpoint of its input.
             if source != "input" or (graph is self._root and self._resumes and not self._namespace):
                 graph.has_input = True
@@ -144,6 +192,15 @@ class Watcher(CallHandler):
         else:
             self._step(graph, channels, own)
         graph.nodes = list(payload["next"])
+
+    def _add_to_input(self, missing: Mapping[str, list[Any]]) -> None:
+        """Before the first node reads a new input, answer the calls that a stop or a rollback has cut off."""
+        with self.run.harmless(), suppress(StatelogError):
+            for name, results in missing.items() if self.run.look_back(was_cut_short) else ():
+                given = self._input[name] if isinstance(self._input[name], list) else [self._input[name]]
+                fields = (each if isinstance(each, dict) else getattr(each, "__dict__", {}) for each in given)
+                answered = {each.get("tool_call_id") for each in fields}
+                self._input[name] = [*(each for each in results if each.tool_call_id not in answered), *given]
 
     def _pass_over(self, graph: _Graph, results: Iterable[Any]) -> None:
         """For the results of nodes that did not run just now."""
@@ -213,12 +270,7 @@ class Watcher(CallHandler):
                 self._threads.forget(self._thread_id, namespace, graph.thread)
 
     def _thread_of(self, metadata: Any) -> Thread | None:
-        if self._is_another_graphs():
-            return None
-        with self._lock:
-            graph = self._graph_around(metadata.get("langgraph_checkpoint_ns", ""))
-            self._take_input(graph, [])
-        return graph.thread
+        return None if self._is_another_graphs() else self.thread_at(metadata)
 
     def _model_called(self, thread: Thread) -> None:
         with self._lock:
@@ -230,8 +282,3 @@ class Watcher(CallHandler):
         """A logged graph that a node runs for another thread inherits our callbacks, but logs for itself."""
         innermost = (var_child_runnable_config.get() or {}).get("configurable", {}).get(WATCHER)
         return innermost is not None and innermost.serial > self.serial
-
-
-def _as_channels(values: Any) -> Mapping[str, Any]:
-    """A graph of the functional API has one value, and none until it returns."""
-    return values if isinstance(values, dict) else {} if values is None else {"__root__": values}

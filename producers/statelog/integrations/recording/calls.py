@@ -52,6 +52,7 @@ class OpenCall:
     key: str = field(default_factory=lambda: os.urandom(6).hex())
     # Whether the log has, or is about to have, a record at which it began.
     has_begun: bool = False
+    has_ended: bool = False
 
 
 class CallMention(NamedTuple):
@@ -64,14 +65,16 @@ class CallMention(NamedTuple):
     usage: Usage | None = None
     # Say nothing unless the call began before the run waited.
     only_if_unfinished: bool = False
+    # The rules must see the call on this very record, even if it began before the run waited.
+    is_proposed: bool = False
 
     def as_call(self, unfinished: list[Unfinished]) -> Call | None:
         call, stage = self.call, self.stage
         if stage in ("begun", "whole") and (earlier := take(unfinished, call.kind, call.id)):
             call.name, call.id, call.key = earlier.name, earlier.id, earlier.key
-            if stage == "begun":
+            if stage == "begun" and not self.is_proposed:
                 return None
-            stage = "ended"
+            stage = "begun" if self.is_proposed else "ended"
         elif self.only_if_unfinished:
             return None
         key = call.key if stage in ("begun", "ended") else ""

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from statelog import adapter
 from statelog.adapter import Details, Encoded, WritableKind
@@ -32,7 +32,7 @@ class OpenAgent:
         self, log: Log, agent_id: str, options: dict[str, Any], sequencer: Sequencer, faults: Faults
     ) -> None:
         self.log, self.id, self.options = log, agent_id, options
-        self.sequencer, self.faults = sequencer, faults
+        self.sequencer, self.faults, self._own_id = sequencer, faults, agent_id
         self.agent: Agent | None = None
         # It stays after closing, for a child that begins only then.
         self.last_agent: Agent | None = None
@@ -82,6 +82,22 @@ class OpenAgent:
 
     def recent_extensions(self) -> Iterator[tuple[int, dict[str, str]]]:
         return adapter.recent_extensions(self.agent) if self.agent else iter(())
+
+    def resumed(self) -> Self:
+        """Open the agent without writing to it. Raises UnknownAgent if it is new."""
+        if self.id != self._own_id:
+            raise Unavailable(f"Agent {self._own_id!r} could not be resumed by this run.")
+        if self.agent is None:
+            self._open(MISSING, Details())
+        return self
+
+    def extensions_from(self, version: int) -> Iterator[tuple[int, dict[str, str]]]:
+        assert self.agent is not None
+        return adapter.extensions_from(self.agent, version)
+
+    def keeps_whole(self, value: Encoded | None) -> bool:
+        """Whether a part of a call is logged without leaving anything out."""
+        return not (value and self._omissions) or self._omissions.without(value.value) == value.value
 
     def close(self, waits_for_delivery: bool) -> None:
         agent, self.agent = self.agent, None

@@ -10,12 +10,14 @@ from importlib.util import find_spec
 from typing import Any
 
 from statelog import adapter
-from statelog.adapter import HeldLease
+from statelog.adapter import Guard, HeldLease
 from statelog.integrations.recording import calls
 from statelog.integrations.recording.calls import OpenCall
 from statelog.integrations.recording.faults import Faults
+from statelog.integrations.recording.guarded import Guarded, GuardedTools
 from statelog.integrations.recording.open_agent import OpenAgent
 from statelog.integrations.recording.run import RecordedRun, current_run
+from statelog.integrations.recording.run_guard import RunGuard
 from statelog.integrations.recording.run_writer import RunWriter
 from statelog.integrations.recording.sequencer import Sequencer
 from statelog.log import Log
@@ -37,15 +39,25 @@ def require(module: str, extra: str) -> None:
 
 
 class Recorder:
-    """One for each adapter that a program sets up. Without a `type`, an agent's name is its type."""
+    """One for each adapter that a program sets up. Without a `type`, an agent's name is its type.
+
+    `cannot_roll_back` says why not, unless the adapter can carry out a rollback.
+    """
 
     def __init__(
-        self, log: Log, type: str = "", tags: Tags | None = None, secrets: Collection[str] = ()
+        self,
+        log: Log,
+        type: str = "",
+        tags: Tags | None = None,
+        secrets: Collection[str] = (),
+        guarded: Guarded = (),
+        cannot_roll_back: str = "",
     ) -> None:
         if not isinstance(log, Log):
             raise InvalidInput(f"An adapter needs a statelog.Log, not {log.__class__.__name__}.")
         self.log, self.faults = log, Faults()
         self._type, self._tags, self._secrets = type, tags or {}, secret_marks(secrets)
+        self.guarded, self._cannot_roll_back = GuardedTools(guarded), cannot_roll_back
         self._lock = threading.Lock()
         self._agents: dict[str, OpenAgent] = {}
         adapter.before_flush(log, self)
@@ -106,6 +118,8 @@ class Recorder:
         release = partial(self._release, agent_id, writer, waits_for_delivery=not (parent or is_new))
         run = RecordedRun(writer, release, ends_agent)
         run.parent, run.tags, run.root_id = parent, tags, parent.root_id if parent else agent_id
+        own = self._guard_of(run, options["type"])
+        run.guard = RunGuard(run, own, parent.guard if parent else None, [self.guarded])
         if fault:
             run.lacks(fault)
         return run
@@ -123,6 +137,21 @@ class Recorder:
         )
         run.as_child = OpenCall(calls.CHILD, name, digest, key=agent_id)
         return run
+
+    def _guard_of(self, run: RecordedRun, agent_type: str) -> Guard:
+        guard_for = partial(
+            adapter.guard_for,
+            self.log,
+            run.writer.target.id,
+            note=run.obey,
+            type=agent_type,
+            family=run.root_id,
+            cannot_roll_back=self._cannot_roll_back,
+        )
+        try:
+            return guard_for(tags=run.tags)
+        except InvalidInput:  # The run cannot be logged with these tags either, and warns of that.
+            return guard_for()
 
     def _release(self, agent_id: str, writer: RunWriter, waits_for_delivery: bool) -> None:
         writer.leave()

@@ -4,17 +4,21 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
-from statelog.adapter import Encoded
+from statelog.adapter import Details, Encoded, WritableKind
+from statelog.errors import Closed, Stopped
 from statelog.integrations.recording.calls import CallMention, OpenCall
 from statelog.integrations.recording.forms import logged_form
+from statelog.integrations.recording.open_agent import OpenAgent
+from statelog.integrations.recording.run_guard import RunGuard
 from statelog.integrations.recording.run_writer import NO_ANSWER, RunStep, RunWriter
-from statelog_schemas.record.cause import Usage
+from statelog_schemas.record.cause import Cause, Usage
 from statelog_schemas.record.marks import RunStatus
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.pointer import MISSING
@@ -28,6 +32,7 @@ STOPPED_SECONDS_MAX = 5.0
 current_run: ContextVar["RecordedRun | None"] = ContextVar("statelog_current_run", default=None)
 
 Failure = str | BaseException | None
+AnswerT = TypeVar("AnswerT")
 
 
 class RecordedRun:
@@ -37,6 +42,8 @@ class RecordedRun:
     output is stored once. States are given in their logged form, and all other values as they are.
     """
 
+    guard: RunGuard
+
     def __init__(self, writer: RunWriter, release: Callable[[], object], ends_agent: bool) -> None:
         self.writer, self._release, self._ends_agent = writer, release, ends_agent
         self.parent: RecordedRun | None = None
@@ -44,7 +51,7 @@ class RecordedRun:
         self.root_id, self.tags = writer.target.id, dict[str, str]()
         # How its parent finds it again after waiting.
         self.as_child: OpenCall | None = None
-        self.is_finished = False
+        self.is_finished = self._has_written = False
         self._lock = threading.RLock()
         self._held: list[CallMention] = []
         self._open: list[OpenCall] = []
@@ -56,7 +63,7 @@ class RecordedRun:
 
     @contextmanager
     def harmless(self) -> Iterator[None]:
-        """Around all that an adapter does in a framework's hook."""
+        """Around all that an adapter does in a framework's hook, except for what it asks of the guard."""
         try:
             yield
         except Exception as error:
@@ -94,14 +101,22 @@ class RecordedRun:
             self._open.append(call)
         return call
 
-    def begin_tool(self, name: str, call_id: str, arguments: Any) -> OpenCall:
+    def plan_tool(self, name: str, call_id: str, arguments: Any) -> OpenCall:
+        """A call to pass to the guard's admit(). It is logged once it begins, or if it is ended before."""
+        call = OpenCall("tool_call", name, call_id, began=None)
+        with self.harmless():
+            call.input = _encoded(arguments)
+        return call
+
+    def begin_tool(self, call: OpenCall, proposal: str = "") -> None:
         """Logged at once. Call settle() before the tool runs."""
         with self._lock:
             self.flush()
-            call = self.announce("tool_call", name, call_id, arguments)
-            self.write(intent="tool_started")
+            call.has_begun = True
+            self._open.append(call)
+            self._held.append(CallMention(call, "begun", is_proposed=bool(proposal)))
+            self._submit(RunStep(intent="tool_started", proposal=proposal))
             call.began = time.perf_counter()
-        return call
 
     def announce(self, kind: str, name: str, call_id: str, given: Any) -> OpenCall:
         """Have the next record say that a call has begun, such as a question to a person."""
@@ -144,10 +159,13 @@ class RecordedRun:
             usage = replace(usage or Usage(), seconds=round(time.perf_counter() - call.began, 6))
         mention = CallMention(call, "ended" if call.has_begun else "whole", _encoded(output), error, usage)
         with self._lock:
+            if call.has_ended:
+                return
             if call in self._open:
                 self._open.remove(call)
             elif call.has_begun or call.began is not None:
                 return
+            call.has_ended = True
             self._held.append(mention)
             if self._timer is None and any(each.began is not None for each in self._open):
                 self._timer = threading.Timer(HELD_SECONDS_MAX, self.flush)
@@ -164,17 +182,53 @@ class RecordedRun:
         """Log a state, with the calls that are held. With a status, finish() need not log another record."""
         self._submit(RunStep(state=state, intent=intent, ext=ext or {}, status=status))
 
+    def obey(self, intent: str, cause: Cause) -> None:
+        """Log that a directive is obeyed. It waits until that is in the journal."""
+        # In a context of its own, the record is written even if the task that has waited is cancelled.
+        Context().run(self._aside, Details(intent=intent, cause=cause))
+
+    def go_back(self, state: Json, details: Details, why: Failure) -> None:
+        """Log a rollback, which ends the calls under way. It waits until that is in the journal."""
+        with self._lock:
+            for call in list(self._open):
+                self.end(call, error=why)
+            self._waiting_children.clear()
+        self._aside(details, state, "rollback")
+
+    def look_back(self, question: Callable[[OpenAgent], AnswerT]) -> AnswerT:
+        """Ask about the agent's past. It waits, and raises UnknownAgent if there is none."""
+        answer: Future[AnswerT] = Future()
+
+        def ask() -> None:
+            try:
+                answer.set_result(question(self.writer.target.resumed()))
+            except Exception as error:
+                answer.set_exception(error)
+
+        with self._lock:
+            if self.is_finished:
+                raise Closed("The run has ended.")
+            self.afterwards(ask)
+        return answer.result()
+
     def flush(self) -> None:
         with self._lock:
             if self._held or self._unlogged:
                 self.write(intent="calls_ended")
 
     def finish(self, status: RunStatus, error: Failure = None, state: Json = MISSING) -> None:
-        """Log how the run has ended, and let go of its agent. Only the first call counts."""
+        """Log how the run has ended, and let go of its agent. Only the first call counts.
+
+        A run that its guard has halted is stopped, whatever the framework has made of that.
+        """
         with self._lock:
             if self.is_finished:
                 return
+            if (halt := self.guard.halt) is not None:
+                status, error = "stopped", halt
             with self.harmless():
+                if status == "succeeded":
+                    self.guard.warn_of_unmet_tools()
                 self._log_end(status, error, state)
             self.leave()
         if status == "waiting" and self.parent and self.as_child:
@@ -189,7 +243,8 @@ class RecordedRun:
 
     def fail(self, error: BaseException, state: Json = MISSING) -> None:
         """A run that was cancelled or interrupted, or whose stream was left, counts as stopped."""
-        self.finish("failed" if isinstance(error, Exception) else "stopped", error, state)
+        has_failed = isinstance(error, Exception) and not isinstance(error, Stopped)
+        self.finish("failed" if has_failed else "stopped", error, state)
 
     def afterwards(self, job: Callable[[], object] | None) -> None:
         """Once all so far is written, do something that may wait, and that never raises."""
@@ -214,10 +269,21 @@ class RecordedRun:
         if status != self._status or step.kind == "end" or self._held or self._unlogged:
             self._submit(step)
 
+    def _aside(self, details: Details, state: Json = MISSING, kind: WritableKind = "mutate") -> None:
+        """A record of the agent that is no step of the run, and so does not begin it."""
+        with self._lock:
+            if self.is_finished:
+                return
+            if self._has_written:
+                self.flush()
+            self.afterwards(partial(self.writer.write_aside, state, details, kind))
+        self.settle()
+
     def _submit(self, step: RunStep) -> None:
         with self._lock:
             if self.is_finished:
                 return
+            self._has_written = True
             step.mentions, self._held = self._held, []
             step.unlogged, self._unlogged = self._unlogged, ""
             step.still_open, self._status = [*self._open, *self._waiting_children], step.status

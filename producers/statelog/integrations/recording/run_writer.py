@@ -8,6 +8,7 @@ from itertools import islice
 from weakref import WeakValueDictionary
 
 from statelog.adapter import Call, Details, RunMark, WritableKind
+from statelog.agent import Agent
 from statelog.integrations.recording import calls
 from statelog.integrations.recording.calls import CallMention, OpenCall, Unfinished
 from statelog.integrations.recording.open_agent import OpenAgent
@@ -35,6 +36,7 @@ class RunStep:
     # The calls that go on when a waiting run does.
     still_open: Sequence[OpenCall] = ()
     unlogged: str = ""
+    proposal: str = ""
     kind: WritableKind = "mutate"
     time: datetime = field(default_factory=lambda: datetime.now(UTC))
 
@@ -49,6 +51,8 @@ class RunWriter:
         self.unfinished: list[Unfinished] = []
         # Called before the first record, if the agent has a past.
         self.on_resume: Callable[[OpenAgent], object] | None = None
+        # By the id of a proposal, why its record could not be written whole, or "".
+        self.proposals: dict[str, str] = {}
         self.lost_lease: LeaseLost | None = None
         self._has_looked_back = self._has_begun = self._has_told_of_loss = False
         _under_way[self.run_id] = self
@@ -56,17 +60,32 @@ class RunWriter:
     def write(self, step: RunStep) -> None:
         """Never raises."""
         faults = self.target.faults
-        untold = faults.untold()
+        untold, trouble = faults.untold(), ""
         try:
             self._write(replace(step, unlogged=f"{step.unlogged} {untold}".strip()) if untold else step)
         except Exception as error:
             if isinstance(error, LeaseLost):
                 self.lost_lease = error
-            self._tell_of_loss(step, faults.warn(error))
+            self._tell_of_loss(step, trouble := faults.warn(error))
         else:
             self._has_begun, self._has_told_of_loss = True, False
             if untold:
                 faults.told(untold)
+        if step.proposal:
+            given = [each.call.input for each in step.mentions if each.is_proposed]
+            is_whole = all(map(self.target.keeps_whole, given))
+            self.proposals[step.proposal] = trouble or ("" if is_whole else "Its arguments are too large.")
+
+    def write_aside(self, state: Json, details: Details, kind: WritableKind) -> None:
+        """A record that belongs to the run only if that has begun. Never raises."""
+        if self._has_begun:
+            details = replace(details, run=self._mark(RunStep()))
+        elif self.target.agent is None:
+            details = replace(details, parents=[*self._parents(), *details.parents], ext=_unique(details.ext))
+        try:
+            self.target.write(state, details, kind)
+        except Exception as error:
+            self.target.faults.keep(self.target.id, self.target.faults.warn(error))
 
     def leave(self) -> None:
         _under_way.pop(self.run_id, None)
@@ -74,8 +93,7 @@ class RunWriter:
     def _write(self, step: RunStep) -> None:
         target = self.target
         if not self._has_looked_back:
-            parents = [self._parent.last_agent] if self._parent and self._parent.last_agent else []
-            is_new = target.start(step.state, replace(self._details(step), parents=parents))
+            is_new = target.start(step.state, replace(self._details(step), parents=self._parents()))
             self._has_looked_back = True
             if is_new:
                 return target.write(MISSING, Details(), "end") if step.kind == "end" else None
@@ -83,6 +101,9 @@ class RunWriter:
             if self.on_resume:
                 self.on_resume(target)
         return target.write(step.state, self._details(step), step.kind)
+
+    def _parents(self) -> list[Agent]:
+        return [self._parent.last_agent] if self._parent and self._parent.last_agent else []
 
     def _details(self, step: RunStep) -> Details:
         found = [call for each in step.mentions if (call := each.as_call(self.unfinished))]
@@ -99,6 +120,7 @@ class RunWriter:
             ext=ext,
             unlogged=step.unlogged,
             time=step.time,
+            proposal=step.proposal,
         )
 
     def _mark(self, step: RunStep) -> RunMark | None:
@@ -137,6 +159,11 @@ class RunWriter:
                 self._has_begun = self._has_told_of_loss = True
         except Exception:
             self.target.faults.keep(self.target.id, reason)
+
+
+def _unique(ext: Mapping[str, str]) -> dict[str, str]:
+    """A record without a run needs another mark, by which to tell whether it has become its agent's first."""
+    return {**ext, "opening": os.urandom(4).hex()}
 
 
 def _given_up(unfinished: Sequence[Unfinished]) -> list[Call]:
