@@ -1,11 +1,14 @@
-"""Fixtures for a real Apache Kafka: one broker for the session, and fresh topics for each test.
+"""Fixtures for a real Apache Kafka: one broker for the run, and fresh topics for each test.
 
 Set STATELOG_TEST_KAFKA=host:port to use a broker that already runs.
 """
 
+import contextlib
 import os
+import tempfile
 import uuid
 from concurrent.futures import wait
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -14,6 +17,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from statelog_infra.admin import KafkaAdmin
 from statelog_infra.local_kafka import LocalKafka
 from statelog_infra.topics import admin_client, ensure_topics
+from statelog_schemas.errors import SetupError
 from statelog_schemas.limits import TOPIC_LIMIT_BYTES_MIN
 from statelog_schemas.topics import KafkaSettings
 from tests.support.programs import eventually, free_port, require
@@ -46,6 +50,22 @@ def cap_topics(settings, limit_bytes=TOPIC_LIMIT_BYTES_MIN):
     for change in changes:
         admin.client.incremental_alter_configs([change])[change].result()
     eventually(lambda: all(admin.message_limit(each) == limit_bytes for each in settings.topics))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config):
+    """Start one broker for all of pytest's workers, since even an idle one uses the CPU."""
+    if "STATELOG_TEST_KAFKA" in os.environ:
+        return
+    stack = contextlib.ExitStack()
+    config.add_cleanup(stack.close)
+    folder = stack.enter_context(tempfile.TemporaryDirectory(dir=os.environ.get("PYTEST_DEBUG_TEMPROOT")))
+    local = LocalKafka(Path(folder), free_port(), properties=NO_FSYNC, heap_mib=2048)
+    stack.callback(local.kill)
+    # If it cannot start, the fixture says why, to the tests that need it.
+    with contextlib.suppress(SetupError):
+        local.start()
+        os.environ["STATELOG_TEST_KAFKA"] = local.bootstrap
 
 
 @pytest.fixture(scope="session")
