@@ -7,14 +7,17 @@ DEVELOPING := $(VENV)/.developing
 # Each process that the demo or a test starts would otherwise compile all its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint lock bench chaos
+.PHONY: demo develop test lint lock bench chaos
 
 demo: $(INSTALLED)
 	$(BIN)/statelog demo
 
-# Many tests wait for other processes, so three workers keep two cores busy.
+develop: $(DEVELOPING)
+
+# Many tests wait for other processes and for timeouts, so it takes several workers to keep two cores busy.
+WORKERS ?= 4
 test: $(DEVELOPING)
-	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest -q -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(DEVELOPING)
 	$(BIN)/ruff check .
@@ -43,6 +46,13 @@ $(INSTALLED): pyproject.toml requirements.lock | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable '.[server]'
 	@touch $@
 
+# uv is far quicker than pip, but reads none of pip's settings. So pip does the work if one of them says where
+# packages come from, and also if uv fails.
+PIP_SOURCES := \.(index-url|extra-index-url|no-index|proxy)=
+LOCKED := --requirement requirements.lock --editable .
 $(DEVELOPING): pyproject.toml requirements.lock | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --requirement requirements.lock --editable .
+	{ ! $(BIN)/python -m pip config list | grep -Eq '$(PIP_SOURCES)' \
+		&& $(BIN)/python -m pip install --quiet --constraint requirements.lock uv \
+		&& $(BIN)/uv --system-certs --quiet pip install --python $(BIN)/python $(LOCKED); } \
+		|| $(BIN)/python -m pip install --quiet --no-compile $(LOCKED)
 	@touch $@ $(INSTALLED)
