@@ -54,6 +54,9 @@ def test_the_demo_runs_in_both_modes(source, wheel, tmp_path, pytestconfig):
             "just before",
             '"status": "checking"',
             "rescored_applicant",
+            "broke the rule TooManyRetries",
+            '"failed_attempts": []',
+            "The bank has paid [120, 340]",
             "serve",
         ):
             assert expected in output

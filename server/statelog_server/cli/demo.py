@@ -35,7 +35,7 @@ def demo(
     ] = None,
     keep: Annotated[bool, Option("--keep", help="Leave the server running until Ctrl-C.")] = False,
 ) -> None:
-    """Run a small fleet in which one agent goes wrong, and show how the log catches it."""
+    """Run a small fleet in which agents go wrong, and show how they are caught, paused and rolled back."""
     with server_extra():
         import_module("uvicorn")
     from statelog_server.demo import stage, tour
