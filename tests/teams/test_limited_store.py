@@ -54,6 +54,10 @@ SELECT DISTINCT hex(base64Decode(agent_type)) FROM agents
 SELECT DISTINCT hex(base64Decode(agent_type)) FROM hot_paths({ALL_TIME})
 WITH toInt64(intent) AS time SELECT count() FROM records WHERE time > '1'
 SELECT toInt64(intent) AS version FROM records WHERE version > 5 ORDER BY toInt64(agent_id) LIMIT 1
+WITH toInt64(agent_type) AS delta_bytes, toInt64(agent_id) AS time SELECT bytes FROM top_mutators({ALL_TIME})
+SELECT count() FROM top_mutators(since = toDateTime64(base64Decode(agent_type), 6), until = '2100-01-01')
+WITH 1 AS version SELECT 4 UNION ALL SELECT count() FROM records WHERE version = 1
+SELECT ops.path, parents.agent_id FROM mutations WHERE agent_id = '1111' AND version = 1
 SELECT intDiv(1, count()) FROM records WHERE agent_id = '2hidden(!'
 SELECT count() FROM mutations WHERE agent_id IN ('1111', '2hidden(!') AND time > now() - INTERVAL 50 YEAR
 SELECT toInt64(concat(intent, 'x')) FROM records WHERE agent_id = '1111' AND version = 1
@@ -87,8 +91,10 @@ def test_sql_answers_as_if_no_other_team_were_stored(store, alone):
     gate = whole.seeing(TeamStores(store).of(OURS))
 
     assert {sql: outcome(gate, sql) for sql in QUERIES} == alone
-    assert sum(isinstance(each, str) for each in alone.values()) <= 3
-    assert "statistics" not in parse_result(gate.run("SELECT count() FROM records", "JSONCompact"))
+    assert sum(isinstance(each, str) for each in alone.values()) <= 4
+    answer = parse_result(gate.run("SELECT intent FROM records ORDER BY 1 LIMIT 1", "JSONCompact"))
+    assert "statistics" not in answer
+    assert answer.get("rows_before_limit_at_least", 0) <= 4
     assert outcome(whole, "SELECT count() FROM records")[1] == [[10]]
 
 
@@ -100,6 +106,8 @@ def test_sql_answers_as_if_no_other_team_were_stored(store, alone):
         ("WITH records AS (SELECT 1) SELECT * FROM records", "name of a table"),
         ("SELECT 1 FROM records SETTINGS additional_table_filters = {}", "settings"),
         ("SELECT throwIf(intent != '') FROM records", "not allowed"),
+        ("WITH (a, b) -> toInt64(a) AS equals SELECT 1 FROM records WHERE agent_id = ''", "name a function"),
+        ("WITH tuple(1) AS fenced SELECT 1 FROM records", "Choose another"),
         ("SELECT * FROM owners", "no table"),
     ],
 )

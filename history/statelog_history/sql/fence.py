@@ -36,12 +36,33 @@ Columns = Mapping[str, Sequence[tuple[str, str]]]
 
 def put_up(node: Node, columns: Columns, parse: Callable[[str], Node]) -> None:
     """Fence each table in a tree that allow_list.check() has passed. `parse` is parseQueryToJSON()."""
+    _put_up(node, columns, parse, frozenset())
+
+
+def _check(node: Node) -> None:
+    """Refuse the names that would change what a fence's own SQL means."""
     if node["type"] == "WithElement" and node["name"] in (*TABLES, *VIEWS_WITH_PARAMETERS):
         raise SqlRefused(f"{node['name']} is the name of a table. Choose another.")
+    if node.get("alias") == _ALIAS:
+        raise SqlRefused(f"The name {_ALIAS} is taken. Choose another.")
+    if node["type"] == "Function" and node["name"] == "lambda" and "alias" in node:
+        raise SqlRefused(
+            "A token that is limited to a team cannot name a function. Write it where it is used."
+        )
     if node["type"] == "SelectQuery" and node.get("prewhere"):
         raise SqlRefused("A token that is limited to a team cannot use PREWHERE. Write WHERE instead.")
+
+
+def _put_up(node: Node, columns: Columns, parse: Callable[[str], Node], shared: frozenset[str]) -> None:
+    """`shared` are the names that a WITH of this UNION, or of one around it, gives to expressions."""
+    _check(node)
+    if node["type"] == "SelectWithUnionQuery":
+        defined = (
+            part for select in children(node["list_of_selects"]) for part in children(select.get("with", {}))
+        )
+        shared |= {part["alias"] for part in defined if "alias" in part}
     for child in list(children(node)):
-        put_up(child, columns, parse)
+        _put_up(child, columns, parse, shared)
     if node["type"] != "SelectQuery":
         return
     parts = list(children(node.get("tables", {})))
@@ -52,7 +73,11 @@ def put_up(node: Node, columns: Columns, parse: Callable[[str], Node]) -> None:
         if "." in (alias := source.get("alias", "")):
             raise SqlRefused(f"The alias {alias!r} of a table may hold no dot.")
         if (name := source["name"].rpartition(".")[2]) in columns:
-            early = _early_conditions(node, columns[name]) if len(parts) == 1 else []
+            early = (
+                _early_conditions(node, {column for column, _ in columns[name]} - shared)
+                if len(parts) == 1
+                else []
+            )
             inner = {**table}
             source["alias"] = _ALIAS
             table.clear()
@@ -81,11 +106,12 @@ def _fence(
     return fence
 
 
-def _early_conditions(select: Node, columns: Sequence[tuple[str, str]]) -> list[Node]:
+def _early_conditions(select: Node, columns: set[str]) -> list[Node]:
     """The parts of a WHERE that compare an indexed column with a constant."""
     # A name that the SELECT gives to an expression stands for that in its WHERE.
     aliases = {each["alias"] for each in _all(select) if "alias" in each}
-    usable = {name for name, _ in columns if name in _INDEXED} - aliases
+    aliases |= {each.get("name") for each in _all(select) if each["type"].endswith("Replacement")}
+    usable = (columns & _INDEXED.keys()) - aliases
     found = []
     for condition in _conjuncts(select.get("where")):
         if condition["type"] == "Function" and condition["name"] in _COMPARISONS:

@@ -15,11 +15,11 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
-from statelog_schemas.errors import Conflict, InvalidInput
+from statelog_schemas.errors import Conflict, InvalidInput, Unavailable
 from statelog_schemas.limits import MIB
 from statelog_schemas.record import Record
 from statelog_schemas.teams import Team
@@ -79,6 +79,7 @@ class Ownership:
         # The one that was used longest ago comes first.
         self._owners: OrderedDict[str, _Owner] = OrderedDict()
         self._bytes = 0
+        self._outage, self._probing = "", threading.Lock()
         # The owners of each write that is under way. The store cannot tell those again if we drop them.
         self._writes: dict[object, dict[str, _Owner]] = {}
 
@@ -167,15 +168,37 @@ class Ownership:
             elif not self._is_new and now - owner.checked_at > CLAIM_TRUSTED_SECONDS:
                 owner.checked_at = now
                 aged.append(name)
-        stored = self._stored([*unknown, *aged])
-        if missing := [name for name in unknown if name not in stored]:
-            self._wait_stored()
-            stored |= self._stored(missing)
-        return found | stored
+        if not unknown:
+            # The claims stand until the store can say otherwise.
+            with suppress(Unavailable):
+                found |= self._ask(aged, [])
+            return found
+        return found | self._ask([*unknown, *aged], unknown)
 
-    def _stored(self, agent_ids: list[str]) -> dict[str, _Owner]:
+    def _ask(self, agent_ids: list[str], needed: list[str]) -> dict[str, _Owner]:
+        """If the store lacks one that is `needed`, this waits for it to catch up and asks again.
+
+        During an outage one caller at a time tries, so that waiting writers do not take up all threads.
+        """
         if not agent_ids:
             return {}
+        if (outage := self._outage) and not self._probing.acquire(blocking=False):
+            raise Unavailable(outage)
+        try:
+            stored = self._stored(agent_ids)
+            if missing := [name for name in needed if name not in stored]:
+                self._wait_stored()
+                stored |= self._stored(missing)
+            self._outage = ""
+            return stored
+        except Unavailable as error:
+            self._outage = f"The store cannot say whose an agent is. {error}"
+            raise Unavailable(self._outage) from None
+        finally:
+            if outage:
+                self._probing.release()
+
+    def _stored(self, agent_ids: list[str]) -> dict[str, _Owner]:
         query = "SELECT agent_id, agent_type, tags FROM owners FINAL WHERE agent_id IN %(agents)s"
         rows = self._engine.rows(query, {"agents": agent_ids})
         with self._lock:

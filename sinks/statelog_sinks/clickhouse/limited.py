@@ -56,6 +56,13 @@ def filters(team: Team, database: str) -> dict[str, str]:
         AND arrayAll(other -> other IN {agents}, related)
         AND (kind != 'sql' OR labels['{SHOWN_TO_TEAMS}'] = 'true')"""
     of_own_alert = f"alert_id IN (SELECT id FROM `{database}`.alert_log WHERE {alerts})"
+    # A wide directive of another author is shown only if it names the team's own type or tag.
+    pairs = [f"{name}={value}" for name, values in team.tags for value in values]
+    names_team = bind(
+        "has(if(target_kind = 'type', %(types)s, %(tags)s), target)",
+        {"types": ["", *team.types], "tags": ["", *pairs]},
+    )
+    directives = f"{written_by_team} OR (team = '' AND if(agent_id = '', {names_team}, {of_own_agent}))"
     return {
         "owners": covered,
         "records": of_own_agent,
@@ -76,8 +83,7 @@ def filters(team: Team, database: str) -> dict[str, str]:
         "grant_log": NO_ROW,
         "vouching_keys": NO_ROW,
         "access_log": NO_ROW,
-        # The server keeps directives in memory, and holds a caller to its team there.
-        "directive_log": NO_ROW,
+        "directive_log": directives,
         "directive_hearings": NO_ROW,
     }
 
