@@ -26,6 +26,8 @@ class Step(Attribution):
     agent_id: str
     paths: list[str]
     sources: list[Ref]
+    # For a team's token: "from" if it took something in from outside the team, and "to" if it went there.
+    outside: tuple[str, ...] = ()
 
 
 class Trail(NamedTuple):
@@ -172,12 +174,16 @@ def _trail(graph: api.Graph, ends: list[Ref]) -> Trail:
     for edge in graph["edges"]:
         if edge["kind"] != "next":
             sources.setdefault(Ref(**edge["to"]), []).append(Ref(**edge["from"]))
+    crossings: dict[Ref, list[str]] = {}
+    for each in graph.get("outside", ()):
+        crossings.setdefault(Ref(each["agent_id"], each["version"]), []).append(each["direction"])
     steps = [
         Step(
             **attribution_of(node),
             agent_id=node["agent_id"],
             paths=node["paths"],
             sources=sources.get(Ref(node["agent_id"], node["version"]), []),
+            outside=tuple(crossings.get(Ref(node["agent_id"], node["version"]), ())),
         )
         for node in graph["nodes"]
     ]

@@ -1,12 +1,14 @@
 """Liveness, readiness, metrics and the pipeline's status."""
 
+from typing import Literal
+
 from fastapi import Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from statelog_schemas.api import health as api
 from statelog_schemas.errors import Unavailable
 from statelog_server.api import lanes
-from statelog_server.api.context import LanesDep, SelfLimitedServicesDep, ServicesDep
+from statelog_server.api.context import CallerDep, LanesDep, SelfLimitedServicesDep, ServicesDep
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import PUBLIC, READ, RESUME
 from statelog_server.runtime.metrics import render_metrics
@@ -37,10 +39,24 @@ def taking_records(request: api.GetTakingRecords, services: SelfLimitedServicesD
 
 
 @routes.add(READ, lanes.HEALTH)
-def status(request: api.GetStatus, services: ServicesDep, server_lanes: LanesDep) -> api.ServerStatus:
-    """The mode, what is wrong if anything, each part's counters and lag, and the requests in each lane."""
+def status(
+    request: api.GetStatus, caller: CallerDep, services: SelfLimitedServicesDep, server_lanes: LanesDep
+) -> api.ServerStatus:
+    """The mode, what is wrong if anything, each part's counters and lag, and the requests in each lane.
+
+    A token that is limited to a team gets no figures, since they count the whole fleet.
+    """
+    mode: Literal["kafka", "embedded"] = "kafka" if services.settings.kafka else "embedded"
+    if caller.team.is_limited:
+        behind = "The server is behind or not ready. A token without limits is told why."
+        return {
+            "mode": mode,
+            "problems": [behind] if services.pipeline.problems() else [],
+            "parts": {},
+            "lanes": {},
+        }
     return {
-        "mode": "kafka" if services.settings.kafka else "embedded",
+        "mode": mode,
         "problems": services.pipeline.problems(),
         "parts": {
             part: {name: float(figure) for name, figure in figures.items()}

@@ -41,6 +41,9 @@ def _print_graph(graph: api.Graph) -> None:
             for node in graph["nodes"]
         ),
     )
+    for each in graph.get("outside", ()):
+        how = "came from" if each["direction"] == "from" else "went to"
+        print(safe(f"At {_name(each)}, something {how} outside your team."))
     if graph["truncated"]:
         typer.echo("There is more. Raise --limit to see it.", err=True)
 
