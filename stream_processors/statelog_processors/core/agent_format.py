@@ -57,6 +57,7 @@ def encode_agent(agent: TrackedAgent, memories: Callable[[Watch], SavedMemories]
         groups=agent.groups,
         cut_off=agent.cut_off,
         idle=agent.idle,
+        held_writer=agent.held_writer is not None and [agent.held_writer],
         team=agent.team,
         verdicts=[(proposal, *given) for proposal, given in agent.verdicts.items()],
         lag=agent.lag,
@@ -154,6 +155,7 @@ def _read_format_2(agent: TrackedAgent, snapshot: AgentSnapshot, kept: Saved) ->
     agent.side_watches = {name: _read_watch(each) for name, each in kept.get("side_watches", {}).items()}
     moved_us, agent.ended, agent.imported = kept["latest"]
     agent.moved_us, agent.idle = int(moved_us), bool(kept.get("idle"))
+    agent.held_writer = next(map(str, kept.get("held_writer", ())), None)
     agent.gap_since_us = int(kept.get("gap_since_us", [NEVER])[0])
     agent.groups = [[rule, group] for rule, group in kept.get("groups", ())]
     agent.cut_off = {key: (int(us), float(limit)) for key, (us, limit) in kept.get("cut_off", {}).items()}

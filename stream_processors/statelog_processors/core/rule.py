@@ -59,6 +59,7 @@ class AgentView(Protocol):
     imported: bool
     # Its latest run has ended, or waits for a person.
     idle: bool
+    held_writer: str | None
     # [rule key, group] for each group that may hold this agent's id.
     groups: list[list[str]]
 

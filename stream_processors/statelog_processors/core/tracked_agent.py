@@ -32,6 +32,8 @@ class TrackedAgent:
     moved_us: int = 0
     # Its latest run has ended, or waits for a person.
     idle: bool = False
+    # While it obeys a pause or a stop: the writer that has logged that.
+    held_writer: str | None = None
     # The key of the team whose limited token last wrote to it, if any has.
     team: str = ""
     # Of the last record read, and how many were read.

@@ -76,6 +76,8 @@ class Stall(Rule):
         found = step.alerts.get((self.identity.key, ""))
         if agent.ended or agent.idle or agent.imported or agent.heard_us == NEVER:
             return NEVER
+        if agent.held_writer is not None:  # It was told to be silent.
+            return NEVER
         if found is not None and found.end_arrival_us == NEVER:
             return NEVER
         reconnected_us = step.listening_since_us + min(self.after_us, self.RECONNECT_US)
