@@ -13,7 +13,7 @@ from statelog_schemas.errors import InvalidInput, NotAllowed
 
 VIEWS = (
     "mutations", "changes", "calls", "runs", "agents", "states", "snapshots", "branches", "alerts",
-    "silences", "activity",
+    "silences", "directives", "activity",
 )  # fmt: skip
 VIEWS_WITH_PARAMETERS = (
     "mutation_rate", "top_mutators", "hot_paths", "delta_sizes", "quiet_agents", "field_spans",

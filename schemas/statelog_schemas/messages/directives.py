@@ -19,8 +19,9 @@ from statelog_schemas.api.guarding import (
 from statelog_schemas.teams import WHOLE_FLEET, Team
 from statelog_schemas.times import format_us
 
-# What the log shows of a release's rollback. It is empty until the agent has answered.
-RollbackOutcome = Literal["", "done", "refused"]
+# What the log shows of a release's rollback, which is nothing until the agent has answered. Of a directive
+# that is "erased" only the id is left, so that no server stores or gives it again.
+DirectiveOutcome = Literal["", "done", "refused", "erased"]
 
 # A type and a tag are equally wide, since neither lies within the other.
 _WIDTHS: dict[TargetKind, int] = {"agent": 0, "family": 1, "type": 2, "tag": 2}
@@ -57,7 +58,7 @@ class Directive:
     ends: tuple[str, ...] = ()
     exempts_from: tuple[str, ...] = ()
     rollback_to: int | None = None
-    outcome: RollbackOutcome = ""
+    outcome: DirectiveOutcome = ""
 
     @property
     def is_hold(self) -> bool:
@@ -78,6 +79,9 @@ class Directive:
         return self.target.name if self.target.kind in ("agent", "family") else ""
 
     def binds(self, subject: Subject) -> bool:
+        if self.rule and self.target.kind == "agent":
+            # The rule has seen this very agent's record, so what the agent says of itself is no matter.
+            return self.target.name == subject["agent"]
         return self.target in targets_of(subject) and self.team.covers(subject["type"], subject["tags"])
 
     def may_concern(self, team: Team) -> bool:
@@ -88,6 +92,12 @@ class Directive:
         if kind == "agent" and self.agent_type is not None and not team.covers(self.agent_type, self.tags):
             return False
         return teams_meet(team, self.team) and teams_meet(team, team_of(Target(kind, name)))
+
+    def erased(self) -> "Directive":
+        target = Target(self.target.kind, "")
+        return Directive(
+            id=self.id, action=self.action, target=target, time_us=self.time_us, author="", outcome="erased"
+        )
 
     def as_json(self) -> DirectiveJson:
         return {

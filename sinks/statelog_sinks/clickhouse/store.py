@@ -129,6 +129,10 @@ class Store:
     def is_erased(self, agent_id: str) -> bool:
         return self.first_kept([agent_id]).get(agent_id) == ERASED
 
+    def has_expired(self, agent_id: str) -> bool:
+        """Whether retention has removed the agent whole, by the tombstones that were last read."""
+        return bool(self._tombstones.expired_us(agent_id))
+
     def first_kept(self, agents: Collection[str], *, refresh: bool = True) -> dict[str, int]:
         """For those of the agents that were cut or erased, the lowest version that may be stored, or ERASED.
 

@@ -252,6 +252,24 @@ SELECT
 FROM silence_log FINAL
 COMMENT 'One row for each silence, past ones too. An empty rule or type stands for any.';
 
+-- A release has taken effect as Directive.is_firm_release says.
+CREATE OR REPLACE VIEW directives AS
+SELECT
+    id, action, target_kind, target, fromUnixTimestamp64Micro(time_us, 'UTC') AS time, author, reason, rule, alert,
+    team, rollback_to, outcome AS rollback_outcome,
+    toBool(ended_by = '' AND (action != 'release' OR (rollback_to IS NOT NULL AND outcome = ''))) AS standing,
+    ended_by
+FROM directive_log AS d FINAL
+LEFT JOIN (
+    SELECT ended, argMin(id, time_us) AS ended_by
+    FROM directive_log FINAL
+    ARRAY JOIN ends AS ended
+    WHERE rollback_to IS NULL OR outcome = 'done'
+    GROUP BY ended
+) AS releases ON d.id = releases.ended
+WHERE outcome != 'erased'
+COMMENT 'One row for each pause, stop and release, past ones too. The records that obey one have its id as their cause_id.';
+
 -- A silence covers an alert as Silence.covers() says.
 CREATE OR REPLACE VIEW alerts AS
 WITH (SELECT groupArray((id, rule, agent_type, mapKeys(tags), mapValues(tags))) FROM silences WHERE active) AS in_force
@@ -338,8 +356,14 @@ WHERE NOT ended AND time < {since:DateTime64(6, 'UTC')} AND agent_id NOT IN (
     WHERE mapContains(ext, 'statelog.run_status') AND _wrong_hash = ''
     GROUP BY agent_id
     HAVING argMax(ext['statelog.run_status'], version) != 'running')
+    AND agent_id NOT IN (
+        SELECT agent_id FROM records
+        WHERE _wrong_hash = '' AND agent_id IN (SELECT agent_id FROM records WHERE cause_kind = 'directive')
+        GROUP BY agent_id
+        HAVING argMaxIf(cause_name != 'release' OR cause_error != '', version, cause_kind = 'directive')
+            AND argMaxIf(writer, version, cause_kind = 'directive') = argMax(writer, version))
 ORDER BY time DESC, agent_id
-COMMENT 'The agents that have written nothing since a time, and have neither ended nor are between runs.';
+COMMENT 'The agents that have written nothing since a time, and have not ended, are not between runs, and obey no pause or stop.';
 
 -- A value is read from the record's anchor, or else from its last op at or above the path.
 CREATE OR REPLACE VIEW field_values AS

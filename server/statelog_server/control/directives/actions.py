@@ -42,10 +42,10 @@ def resolve_limit_alerts(
     ledger: DirectiveLedger, now_us: int, publish: Callable[[Sequence[Alert]], object]
 ) -> None:
     """End the alerts of the rules that may hold agents again."""
-    for rule, (until_us, alert) in ledger.book.limit_alerts().items():
+    for scope, (until_us, alert) in ledger.book.limit_alerts().items():
         if until_us <= now_us:
             publish([replace(alert, status="resolved", updated_us=until_us)])
-            ledger.book.close_limit_alert(rule, until_us)
+            ledger.book.close_limit_alert(scope, until_us)
 
 
 class _Batch:
@@ -55,8 +55,8 @@ class _Batch:
         self._book, self._now_us = ledger.book, now_us
         self._given = ledger.book.get([*map(directive_id, asking)])
         self._erased = ledger.erased({each.agent_id for each in asking})
-        # For a rule and the length of its window: each target that it has held in it, with its latest hold.
-        self._held: dict[tuple[str, int], dict[Target, Directive]] = {}
+        # For a rule, a team and a window's length: each target that was held in it, with its latest hold.
+        self._held: dict[tuple[str, str, int], dict[Target, Directive]] = {}
         self._limited: set[str] = set()
         self.new: list[Directive] = []
         self.limit_alerts: list[Alert] = []
@@ -91,23 +91,26 @@ class _Batch:
         return "The agent has been removed." if alert.agent_id in self._erased else ""
 
     def _fits_limit(self, alert: Alert, directive: Directive) -> bool:
-        """Count the directive against its rule's limit, if there is room. A target counts once."""
+        """Count the directive against its rule's limit, if there is room. A target counts once.
+
+        Each team has the limit to itself, or one could use it up and so take the rule from the others.
+        """
         if not alert.action_limit:
             return True
-        if (held := self._held.get(window := (alert.rule, alert.action_limit_us))) is None:
+        if (held := self._held.get(window := (alert.rule, alert.team, alert.action_limit_us))) is None:
             earlier = self._book.by_rule(alert.rule, self._now_us - alert.action_limit_us)
-            held = self._held[window] = {each.target: each for each in earlier}
+            held = self._held[window] = {each.target: each for each in earlier if each.team.key == alert.team}
         if directive.target in held or len(held) < alert.action_limit:
             held[directive.target] = directive
             return True
-        if alert.rule not in self._limited:
-            self._limited.add(alert.rule)
+        if _scope(alert) not in self._limited:
+            self._limited.add(_scope(alert))
             # There is room again once this one has left the window.
             self._report_limit(alert, sorted(held.values(), key=lambda it: it.time_us)[-alert.action_limit])
         return False
 
     def _report_limit(self, alert: Alert, blocking: Directive) -> None:
-        _, raised = self._book.limit_alerts().get(alert.rule, (0, None))
+        _, raised = self._book.limit_alerts().get(_scope(alert), (0, None))
         raised = raised or Alert(
             id=alert_id(LIMIT_RULE, "", 0, blocking.id),
             rule=LIMIT_RULE,
@@ -124,8 +127,9 @@ class _Batch:
             started_us=self._now_us,
             updated_us=self._now_us,
             labels={"severity": "critical"},
+            team=alert.team,
         )
-        self._book.open_limit_alert(alert.rule, blocking.time_us + alert.action_limit_us, raised)
+        self._book.open_limit_alert(_scope(alert), blocking.time_us + alert.action_limit_us, raised)
         # A repeat changes nothing, and makes up for one that a crash has kept from being sent.
         self.limit_alerts.append(raised)
 
@@ -146,6 +150,10 @@ def _directive(alert: Alert, now_us: int) -> Directive:
         agent_type=alert.agent_type if alert.agent_id else None,
         tags=alert.tags if alert.agent_id else {},
     )
+
+
+def _scope(alert: Alert) -> str:
+    return f"{alert.rule}\n{alert.team}"
 
 
 def _with(alert: Alert, outcome: ActionOutcome, note: str) -> Alert:

@@ -32,14 +32,14 @@ CREATE INDEX IF NOT EXISTS by_agent ON directives (agent_id);
 CREATE INDEX IF NOT EXISTS unstored ON directives (is_stored) WHERE NOT is_stored;
 CREATE TABLE IF NOT EXISTS endings (ended TEXT, release TEXT, PRIMARY KEY (ended, release)) WITHOUT ROWID;
 -- The alerts that say a rule has reached its limit, until they resolve.
-CREATE TABLE IF NOT EXISTS limit_alerts (rule TEXT PRIMARY KEY, until_us INTEGER, alert BLOB) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS limit_alerts (scope TEXT PRIMARY KEY, until_us INTEGER, alert BLOB) WITHOUT ROWID;
 """
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _PLAIN = (
     *("id", "action", "time_us", "author", "reason", "rule", "alert"),
     *("agent_type", "tags", "rollback_to", "outcome"),
 )
-COLUMNS = (*_PLAIN, "target_kind", "target", "team_types", "team_tags", "agent_id", "ends", "exempts_from")
+COLUMNS = (*_PLAIN, "target_kind", "target", "team", "agent_id", "ends", "exempts_from")
 
 
 def row_of(directive: Directive) -> dict[str, Any]:
@@ -47,8 +47,7 @@ def row_of(directive: Directive) -> dict[str, Any]:
     return {name: getattr(directive, name) for name in _PLAIN} | {
         "target_kind": directive.target.kind,
         "target": directive.target.name,
-        "team_types": directive.team.types,
-        "team_tags": [(name, value) for name, values in directive.team.tags for value in values],
+        "team": directive.team.key,
         "agent_id": directive.agent_id,
         "ends": directive.ends,
         "exempts_from": directive.exempts_from,
@@ -59,7 +58,7 @@ def directive_of(row: Mapping[str, Any]) -> Directive:
     return Directive(
         **{name: row[name] for name in _PLAIN},
         target=Target(row["target_kind"], row["target"]),
-        team=Team.of(row["team_types"], row["team_tags"]),
+        team=Team.from_key(row["team"]),
         ends=tuple(row["ends"]),
         exempts_from=tuple(row["exempts_from"]),
     )
@@ -97,16 +96,19 @@ class DirectiveBook:
         return {each.id: each for each in self._read(f"id {_AMONG}", _listed(ids))}
 
     def everything(self) -> list[Directive]:
-        return self._read("1")
+        return self._read("outcome != 'erased'")
 
     def unspent(self) -> list[Directive]:
-        return self._read("NOT is_spent")
+        return self._read("NOT is_spent AND outcome != 'erased'")
 
     def unstored(self) -> list[Directive]:
         return self._read("NOT is_stored")
 
     def naming(self, agent_ids: Collection[str]) -> list[Directive]:
         return self._read(f"agent_id {_AMONG}", _listed(agent_ids))
+
+    def on_tags(self) -> list[Directive]:
+        return [each for each in self._read("agent_id = '' AND outcome = ''") if each.target.kind == "tag"]
 
     def by_rule(self, rule: str, since_us: int) -> list[Directive]:
         return self._read("rule = ? AND time_us > ? ORDER BY time_us", rule, since_us)
@@ -143,7 +145,7 @@ class DirectiveBook:
             db.execute(f"UPDATE directives SET is_spent = 1 WHERE id {_AMONG}", [_listed(ids)])
 
     def erase(self, ids: Collection[str]) -> None:
-        """Remove directives, and every trace of them from the file."""
+        """Remove directives. No trace stays in the file of them, or of any that were replaced."""
         with self._lock:
             with self._transaction() as db:
                 db.execute(f"DELETE FROM directives WHERE id {_AMONG}", [_listed(ids)])
@@ -155,18 +157,18 @@ class DirectiveBook:
                     raise Unavailable(f"Another program is reading {self._path}: close it and erase again.")
 
     def limit_alerts(self) -> dict[str, tuple[int, Alert]]:
-        """By rule, the alert that it has reached its limit, after the time at which that ends."""
+        """For each rule and team that is at its limit: when that ends, and the alert."""
         with self._transaction() as db:
             rows = db.execute("SELECT * FROM limit_alerts").fetchall()
-        return {rule: (until_us, decode_alert(alert)) for rule, until_us, alert in rows}
+        return {scope: (until_us, decode_alert(alert)) for scope, until_us, alert in rows}
 
-    def open_limit_alert(self, rule: str, until_us: int, alert: Alert) -> None:
+    def open_limit_alert(self, scope: str, until_us: int, alert: Alert) -> None:
         with self._transaction() as db:
-            db.execute("REPLACE INTO limit_alerts VALUES (?, ?, ?)", (rule, until_us, encode_alert(alert)))
+            db.execute("REPLACE INTO limit_alerts VALUES (?, ?, ?)", (scope, until_us, encode_alert(alert)))
 
-    def close_limit_alert(self, rule: str, until_us: int) -> None:
+    def close_limit_alert(self, scope: str, until_us: int) -> None:
         with self._transaction() as db:
-            db.execute("DELETE FROM limit_alerts WHERE rule = ? AND until_us = ?", (rule, until_us))
+            db.execute("DELETE FROM limit_alerts WHERE scope = ? AND until_us = ?", (scope, until_us))
 
     def _read(self, where: str, *given: object) -> list[Directive]:
         with self._transaction() as db:

@@ -68,6 +68,15 @@ def agents_in(engine: Engine, targets: Collection[Target]) -> dict[str, LoggedAg
     }
 
 
+def tags_only_of(engine: Engine, agent_ids: Collection[str], pairs: Collection[str]) -> set[str]:
+    """Those of the tags, as `name=value`, that these agents have had and that no other agent has had."""
+    query = """SELECT pair FROM records
+        ARRAY JOIN arrayMap((k, v) -> concat(k, '=', v), mapKeys(tags), mapValues(tags)) AS pair
+        WHERE pair IN %(pairs)s GROUP BY pair HAVING min(agent_id IN %(agents)s)"""
+    given = {"pairs": [*pairs], "agents": [*agent_ids]}
+    return {pair for (pair,) in engine.rows(query, given)} if agent_ids and pairs else set()
+
+
 def answers_of(engine: Engine, agent_ids: Collection[str]) -> dict[str, list[LoggedAnswer]]:
     """For each of the agents that has any, its answers to directives, in order."""
     found: dict[str, list[LoggedAnswer]] = {}

@@ -19,6 +19,9 @@ from statelog_sinks.clickhouse.tombstones import ERASED
 # An insert may become visible this long after the time that its rows carry.
 OVERLAP_US = 60 * 10**6
 
+_DELETE_REPLACED = """ALTER TABLE directive_log DELETE WHERE id IN %(ids)s AND outcome != 'erased'
+    SETTINGS mutations_sync = 2"""
+
 
 class DirectiveLedger:
     """Thread-safe. `is_shared` says that other servers may give directives too."""
@@ -54,6 +57,8 @@ class DirectiveLedger:
                 erased = self.erased({each.agent_id for each in due}, refresh=True)
                 rows = [[*row_of(each).values()] for each in due if each.agent_id not in erased]
                 self.store.engine.insert("directive_log", COLUMNS, rows)
+                if emptied := [each.id for each in due if each.outcome == "erased"]:
+                    self.store.engine.command(_DELETE_REPLACED, {"ids": emptied})
             self.book.note_stored(due)
             self.standing.note_shared(due)
 
@@ -91,6 +96,13 @@ class DirectiveLedger:
             self.feed.forget_changes()
             self.book.erase([each.id for each in directives])
 
+    def empty(self, stubs: Sequence[Directive], *, is_stored: bool) -> None:
+        """Put in the place of directives what Directive.erased() has left of them."""
+        with self.lock:
+            self.standing.remove(self.book.get([each.id for each in stubs]).values())
+            self.book.put(stubs, is_stored=is_stored)
+            self.erase([])
+
     def erased(self, agent_ids: Collection[str], *, refresh: bool = False) -> set[str]:
         """Those of the agents that were erased, or that retention has removed whole."""
         found = self.store.first_kept([name for name in agent_ids if name], refresh=refresh)
@@ -114,6 +126,9 @@ class DirectiveLedger:
         return stored
 
     def _take(self, directives: Sequence[Directive]) -> None:
+        if stubs := [each for each in directives if each.outcome == "erased"]:
+            self.empty(stubs, is_stored=True)
+        directives = [each for each in directives if each.outcome != "erased"]
         self.book.put(directives, is_stored=True)
         # Another server may store an alert's directive long after it was released, and the release dropped.
         ended = self.book.ended_by([each.id for each in directives])

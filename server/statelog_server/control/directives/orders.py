@@ -121,6 +121,21 @@ class Orders:
             return _Scope(whole, agents_in(whole), [f"Agent {target.name!r} belongs to {whole}."])
         return _Scope(target, agents)
 
+    def _standing_on(self, scope: _Scope, team: Team) -> list[Directive]:
+        """Of the directives on the target itself, those that the team may know of."""
+        agents = (scope.agents or {}).values()
+        return [
+            each
+            for each in self._ledger.standing.on(scope.target)
+            if lies_within([each.team, team_of(each.target)], team)
+            or any(map(each.binds, agents))
+            or (
+                scope.agents is None
+                and each.agent_type is not None
+                and team.covers(each.agent_type, each.tags)
+            )
+        ]
+
     def _notes_on(self, hold: Directive, scope: _Scope) -> list[str]:
         notes = list(scope.notes)
         if scope.agents == {}:
@@ -130,7 +145,7 @@ class Orders:
                 f"{where} no agent with the {noun} {hold.target.name!r}, so check the spelling. "
                 "The order will bind any that starts."
             )
-        others = [each for each in self._ledger.standing.on(hold.target) if each.may_concern(hold.team)]
+        others = self._standing_on(scope, hold.team)
         if hold.action == "pause" and any(each.action == "stop" for each in holds_among(others)):
             notes.append("A stop stands on the same target, and it prevails.")
         return notes
@@ -138,10 +153,7 @@ class Orders:
     def _lifting(self, release: Directive, scope: _Scope) -> tuple[Directive, list[Directive]]:
         """The release with what it lifts, and the holds that would still bind some of its agents."""
         standing, target, team = self._ledger.standing, release.target, release.team
-        own = [each for each in standing.on(target) if each.may_concern(team)]
-        if team.is_limited and target.kind == "agent" and scope.agents == {}:
-            # The agent may be another team's, whose holds are not ours to know of.
-            own = [each for each in own if lies_within([each.team], team)]
+        own = self._standing_on(scope, team)
         # For each agent, the directives that bind it. The first list stands for agents that are yet to start.
         groups = [] if target.kind == "agent" and scope.agents else [own]
         groups += [standing.binding([each]) for each in (scope.agents or {}).values()]
@@ -152,7 +164,10 @@ class Orders:
         lifted = [it for it in holds.values() if it.target == target or target.is_narrower_than(it.target)]
         replaced = awaited_rollback(own)
         if not (lifted or replaced):
-            raise Conflict(_nothing_to_release(scope, [*holds.values()]))
+            advice = " To roll it back, pause it first." * (
+                release.rollback_to is not None and bool(scope.agents)
+            )
+            raise Conflict(_nothing_to_release(scope, [*holds.values()]) + advice)
 
         def ends_wholly(each: Directive) -> bool:
             is_own_agent = target.kind == "agent" and bool(scope.agents)

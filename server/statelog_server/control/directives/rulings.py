@@ -47,9 +47,7 @@ class Rulings:
             if awaited:
                 self._patience.attempt(lambda: self.settle(awaited))
         with suppress(Unavailable):
-            if unread := [
-                name for name in names if standing.description_matters(name) and self._is_due(name)
-            ]:
+            if unread := [name for name in names if self._needs_description(name, team)]:
                 self._patience.attempt(lambda: self._describe(unread))
         return [self._rule(each, team) for each in subjects]
 
@@ -104,20 +102,34 @@ class Rulings:
     def _rule(self, subject: Subject, team: Team) -> Ruling:
         name = subject["agent"]
         _, logged = self._logged.get(name, (0.0, None))
+        if team.is_limited:
+            agent_type, tags = team.filled(subject["type"], subject["tags"])
+            subject = {**subject, "type": agent_type, "tags": tags}
+        if logged and not team.covers(logged["type"], logged["tags"]):
+            return ruling([])  # Another team's agent reads as one that nothing binds.
         descriptions = [subject, logged] if logged and logged != subject else [subject]
-        # To a limited caller, an agent of another team is as one that nothing binds.
-        if not (descriptions := [each for each in descriptions if team.covers(each["type"], each["tags"])]):
-            return ruling([])
-        binding = [each for each in self._ledger.standing.binding(descriptions) if each.may_concern(team)]
+        binding = [
+            each
+            if _is_told_to(team, each)
+            else replace(each, author="another team", reason="", rule="", alert="")
+            for each in self._ledger.standing.binding(descriptions)
+            if each.may_concern(team)
+        ]
         if binding:
             with self._lock:
                 if len(self._unsaved) < REMEMBERED_MAX:
                     self._unsaved |= {(each.id, name) for each in binding} - self._saved
         return ruling(binding)
 
-    def _is_due(self, agent_id: str) -> bool:
-        known = self._logged.get(agent_id)
-        return known is None or time.monotonic() > known[0] + DESCRIPTION_SECONDS
+    def _needs_description(self, agent_id: str, team: Team) -> bool:
+        standing, known = self._ledger.standing, self._logged.get(agent_id)
+        if known and time.monotonic() < known[0] + DESCRIPTION_SECONDS:
+            return False
+        # A directive that was given before its agent started does not say whose that agent is.
+        may_be_foreign = team.is_limited and any(
+            each.agent_type is None for each in standing.on(Target("agent", agent_id))
+        )
+        return may_be_foreign or standing.description_matters(agent_id)
 
     def _describe(self, agent_ids: Sequence[str]) -> None:
         self._make_readable(agent_ids[0] if len(agent_ids) == 1 else None)
@@ -127,3 +139,8 @@ class Rulings:
                 self._logged.clear()
             for name in agent_ids:
                 self._logged[name] = time.monotonic(), found[name].subject if name in found else None
+
+
+def _is_told_to(team: Team, directive: Directive) -> bool:
+    """A family may span teams. What was said of its first agent is not for the others to read."""
+    return directive.agent_type is None or team.covers(directive.agent_type, directive.tags)

@@ -16,7 +16,7 @@ from statelog_schemas.errors import StatelogError, Unavailable
 from statelog_schemas.messages.alerts import Alert
 from statelog_schemas.teams import Team
 from statelog_schemas.times import now_us
-from statelog_server.control.directives import actions
+from statelog_server.control.directives import actions, evidence
 from statelog_server.control.directives.book import DirectiveBook
 from statelog_server.control.directives.ledger import DirectiveLedger
 from statelog_server.control.directives.orders import Orders
@@ -67,8 +67,20 @@ class Directives:
         return StatusReport(self._ledger, self.rulings, team)
 
     def forget(self, agent_ids: Collection[str]) -> None:
+        """Call it while the store still has these agents' records. Their own rows there go with those."""
+        ledger = self._ledger
         self.rulings.forget(agent_ids)
-        self._ledger.erase(self._ledger.book.naming(agent_ids))
+        if ledger.is_shared:
+            ledger.pull()
+        if own := ledger.book.naming(agent_ids):
+            ledger.erase(own)
+        # A tag may name a customer. A hold on one outlasts agents that have merely expired, though.
+        if on_tags := ledger.book.on_tags():
+            erased = [name for name in agent_ids if not ledger.store.has_expired(name)]
+            gone = evidence.tags_only_of(ledger.store.engine, erased, {each.target.name for each in on_tags})
+            if stubs := [each.erased() for each in on_tags if each.target.name in gone]:
+                ledger.empty(stubs, is_stored=False)
+        ledger.push()
 
     def run(self, stopping: threading.Event, publish: Publish) -> None:
         """Keep up with the store until `stopping` is set. `publish` is for the alerts on rules' limits."""

@@ -95,7 +95,7 @@ class StandingDirectives:
             found = sorted(_unended(known.values()), key=lambda each: each.id)
             actions = {each.action for each in found}
             _place(self._wide, target, target.kind != "agent" and bool(actions - {"release"}))
-            _place(self._limited, target, any(each.team.is_limited for each in found))
+            _place(self._limited, target, any(each.team.is_limited and not each.rule for each in found))
             facts = [(each.id, each.outcome, each.id in self._unshared) for each in found]
             state_id = hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
             # While a hold may bind any of the target's agents, the mark says so.

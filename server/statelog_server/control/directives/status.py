@@ -45,7 +45,7 @@ class StatusReport:
     def directives(self, request: api.GetDirectives) -> api.DirectivesAnswer:
         book = self._ledger.book
         if request.id:
-            found = [*book.get([request.id]).values()]
+            found = [each for each in book.get([request.id]).values() if each.outcome != "erased"]
         else:
             found = book.everything() if request.ended else [*self._standing.values()]
         found = [each for each in found if each.may_concern(self._team)]

@@ -1,4 +1,5 @@
--- Each pause, stop and release. A release gets a second row once its rollback is done or refused.
+-- Each pause, stop and release. A release gets a second row once its rollback is done or refused, and a
+-- directive on a tag gets an empty one, with the outcome 'erased', once the last agent with that tag is erased.
 -- agent_id is the target where that is an agent or a family. agent_type and tags are that agent's, if known.
 CREATE TABLE IF NOT EXISTS directive_log
 (
@@ -9,8 +10,7 @@ CREATE TABLE IF NOT EXISTS directive_log
     time_us Int64,
     author String,
     reason String,
-    team_types Array(String),
-    team_tags Array(Tuple(name String, value String)),
+    team String,
     rule String,
     alert String,
     agent_id String,
