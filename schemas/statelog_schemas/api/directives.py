@@ -1,7 +1,7 @@
 """Pausing, stopping and releasing agents, and seeing whether they obey."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -107,8 +107,13 @@ class GetHeldAgents(ApiRequest[HeldAgentsAnswer]):
     limit: Annotated[int, Spec(ge=1, le=100_000)] = 1000
 
 
+class GuardAnswer(Ruling):
+    # With a `rollback`, the state to restore. It is absent if that version can no longer be read.
+    rollback_state: NotRequired[Any]
+
+
 @dataclass(kw_only=True)
-class PostGuard(ApiRequest[Ruling]):
+class PostGuard(ApiRequest[GuardAnswer]):
     route = "POST /v1/guard"
     sent_as = "json"
     refuses_unknown_fields = True

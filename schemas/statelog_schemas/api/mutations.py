@@ -49,10 +49,13 @@ class PostMutation(ApiRequest[Written]):
         int | None, Spec("The version that this builds on. -1 for none.", ge=-1, le=VERSION_MAX, strict=True)
     ] = None
     idempotency_key: Annotated[str | None, Spec(min_length=1, max_length=200)] = None
-    kind: Literal["mutate", "checkpoint", "crash", "end"] = "mutate"
+    kind: Literal["mutate", "checkpoint", "rollback", "crash", "end"] = "mutate"
     intent: str = ""
     cause: Annotated[GivenCause | list[GivenCause] | None, Spec("One, or those made side by side.")] = None
     run: GivenRun | None = None
+    proposal: Annotated[
+        str, Spec("A random id, to have the calls judged. Ask /v1/guard/verdict by it.", max_length=64)
+    ] = ""
     type: str = ""
     tags: dict[str, str] = field(default_factory=dict)
     trace_id: Annotated[str, Spec(pattern="^([0-9a-f]{32})?$")] = ""

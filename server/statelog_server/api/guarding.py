@@ -1,10 +1,12 @@
 """What agents ask about directives. A request that waits does so in the event loop, and holds no thread."""
 
 import time
-from functools import partial
+from contextlib import suppress
 
+from statelog_history.reader import Reader
 from statelog_schemas.api import guarding as api
-from statelog_schemas.api.directives import PostGuard
+from statelog_schemas.api.directives import GuardAnswer, PostGuard
+from statelog_schemas.errors import BrokenChain, NotFound
 from statelog_server.api import lanes
 from statelog_server.api.context import CallerDep, ConnectionDep, LanesDep, SelfLimitedServicesDep
 from statelog_server.api.routing import Routes
@@ -52,7 +54,7 @@ async def guard(
     caller: CallerDep,
     server_lanes: LanesDep,
     client: ConnectionDep,
-) -> api.Ruling:
+) -> GuardAnswer:
     """Whether one agent may go on. If it is still paused after the wait, ask again."""
     marks, deadline = services.directives.marks, time.monotonic() + request.wait_seconds
     subject: api.Subject = {
@@ -61,10 +63,18 @@ async def guard(
         "tags": request.tags,
         "family": request.family or request.agent,
     }
-    ask = partial(services.directives.rulings.on, [subject], caller.team)
+
+    def ask() -> GuardAnswer:
+        answer: GuardAnswer = {**services.directives.rulings.on([subject], caller.team)[0]}
+        if release := answer["rollback"]:
+            with suppress(NotFound, BrokenChain):
+                reader = Reader(services.teams.of(caller.team))
+                answer["rollback_state"] = reader.head(request.agent, release["rollback_to"]).state
+        return answer
+
     while True:
         cursor = marks.cursor
-        [ruling] = await server_lanes.run(lanes.RULINGS, client, ask)
+        ruling = await server_lanes.run(lanes.RULINGS, client, ask)
         left = deadline - time.monotonic()
         if ruling["action"] != "pause" or ruling["rollback"] or left <= 0 or marks.is_closed:
             return ruling

@@ -13,7 +13,7 @@ from statelog_history.reader import Reader
 from statelog_schemas.api.mutations import GivenCause, PostHeads, PostMutation, StoredHead, Written
 from statelog_schemas.errors import Conflict, InvalidInput, UnknownAgent
 from statelog_schemas.record import Record
-from statelog_schemas.record.marks import RunMark
+from statelog_schemas.record.marks import PROPOSAL, RunMark
 from statelog_schemas.record.masking import DEFAULT_SECRETS, SecretMemories, Secrets, WideSecrets, masker_for
 from statelog_schemas.state import values
 from statelog_schemas.state.pointer import MISSING
@@ -53,6 +53,10 @@ def post_mutation(
         raise InvalidInput("Send a state or a patch, not both.")
     secrets = services.settings.secrets.with_marks(request.secrets)
     ext = {KEY: key, REQUEST: _digest(request, secrets)} if key else {}
+    if request.proposal:
+        if not request.cause:
+            raise InvalidInput("A proposal needs a cause: the call that is to be judged.")
+        ext[PROPOSAL] = request.proposal
     agent_id, active = request.agent, services.active
 
     @cache
