@@ -78,6 +78,14 @@ class Alert:
         query = urlencode({"id": self.agent_id, "version": self.version, "alert": self.id})
         return f"{console_url.rstrip('/')}/#/agent?{query}"
 
+    def release_link(self, console_url: str) -> str:
+        """The address at which its directive can be released, or "" if it has given none."""
+        if not self.directive:
+            return ""
+        if self.target_kind == "agent":
+            return self.link(console_url)
+        return f"{console_url.rstrip('/')}/#/directives?{urlencode({'id': self.directive})}"
+
 
 def alert_id(rule: str, agent_id: str, version: int, detail: str = "") -> str:
     parts = (rule, agent_id, str(version), detail)

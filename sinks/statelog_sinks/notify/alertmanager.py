@@ -53,6 +53,12 @@ class Alertmanager(Receiver):
             "intent": alert.intent,
             "cause": alert.cause,
             "related": ", ".join(alert.related),
+            # These may change while it fires, so they must not be labels.
+            "action": alert.action,
+            "outcome": alert.outcome,
+            "outcome_note": alert.outcome_note,
+            "directive": alert.directive,
+            "release_link": alert.release_link(self._console_url),
         }
         return {
             "labels": _acceptable(alert.labels) | _acceptable(labels),

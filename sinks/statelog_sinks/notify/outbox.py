@@ -272,9 +272,18 @@ def _note(db: sqlite3.Connection, alert: Alert) -> list[Alert]:
         if closed_at is None:
             db.execute("UPDATE alerts SET closed_at = ?, body = NULL WHERE id = ?", (time.time(), alert.id))
         # Alertmanager knows an alert by its labels, which a reload of the rules may have changed since.
-        return [replace(alert, labels=_load(body).labels)] if body else []
-    if fired:
+        if not body:
+            return []
+        firing = _load(body)
+        # The rules, which resolve an alert, never learn what came of its action.
+        done = {name: getattr(firing, name) for name in ("outcome", "outcome_note", "directive")}
+        return [replace(alert, labels=firing.labels, **({} if alert.directive else done))]
+    if fired and not (body and alert.directive and not (firing := _load(body)).directive):
         return []
+    if fired:
+        # Receivers may have heard that nothing was done, as at a rule's limit. Now the agent is held.
+        alert = replace(alert, labels=firing.labels)
+        db.execute("DELETE FROM deliveries WHERE alert_id = ? AND message_id IS NULL", (alert.id,))
     db.execute(
         "UPDATE alerts SET fired = 1, body = ? WHERE id = ?", (None if closed_at else _dump(alert), alert.id)
     )

@@ -2,6 +2,7 @@
 
 import html
 import json
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,19 +34,37 @@ class Slack(Receiver):
     def render(self, message_id: str, alerts: Sequence[Alert], now_us: int) -> tuple[bytes, dict[str, str]]:
         first = alerts[0]
         about = _subject(first) if len(alerts) == 1 else f"{len(alerts):,} alerts"
-        title = clip(f"{first.status.upper()}: {first.rule}, {about}", LINE_LENGTH_MAX)
+        title = clip(f"{first.status.upper()}: {first.rule}, {about}", LINE_LENGTH_MAX) + _outcomes(alerts)
         blocks = [_section(title)]
         for alert in alerts[:ALERTS_SHOWN_MAX]:
             blocks += [_section(_details(alert)), _link(alert.link(self._console_url), "Open in statelog")]
+            if release_link := alert.release_link(self._console_url):
+                blocks.append(_link(release_link, "Review and release"))
         if len(alerts) > ALERTS_SHOWN_MAX:
             blocks.append(_link(self._console_url, f"and {len(alerts) - ALERTS_SHOWN_MAX:,} more"))
         message = {"text": _escape(title), "mrkdwn": False, "unfurl_links": False, "blocks": blocks}
         return json.dumps(message).encode(), {}
 
 
+def _outcomes(alerts: Sequence[Alert]) -> str:
+    """What was done, for the title. A resolved alert does not mean that its agent was released."""
+    if alerts[0].status != "firing" or not (counts := Counter(filter(None, map(_outcome, alerts)))):
+        return ""
+    said = [words if len(alerts) == 1 else f"{count:,} {words}" for words, count in counts.most_common()]
+    return f" ({', '.join(said)})"
+
+
+def _outcome(alert: Alert) -> str:
+    if alert.outcome in ("limited", "skipped"):
+        return {"pause": "not paused", "stop": "not stopped"}.get(alert.action, "not refused")
+    return alert.outcome.replace("_", " ")
+
+
 def _subject(alert: Alert) -> str:
     if not alert.agent_id:
-        return f"agents of type {alert.agent_type}"
+        if alert.tags and not alert.agent_type:
+            return "agents with " + ", ".join(f"{name}={value}" for name, value in alert.tags.items())
+        return f"agents of type {alert.agent_type}" if alert.agent_type else "the fleet"
     return f"{alert.agent_id} ({alert.agent_type}) at version {alert.version}"
 
 
@@ -58,7 +77,11 @@ def _details(alert: Alert) -> str:
         **alert.labels,
         **alert.annotations,
     }
-    lines = [_subject(alert), alert.summary, *(f"{name}: {value}" for name, value in facts.items() if value)]
+    done = alert.outcome_note or (alert.outcome and f"{_outcome(alert).capitalize()}.")
+    if alert.directive and alert.status == "resolved":
+        done += " The end of the alert does not lift that."
+    lines = [_subject(alert), alert.summary, *filter(None, [done])]
+    lines += [f"{name}: {value}" for name, value in facts.items() if value]
     return "\n".join(clip(line, LINE_LENGTH_MAX) for line in lines)
 
 

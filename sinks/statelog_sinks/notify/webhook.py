@@ -70,4 +70,9 @@ class Webhook(Receiver):
             "labels": alert.labels,
             "annotations": alert.annotations,
             "link": alert.link(self._console_url),
+            "action": alert.action,
+            "outcome": alert.outcome,
+            "outcome_note": alert.outcome_note,
+            "directive": alert.directive,
+            "release_link": alert.release_link(self._console_url),
         }
