@@ -15,6 +15,7 @@ from statelog_server.cli import (
     analytics,
     causality,
     demo,
+    directives,
     importing,
     integrity,
     masking,
@@ -35,6 +36,7 @@ MODULES = (
     analytics,
     causality,
     demo,
+    directives,
     importing,
     integrity,
     masking,
@@ -51,6 +53,7 @@ MODULES = (
 HELP_GROUPS = {
     "Get started": ("demo", "serve", "import"),
     "Watch the fleet": ("agents", "alerts", "ack", "silence", "tail", "fleet", "rules"),
+    "Hold agents, and let them go on": ("pause", "stop", "release", "directives"),
     "Look into one agent": ("state", "log", "diff", "blame", "bisect"),
     "Follow what agents did to each other": ("why", "impact", "snapshot", "conflicts", "resolve"),
     "Query with SQL": ("sql", "schema", "cookbook", "pseudonym"),
