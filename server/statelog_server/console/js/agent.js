@@ -1,6 +1,7 @@
 import { html, useState } from "../vendor/preact-htm.js";
 import { Exact, useApi } from "./api.js";
 import { Blame, Difference, Landmarks, Mutation } from "./details.js";
+import { Directives } from "./directives.js";
 import { amend, changed, link } from "./route.js";
 import { Records, Scrubber } from "./timeline.js";
 import { Tree, valueAt } from "./tree.js";
@@ -54,6 +55,7 @@ function Known({ agent, params }) {
       <${Verification} agent=${agent} />
     </div>
     <${AlertNotice} from=${alert} />
+    <${Directives} target=${{ agent: id }} version=${version} />
     <${Scrubber} agent=${agent} version=${version} alerts=${alerts} following=${!params.version} />
     <div class="agent-columns">
       <div class="stack"><${Landmarks} agent=${agent} alerts=${alerts} /><${Records} from=${log} version=${version} /></div>

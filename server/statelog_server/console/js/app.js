@@ -1,6 +1,7 @@
 import { html, render, useEffect, useErrorBoundary, useState } from "../vendor/preact-htm.js";
 import { Agent } from "./agent.js";
 import { useApi } from "./api.js";
+import { DirectivesPage } from "./directives.js";
 import { Fleet } from "./fleet.js";
 import { Graph } from "./graph.js";
 import { Reference } from "./reference.js";
@@ -8,8 +9,8 @@ import { current, link } from "./route.js";
 import { Sql } from "./sql.js";
 import { Badge, Card, Problem } from "./ui.js";
 
-const PAGES = { "/": Fleet, "/agent": Agent, "/graph": Graph, "/sql": Sql, "/api": Reference };
-const TABS = { "/": "Fleet", "/graph": "Graph", "/sql": "SQL", "/api": "API" };
+const PAGES = { "/": Fleet, "/agent": Agent, "/directives": DirectivesPage, "/graph": Graph, "/sql": Sql, "/api": Reference };
+const TABS = { "/": "Fleet", "/directives": "Directives", "/graph": "Graph", "/sql": "SQL", "/api": "API" };
 
 function App() {
   const [{ page, params }, setRoute] = useState(current);

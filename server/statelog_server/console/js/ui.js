@@ -75,6 +75,7 @@ export function AlertNotice({ from }) {
       ${alert.related.map((id) => html`<span>with <${AgentLink} id=${id} /></span>`)}
     </div>
     <div>${alert.summary}</div>
+    ${alert.outcome_note && html`<div>${alert.outcome_note} ${alert.directive && html`<a href=${link("/directives", { id: alert.directive })}>See the directive</a>`}</div>`}
     ${Object.entries(JSON.parse(alert.values)).map(([name, value]) => html`<div><span class="faint">${name}:</span> ${JSON.stringify(value)}</div>`)}
     ${alert.acknowledged_by && html`<div>Acknowledged by ${alert.acknowledged_by}: ${alert.acknowledged_reason}</div>`}
     ${alert.silenced_by.length > 0 && html`<div>Its notifications are silenced.</div>`}
