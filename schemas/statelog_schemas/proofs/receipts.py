@@ -1,6 +1,6 @@
 """The receipt for an erasure: a signed note that carries its own proof of being in the tree."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 import orjson
 
@@ -15,6 +15,20 @@ ERASURE_AGENTS_MAX = 100_000
 RECEIPT_BYTES_MAX = 96 * MIB
 
 
+@dataclass(frozen=True)
+class Mention:
+    """A place in another agent that holds one of the texts that an erasure looked for."""
+
+    # Which of the texts, counted from 1.
+    text: int
+    agent_id: str
+    version: int
+    # Such as "state", "input" or "alert". The path is a JSON Pointer into that.
+    part: str
+    path: str
+    on_branch: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class Receipt:
     """The erasure's leaves are the last of `seal`, and `frontier` stands for all those before them."""
@@ -27,10 +41,19 @@ class Receipt:
     subjects: list[bytes]
     # The salt of each erased id. The copy that the server keeps has none, so it names nobody.
     salts: dict[str, bytes] = field(default_factory=dict)
+    # Instead, the salts alone of the erased ids that hold a text which was looked for.
+    unnamed: list[bytes] = field(default_factory=list)
+    # The server's copy has none of these either. In ids and paths, "[text 1]" stands for the first text.
+    mentions: list[Mention] = field(default_factory=list)
 
     @property
     def agents(self) -> list[str]:
         return list(self.salts)
+
+    def covers(self, agent_id: str) -> bool:
+        """Whether this id is among the erased ones, named or not."""
+        subjects = set(self.subjects)
+        return agent_id in self.salts or any(subject_of(agent_id, salt) in subjects for salt in self.unnamed)
 
     def leaves(self) -> list[Leaf]:
         return [Leaf(LeafKind.ERASURE, subject, time_us=self.time_us) for subject in self.subjects]
@@ -42,6 +65,8 @@ class Receipt:
             "records": self.records,
             "remains": self.remains,
             "agents": {agent_id: to_base64(salt) for agent_id, salt in self.salts.items()},
+            "unnamed": [to_base64(salt) for salt in self.unnamed],
+            "mentions": [asdict(each) for each in self.mentions],
             "subjects": [to_base64(subject) for subject in self.subjects],
             "frontier": [to_base64(node) for node in self.frontier],
             "seal": self.seal,
@@ -66,6 +91,8 @@ class Receipt:
                 frontier=[from_base64(node) for node in body["frontier"]],
                 subjects=[from_base64(subject) for subject in body["subjects"]],
                 salts={agent_id: from_base64(salt) for agent_id, salt in body["agents"].items()},
+                unnamed=[from_base64(salt) for salt in body.get("unnamed", ())],
+                mentions=[Mention(**each) for each in body.get("mentions", ())],
             )
             seal = Seal.open(receipt.seal, key)
             tree = merkle.Frontier(seal.size - len(receipt.subjects), receipt.frontier)

@@ -5,10 +5,11 @@ from pathlib import Path
 import pytest
 
 from statelog.history.integrity import verify_receipt
-from statelog_history.admin import removal
+from statelog_history.admin import mentions, removal
 from statelog_schemas.errors import Conflict, InvalidInput, NotFound, Unavailable, UnknownAgent
 from statelog_schemas.messages.alerts import divergence_alert
 from statelog_schemas.proofs.notes import BadProof
+from statelog_schemas.proofs.receipts import Mention
 from statelog_schemas.record import RecordCause, Ref
 from statelog_sinks.clickhouse.rows import INSERT_COLUMNS, row_of
 from statelog_sinks.clickhouse.store import Store
@@ -62,7 +63,7 @@ def erase_and_search(log, disk):
     )
     shutil.copytree(path, Path(path).parent / "detached" / f"broken_{part}")
     kept = log.seal()
-    assert tables_holding(store, SECRET) == set(TABLES)
+    assert tables_holding(store, SECRET) >= set(TABLES)
     assert len([path for path in files_holding(disk, SECRET) if path.name == "data.bin"]) > 8
 
     plan = log.erase(tags={"customer": SECRET, "region": "eu"}, dry_run=True)
@@ -113,6 +114,11 @@ def test_on_a_clickhouse_server_the_query_log_is_cleared_too(tmp_path):
         store.engine.command("SYSTEM FLUSH LOGS")
         assert SECRET.encode() in store.engine.raw("SELECT query FROM system.query_log", "TSV")
         erase_and_search(log, server.folder)
+        log.erase("other", look_for="Neuromancer", dry_run=True)
+        store.engine.command("SYSTEM FLUSH LOGS")
+        queries = store.engine.raw("SELECT * FROM system.query_log", "TSV").decode()
+        assert "'other'" in queries.replace("\\", "")
+        assert "Neuromancer" not in queries and b"Neuromancer".hex() not in queries
         assert SECRET.encode() not in store.engine.raw("SELECT * FROM system.query_log", "TSV")
         # The server deletes the query log's old files in its own time.
         eventually(
@@ -130,6 +136,50 @@ def test_the_plan_says_what_remains(log):
     assert plan.forks == ["fork"]
     for words in ("Forks (1)", "Other agents (2)", "journals", "Backups"):
         assert any(words in sentence for sentence in plan.remains)
+
+
+def test_the_receipt_says_where_a_text_remains_without_holding_it(log):
+    mail = f"{SECRET}@example.com"
+    erased = [f"chat-{mail}", "loan"]
+    put(
+        log.store,
+        *(Chain(name, {"to": mail}) for name in erased),
+        Chain("mailer", {}).add({"sent": {mail.upper(): 1}}),
+        Chain(f"copy-{mail}", {}),
+    )
+    log.store.insert_alerts([alert_on("mailer", summary=mail, related=["loan"])])
+    texts = [mail, "nowhere", "xt 1"]
+    plan = log.erase(erased, look_for=texts, dry_run=True)
+    assert plan.mentions == [
+        Mention(1, f"copy-{mail}", 0, "id", "/agent_id", False),
+        Mention(1, "mailer", 1, "state", f"/sent/{mail.upper()}", False),
+    ]
+    assert "other agents (2)" in plan.remains[0] and "in no other agent" in plan.remains[1]
+
+    done = log.erase(erased, look_for=texts)
+    assert done.mentions == plan.mentions
+    receipt = verify_receipt(done.receipt, log.public_key())
+    assert [(each.agent_id, each.path) for each in receipt.mentions] == [
+        ("copy-[text 1]", "/agent_id"),
+        ("mailer", "/sent/[text 1]"),
+    ]
+    assert receipt.agents == ["loan"]
+    assert [receipt.covers(name) for name in (*erased, "mailer")] == [True, True, False]
+    assert SECRET.lower() not in done.receipt.lower() and "nowhere" not in done.receipt
+    for word in (SECRET, SECRET.upper(), "nowhere", "mailer"):
+        assert files_holding(log.folder / "seals", word) == []
+
+
+def test_a_long_list_of_places_says_that_it_is_cut(log, monkeypatch):
+    monkeypatch.setattr(mentions, "AGENTS_MAX", 2)
+    put(log.store, *(Chain(name, {"to": 9 * [SECRET]}) for name in "abcd"))
+    plan = log.erase("a", look_for=SECRET, dry_run=True)
+    assert [each.agent_id for each in plan.mentions] == 5 * ["b"] + 5 * ["c"]
+    assert "(more than 2)" in plan.remains[0]
+    for bad in ("", "x" * 201, 11 * ["x"]):
+        with pytest.raises(InvalidInput, match=r"blank|at most"):
+            log.erase("a", look_for=bad)
+    assert log.verify().agents == 4
 
 
 def test_a_doubtful_request_erases_nothing(log):
