@@ -18,6 +18,7 @@ from statelog_server.api.routing import install
 from statelog_server.auth.access_log import AccessLog
 from statelog_server.auth.doorkeeper import Doorkeeper
 from statelog_server.auth.grant_book import GrantBook
+from statelog_server.auth.ownership import Ownership
 from statelog_server.ingest.resolving import resolution
 from statelog_server.runtime.retention import StandingRetention
 from tests.support.chains import Chain
@@ -33,6 +34,7 @@ class Audited(IntegrityMethods):
         self.settings = SimpleNamespace(retention=StandingRetention(), tokens=[], proxy=None)
         self.door = Doorkeeper(GrantBook(store.engine), [], folder, may_be_open=True)
         self.pipeline, self.forget = SimpleNamespace(wait_stored=lambda _: None), self.forgotten.update
+        self.ownership = Ownership(store.engine, lambda *_: None, None)
         self.make_readable = lambda: None
         self.restart()
 

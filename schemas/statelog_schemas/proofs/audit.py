@@ -14,7 +14,7 @@ from statelog_schemas.record import Record
 from statelog_schemas.record.main_line import MainLine
 from statelog_schemas.times import format_us
 
-__all__ = ["AgentAudit", "PlacedRecord", "Problem", "Verification", "not_in_seal"]
+__all__ = ["AgentAudit", "PlacedRecord", "Problem", "Verification", "not_in_seal", "notices_since"]
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class AgentAudit:
 
         counted = self._counted(records)
         if earlier:
-            self._note_removals(leaves[earlier:])
+            self.notices = notices_since(agent_id, leaves[earlier:])
         if self.removal:
             if sum(1 for _ in counted):
                 what = "was removed by retention" if self.expired else "was erased"
@@ -137,25 +137,6 @@ class AgentAudit:
                 self.unsealed_records -= distance
             else:
                 self._unsealed[record.hash] = distance
-
-    def _note_removals(self, since: Sequence[Leaf]) -> None:
-        """Name what the key holder did to the agent after the kept seal."""
-        for leaf in since:
-            when = format_us(leaf.time_us)
-            if leaf.role is LeafRole.EXPIRED:
-                message = f"Retention removed agent {self.agent_id!r}, up to its last version {leaf.version}"
-                self.notices.append(Problem("expiry", f"{message}, at {when}.", self.agent_id, leaf.version))
-            elif leaf.kind is LeafKind.ERASURE:
-                self.notices = [
-                    Problem("erasure", f"Agent {self.agent_id!r} was erased at {when}.", self.agent_id)
-                ]
-                return
-            elif leaf is self.cut:
-                message = f"Retention removed the versions of agent {self.agent_id!r} before {leaf.version}"
-                self.notices.append(Problem("cut", f"{message}, at {when}.", self.agent_id, leaf.version))
-            elif leaf.role is LeafRole.ORDERED:
-                message = f"An admin chose the main line of agent {self.agent_id!r} at {when}"
-                self.notices.append(Problem("resolve", f"{message}.", self.agent_id, leaf.version))
 
     def _check_forks(self, leaves: Sequence[Leaf]) -> None:
         unresolved = [fork for fork in self.line.forks if fork.resolved_by is None]
@@ -218,6 +199,26 @@ class AgentAudit:
 
     def _problem(self, kind: str, message: str, version: int | None) -> None:
         self.problems.append(Problem(kind, message, self.agent_id, version))
+
+
+def notices_since(agent_id: str, leaves: Sequence[Leaf]) -> list[Problem]:
+    """Name what the key holder did to the agent, by its leaves after the kept seal."""
+    last_cut = max((leaf.version for leaf in leaves if leaf.kind is LeafKind.CUT), default=None)
+    notices = []
+    for leaf in leaves:
+        when = format_us(leaf.time_us)
+        if leaf.role is LeafRole.EXPIRED:
+            message = f"Retention removed agent {agent_id!r}, up to its last version {leaf.version}"
+            notices.append(Problem("expiry", f"{message}, at {when}.", agent_id, leaf.version))
+        elif leaf.kind is LeafKind.ERASURE:
+            return [Problem("erasure", f"Agent {agent_id!r} was erased at {when}.", agent_id)]
+        elif leaf.kind is LeafKind.CUT and leaf.version == last_cut:
+            message = f"Retention removed the versions of agent {agent_id!r} before {leaf.version}"
+            notices.append(Problem("cut", f"{message}, at {when}.", agent_id, leaf.version))
+        elif leaf.role is LeafRole.ORDERED:
+            message = f"An admin chose the main line of agent {agent_id!r} at {when}."
+            notices.append(Problem("resolve", message, agent_id, leaf.version))
+    return notices
 
 
 def not_in_seal(agent_id: str) -> Problem:

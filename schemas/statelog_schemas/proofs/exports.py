@@ -3,24 +3,36 @@
 After the first line come frames of a kind (one byte), a length (four, big-endian) and a body: one
 header, the agent's leaves, its records in order of version, and an end mark. Nothing is compressed,
 so the work of checking a file is bounded by its size.
+
+An export of a range of versions has a first line of its own, and its header says what it discloses.
 """
 
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
 
 import orjson
 
 from statelog_schemas.errors import UnreadableRecord
-from statelog_schemas.limits import MIB, RECORD_BYTES_MAX
-from statelog_schemas.proofs.audit import AgentAudit, PlacedRecord, Problem, Verification, not_in_seal
+from statelog_schemas.limits import MIB, RECORD_BYTES_MAX, VERSION_MAX
+from statelog_schemas.proofs.audit import (
+    AgentAudit,
+    PlacedRecord,
+    Problem,
+    Verification,
+    not_in_seal,
+    notices_since,
+)
 from statelog_schemas.proofs.merkle import HASH_BYTES
 from statelog_schemas.proofs.notes import BadProof, PublicKey, from_base64, to_base64
+from statelog_schemas.proofs.ranges import Disclosure, RangeAudit
 from statelog_schemas.proofs.seals import LEAF_BYTES, Leaf, Seal, subject_of
 from statelog_schemas.record import Record, decode_record, encode_record
+from statelog_schemas.state.jsontext import Json
 
 MAGIC = b"statelog export 1\n"
+RANGE_MAGIC = b"statelog export 2\n"
 MEDIA_TYPE = "application/vnd.statelog.export"
 
 _FRAME = struct.Struct(">cI")
@@ -51,6 +63,8 @@ class Header(NamedTuple):
     # The proof that `seal` extends an earlier seal of `earlier_size` leaves, where one was asked for.
     earlier_size: int = 0
     consistency: Sequence[bytes] = ()
+    # For a range, its Disclosure as JSON. That names the first and the last version.
+    discloses: dict[str, Any] | None = None
 
 
 @dataclass
@@ -60,13 +74,17 @@ class ExportVerification(Verification):
     last_version: int = -1
     # The last version that the auditor's own, earlier seal covers.
     earlier_seal_version: int | None = None
+    # For a range: the state before its first version, in logged form, and what else the file shows.
+    opening_state: Json = None
+    disclosure: Disclosure | None = None
 
 
 def write_export(
     header: Header, leaves: Iterable[ProvenLeaf], records: Iterable[PlacedRecord]
 ) -> Iterator[bytes]:
     spelled = {"salt": to_base64(header.salt), "consistency": [to_base64(h) for h in header.consistency]}
-    yield MAGIC + _frame(_HEADER, orjson.dumps(header._asdict() | spelled))
+    fields = {name: value for name, value in header._asdict().items() if value is not None}
+    yield (RANGE_MAGIC if header.discloses else MAGIC) + _frame(_HEADER, orjson.dumps(fields | spelled))
     for position, leaf, proof in leaves:
         yield _frame(_LEAF, _INDEX.pack(position) + leaf + b"".join(proof))
     for order, record in records:
@@ -101,7 +119,10 @@ def check_export(read: Read, key: PublicKey, earlier: Seal | None = None) -> Exp
     kept = sum(position < earlier.size for position in leaves) if earlier else 0
     if earlier and not kept:
         result.problems.append(not_in_seal(header.agent_id))
-    audit = AgentAudit(header.agent_id, [leaves[at] for at in sorted(leaves)], frames.records(), kept)
+    in_order = [leaves[at] for at in sorted(leaves)]
+    if header.discloses:
+        return _check_range(result, header.discloses, in_order, frames.records(), kept)
+    audit = AgentAudit(header.agent_id, in_order, frames.records(), kept)
     result.problems += audit.problems
     result.notices += audit.notices
     if not audit.problems and (audit.unsealed_records or not audit.records):
@@ -111,6 +132,26 @@ def check_export(read: Read, key: PublicKey, earlier: Seal | None = None) -> Exp
     result.first_version, result.last_version = audit.first_version, audit.last_version
     result.cut_agents, result.resolved_divergences = int(audit.cut is not None), audit.resolved_divergences
     result.earlier_seal_version = audit.earlier_version
+    return result
+
+
+def _check_range(
+    result: ExportVerification,
+    said: dict[str, Any],
+    leaves: list[Leaf],
+    records: Iterator[PlacedRecord],
+    kept: int,
+) -> ExportVerification:
+    first, last = result.first_version, result.last_version = said["first"], said["last"]
+    audit = RangeAudit(result.agent_id, first, last, leaves, (each.record for each in records), kept)
+    result.problems += audit.problems
+    if audit.disclosure and not audit.problems and asdict(audit.disclosure) != said:
+        message = "What the export says that it discloses is not what it holds."
+        result.problems.append(Problem("disclosure", message, result.agent_id))
+    result.notices += notices_since(result.agent_id, leaves[kept:]) if kept else ()
+    result.records, result.disclosure = last - first + 1, audit.disclosure
+    if result.ok:
+        result.opening_state, result.earlier_seal_version = audit.opening_state, audit.earlier_version
     return result
 
 
@@ -125,6 +166,13 @@ def _inconsistency(header: Header, seal: Seal, earlier: Seal) -> str | None:
     return None
 
 
+def _checked_range(said: Any) -> dict[str, Any]:
+    first, last = said["first"], said["last"]
+    if not (type(first) is type(last) is int and 0 <= first <= last <= VERSION_MAX):
+        raise BadProof("The export's header names no range of versions.")
+    return dict(said)
+
+
 def _frame(kind: bytes, body: bytes) -> bytes:
     return _FRAME.pack(kind, len(body)) + body
 
@@ -134,7 +182,8 @@ class _Frames:
 
     def __init__(self, read: Read) -> None:
         self._read = read
-        if read(len(MAGIC)) != MAGIC:
+        self._magic = read(len(MAGIC))
+        if self._magic not in (MAGIC, RANGE_MAGIC):
             raise BadProof("This is not a statelog export. If the file is compressed, unpack it first.")
         self._advance()
 
@@ -147,6 +196,7 @@ class _Frames:
                 fields["seal"],
                 fields["earlier_size"],
                 [from_base64(item) for item in fields["consistency"]],
+                _checked_range(fields["discloses"]) if self._magic == RANGE_MAGIC else None,
             )
             if (type(header.agent_id), type(header.seal), type(header.earlier_size)) == (str, str, int):
                 return header
