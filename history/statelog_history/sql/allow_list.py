@@ -45,7 +45,6 @@ _REFUSALS = {
     "settings_ast": _SETTINGS,
     "out_file": "SQL may not write a file. Redirect the command's output instead.",
     "format_ast": "Leave FORMAT out of the SQL, and choose one with --format.",
-    "QueryParameter": "SQL may not hold a {parameter}. Write its value in.",
 }
 
 Node = dict[str, Any]

@@ -6,19 +6,23 @@ import re
 import threading
 import time
 import uuid
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import orjson
 
 from statelog_history.queries.states import refresh_states
-from statelog_history.sql import allow_list, fence
+from statelog_history.sql import allow_list, fence, parameters
 from statelog_history.sql.allow_list import SqlRefused
 from statelog_schemas.api.sql import SqlView
 from statelog_schemas.cancellation import Cancelled, check_cancelled
 from statelog_schemas.errors import InvalidInput, LimitExceeded, StatelogError, Unavailable
 from statelog_schemas.limits import MIB
+from statelog_schemas.times import now_us
 from statelog_sinks.clickhouse.embedded import ask_locally
 from statelog_sinks.clickhouse.engine import Engine, QueryFailed, bind
 from statelog_sinks.clickhouse.limited import LimitedStore
@@ -60,8 +64,13 @@ class Gate:
         limited._store, limited._reader = store, None
         return limited
 
-    def run(self, sql: str, output_format: str, *, is_admin: bool = False) -> bytes:
-        """The result of one SELECT, in one of ClickHouse's formats. Cancelling the caller ends it."""
+    def run(
+        self, sql: str, output_format: str, *, values: Mapping[str, Any] | None = None, is_admin: bool = False
+    ) -> bytes:
+        """The result of one SELECT, in one of ClickHouse's formats. Cancelling the caller ends it.
+
+        `values` are those of its parameters.
+        """
         if len(sql.encode(errors="replace")) > SQL_BYTES_MAX:
             raise LimitExceeded(f"SQL may be at most {SQL_BYTES_MAX:,} bytes long.")
         limits = self._limits
@@ -73,7 +82,7 @@ class Gate:
         # the same, while the query keeps its slot, so that overruns cannot pile up.
         done: Future[bytes] = Future()
         mark = uuid.uuid4().hex
-        work = (sql, mark, output_format, is_admin, done)
+        work = (partial(self._checked, sql, is_admin, values), mark, output_format, done)
         threading.Thread(target=self._work, args=work, name="sql", daemon=True).start()
         deadline = time.monotonic() + limits.seconds + _GRACE_SECONDS
         try:
@@ -126,25 +135,26 @@ class Gate:
                 self._engine().command(kill)
                 wait([done], 5 * _CHECK_SECONDS)
 
-    def _work(self, sql: str, mark: str, output_format: str, is_admin: bool, done: Future[bytes]) -> None:
+    def _work(self, check: Callable[[], str], mark: str, output_format: str, done: Future[bytes]) -> None:
         try:
-            checked = self._checked(sql, is_admin)
+            checked = check()
             done.set_result(self._engine().raw(f"/* {mark} */ {checked}", output_format))
         except Exception as error:
             done.set_exception(error)
         finally:
             self._slots.release()
 
-    def _checked(self, sql: str, is_admin: bool = False) -> str:
+    def _checked(self, sql: str, is_admin: bool = False, values: Mapping[str, Any] | None = None) -> str:
         # ClickHouse's own spelling of the statement is what gets checked and run: it has no comments and
         # no semicolon. Parsing is local, because older servers lack parseQueryToJSON().
         try:
             text: str = ask_locally(bind("SELECT formatQuery(%(sql)s)", {"sql": sql.removeprefix("\ufeff")}))
-            allow_list.check(tree := _parsed(text), self._store.database, is_admin=is_admin)
+            if parameters.put_in(tree := _parsed(text), values or {}, now_us(), _parsed):
+                text = _spelled(tree)
+            allow_list.check(tree, self._store.database, is_admin=is_admin)
             if isinstance(self._store, LimitedStore):
                 fence.put_up(tree, self._known_columns(), _parsed)
-                fenced = {"tree": json.dumps(tree)}
-                text = ask_locally(bind("SELECT formatQueryFromJSON(%(tree)s)", fenced))
+                text = _spelled(tree)
         except QueryFailed as error:
             if "Multi-statements" in str(error):
                 raise SqlRefused("Send one statement at a time.") from None
@@ -202,3 +212,8 @@ class Gate:
 def _parsed(sql: str) -> allow_list.Node:
     tree: allow_list.Node = orjson.loads(ask_locally(bind("SELECT parseQueryToJSON(%(sql)s)", {"sql": sql})))
     return tree
+
+
+def _spelled(tree: allow_list.Node) -> str:
+    text: str = ask_locally(bind("SELECT formatQueryFromJSON(%(tree)s)", {"tree": json.dumps(tree)}))
+    return text

@@ -1,12 +1,11 @@
 """The History client."""
 
-import json
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import Any, Literal, Self, TypedDict, Unpack, cast
+from typing import Any, Self, TypedDict, Unpack, cast
 
 from statelog.history import pages, results
 from statelog.history.access import AccessMethods
@@ -19,6 +18,7 @@ from statelog.history.on_call import OnCallMethods
 from statelog.history.pages import blame_pages as blame_pages
 from statelog.history.pages import list_pages as list_pages
 from statelog.history.results import Change, Field, LogEntry, StoredAlert
+from statelog.history.sql import SqlMethods
 from statelog.history.streams import StreamMethods
 from statelog.history.tokens import TokenMethods
 from statelog.http import DEFAULT_URL, Http
@@ -27,8 +27,7 @@ from statelog_schemas.api.fleet import GetAgents, GetAlerts
 from statelog_schemas.api.health import GetStatus, PostSync, ServerStatus
 from statelog_schemas.api.lag import Lag
 from statelog_schemas.api.request import AnswerT, ApiRequest, given
-from statelog_schemas.api.sql import GetCookbook, GetSchema, PostSql, Recipe, SqlView
-from statelog_schemas.errors import BrokenChain, InvalidInput
+from statelog_schemas.errors import BrokenChain
 from statelog_schemas.state import values
 from statelog_schemas.state.patch import Patch, decode_patch
 
@@ -55,6 +54,7 @@ class History(
     DirectiveMethods,
     IntegrityMethods,
     OnCallMethods,
+    SqlMethods,
     StreamMethods,
     TokenMethods,
 ):
@@ -198,26 +198,6 @@ class History(
         found = self.ask_all(GetAlerts(**filters, since=time_text(since), until=time_text(until)))
         # A new alert can push one from a page onto the next.
         return [results.alert_of(alert) for alert in {alert["id"]: alert for alert in found[::-1]}.values()]
-
-    def sql(self, query: str) -> list[dict[str, Any]]:
-        """Run one SELECT on the store's views. Dates and times come back as Python's."""
-        return results.sql_rows(json.loads(self.sql_bytes(query, "json")))
-
-    def sql_bytes(self, query: str, format: Literal["json", "csv", "parquet"]) -> bytes:
-        """The result of one SELECT as the content of a file."""
-        try:
-            query.encode()
-        except UnicodeEncodeError:
-            raise InvalidInput("SQL must be valid Unicode.") from None
-        return self._http.ask_bytes(PostSql(sql=query, format=format))
-
-    def schema(self) -> list[SqlView]:
-        """What SQL may read: each view with its comment, parameters and columns."""
-        return self.ask(GetSchema())["tables"]
-
-    def cookbook(self) -> list[Recipe]:
-        """Audit queries to start from, each with its name and the question that it answers."""
-        return self.ask(GetCookbook())["recipes"]
 
 
 def _note_lag(last_read: threading.local, on_behind: Callable[[Lag], object] | None, lag: Lag) -> None:

@@ -38,6 +38,8 @@ class PostSql(ApiRequest[SqlAnswer]):
     media_types = tuple(SQL_MEDIA_TYPES.values())
     sql: str
     format: SqlFormat = "json"
+    # A value for each {name:Type} in the SQL.
+    parameters: dict[str, Any] | None = None
 
 
 class SqlView(TypedDict):

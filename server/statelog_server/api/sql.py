@@ -33,7 +33,7 @@ def post_sql(
     if caller.runs_the_server and "access" in request.sql:
         services.access_log.move()
     output_format = "Parquet" if request.format == "parquet" else "JSONCompact"
-    result = gate.run(request.sql, output_format, is_admin=caller.runs_the_server)
+    result = gate.run(request.sql, output_format, values=request.parameters, is_admin=caller.runs_the_server)
     content = to_csv(result) if request.format == "csv" else result
     return Response(content, media_type=api.SQL_MEDIA_TYPES[request.format])
 

@@ -16,7 +16,7 @@ from statelog_schemas.api.request import given
 from statelog_schemas.errors import InvalidInput, NotFound
 from statelog_schemas.state import jsontext
 from statelog_schemas.times import parse_duration
-from statelog_server.cli.common import DEFAULT_URL, JsonOption, TokenOption, UrlOption, connect
+from statelog_server.cli.common import DEFAULT_URL, JsonOption, TokenOption, UrlOption, connect, pairs
 from statelog_server.cli.reading import Full, shortened
 from statelog_server.terminal import print_json, print_table, safe
 
@@ -77,6 +77,10 @@ def sql(
         ResultFormat | None, Option("--format", help="By default a table, or what the name of --output says.")
     ] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Write to this file.")] = None,
+    param: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="The value of a {NAME:Type} in the query. Repeatable."),
+    ] = None,
     url: UrlOption = DEFAULT_URL,
     token: TokenOption = None,
     as_json: JsonOption = False,
@@ -88,8 +92,9 @@ def sql(
     if not output and chosen is ResultFormat.parquet and sys.stdout.isatty():
         raise InvalidInput("Parquet is binary. Write it to a file with --output.")
     history, query = connect(url, token), _read_query() if query == "-" else query
+    parameters = pairs(param, "--param")
     if chosen in (ResultFormat.csv, ResultFormat.parquet):
-        content = history.sql_bytes(query, "csv" if chosen is ResultFormat.csv else "parquet")
+        content = history.sql_bytes(query, "csv" if chosen is ResultFormat.csv else "parquet", parameters)
         if output:
             output.write_bytes(content)
         elif sys.stdout.isatty():
@@ -97,7 +102,7 @@ def sql(
         else:
             sys.stdout.buffer.write(content)
         return
-    result = json.loads(history.sql_bytes(query, "json"))
+    result = json.loads(history.sql_bytes(query, "json", parameters))
     names = [column["name"] for column in result["meta"]]
     if chosen is ResultFormat.table:
         print_table(

@@ -195,23 +195,24 @@ def extract(
 def _records_behind(history: History, alert: AlertJson, started_us: int, agents_max: int) -> Iterator[Record]:
     """The records of the agents that an alert is about."""
     if alert["kind"] == "spawning":
-        root = _text_sql(alert["agent_id"])
         rows = history.sql(
-            f"SELECT agent_id FROM mutations WHERE version = 0 AND ext['{FAMILY}'] = {root} "
-            f"ORDER BY abs(toUnixTimestamp64Micro(time) - {started_us}) LIMIT {agents_max}"
+            f"SELECT agent_id FROM mutations WHERE version = 0 AND ext['{FAMILY}'] = {{root:String}} "
+            f"ORDER BY abs(toUnixTimestamp64Micro(time) - {started_us}) LIMIT {agents_max}",
+            {"root": alert["agent_id"]},
         )
         yield from (record for record in _records_of(history, rows) if not record.version)
     elif alert["kind"] == "budget" and (by := json.loads(alert["values"]).get("by")) != "agent":
         name = alert["agent_id"] if by == "family" else alert["agent_type"]
-        column = "family" if by == "family" else "agent_type"
+        column, tag = "family" if by == "family" else "agent_type", ""
         if by.startswith("tags."):
             [(tag, name)] = alert["tags"].items()
-            column = f"tags[{_text_sql(tag)}]"
+            column = "tags[{tag:String}]"
         per_us = round(json.loads(alert["values"]).get("per_seconds", 0) * 1e6) or started_us
         rows = history.sql(
-            f"SELECT DISTINCT agent_id FROM calls WHERE {column} = {_text_sql(name)} "
+            f"SELECT DISTINCT agent_id FROM calls WHERE {column} = {{name:String}} "
             f"AND toUnixTimestamp64Micro(time) BETWEEN {started_us - per_us} AND {started_us + per_us} "
-            f"LIMIT {agents_max}"
+            f"LIMIT {agents_max}",
+            {"name": name, "tag": tag},
         )
         yield from _records_of(history, rows)
     elif alert["kind"] == "spike" and json.loads(alert["values"]).get("against") != "its past":
@@ -223,7 +224,3 @@ def _records_behind(history: History, alert: AlertJson, started_us: int, agents_
 def _records_of(history: History, rows: list[dict[str, Any]]) -> Iterator[Record]:
     for first in range(0, len(rows), AGENTS_PER_REQUEST):
         yield from history.records([row["agent_id"] for row in rows[first : first + AGENTS_PER_REQUEST]])
-
-
-def _text_sql(text: str) -> str:
-    return f"unhex('{text.encode().hex()}')"
