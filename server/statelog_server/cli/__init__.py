@@ -13,6 +13,7 @@ from statelog_schemas.errors import StatelogError
 from statelog_server.cli import (
     access,
     analytics,
+    assistant,
     causality,
     demo,
     directives,
@@ -34,6 +35,7 @@ from statelog_server.terminal import safe
 MODULES = (
     access,
     analytics,
+    assistant,
     causality,
     demo,
     directives,
@@ -56,6 +58,7 @@ HELP_GROUPS = {
     "Hold agents, and let them go on": ("pause", "stop", "release", "directives"),
     "Look into one agent": ("state", "log", "diff", "blame", "bisect"),
     "Follow what agents did to each other": ("why", "impact", "snapshot", "conflicts", "resolve"),
+    "Let a coding assistant investigate": ("mcp",),
     "Query with SQL": ("sql", "schema", "cookbook", "pseudonym"),
     "Prove that nothing was rewritten": ("verify", "seal", "public-key", "export", "verify-export"),
     "Say who may do what": ("token", "whoami", "access"),

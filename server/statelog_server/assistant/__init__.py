@@ -1,0 +1,1 @@
+"""`statelog mcp`: tools with which a coding assistant investigates, over the Model Context Protocol."""

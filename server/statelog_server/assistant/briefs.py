@@ -1,0 +1,69 @@
+"""The routes' answers, cut down to what an investigation needs. No I/O."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from statelog_schemas.api.causality import WhyAnswer
+from statelog_schemas.api.fleet import AgentRow
+from statelog_schemas.api.reading import BlamedChange, CheckedRecord
+from statelog_schemas.api.records import AlertJson, AttributionJson, CauseJson
+from statelog_server.assistant.answers import filled
+
+
+def alert(found: AlertJson) -> dict[str, Any]:
+    named = ("id", "rule", "status", "agent_id", "version", "started", "summary", "path", "intent", "related")
+    return _picked(found, *named, "action", "outcome", "acknowledged_by") | filled(
+        values=_value(found["values"]), cause=_value(found["cause"]), labels=found["labels"]
+    )
+
+
+def agent(found: AgentRow) -> dict[str, Any]:
+    return _picked(found, "agent_id", "agent_type", "version", "time", "intent", "tags", "ended")
+
+
+def record(found: CheckedRecord) -> dict[str, Any]:
+    changes = [
+        {"op": op["op"], "path": op["path"]}
+        | {side: json.loads(text) for side, text in (("old", op["old"]), ("new", op["new"])) if text}
+        for op in found["ops"]
+    ]
+    return _attribution(found) | filled(changes=changes, parents=found["parents"], problem=found["problem"])
+
+
+def change(found: BlamedChange) -> dict[str, Any]:
+    return _attribution(found) | {name: value for name, value in found.items() if name in ("old", "new")}
+
+
+def trail(found: WhyAnswer) -> dict[str, Any]:
+    steps = [
+        _picked(node, "agent_id") | _attribution(node) | _picked(node, "paths") for node in found["nodes"]
+    ]
+    links = [edge for edge in found["edges"] if edge["kind"] != "next"]
+    return _picked(found, "origins", "truncated", "outside") | filled(steps=steps, between_agents=links)
+
+
+def _attribution(found: AttributionJson) -> dict[str, Any]:
+    causes = [found["cause"], *found.get("other_causes", ())]
+    run = found.get("run")
+    return filled(
+        version=found["version"],
+        time=None if found["time_unknown"] else found["time"],
+        kind=None if found["kind"] == "mutate" else found["kind"],
+        intent=found["intent"],
+        causes=[_cause(each) for each in causes if each],
+        run=run and _picked(run, "status", "error"),
+    )
+
+
+def _cause(found: CauseJson) -> dict[str, Any]:
+    contents = filled(input=_value(found["input"]), output=_value(found.get("output")))
+    return _picked(found, "kind", "name", "error") | contents
+
+
+def _picked(found: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return filled(**{name: found[name] for name in names if found.get(name, False) is not False})
+
+
+def _value(text: str | None) -> Any:
+    return json.loads(text) if text else None

@@ -1,0 +1,109 @@
+"""The tools. Each asks the server's read routes, so the token's limits and the access log apply as ever.
+
+A model reads the docstrings and descriptions here, to choose a tool and its arguments.
+"""
+
+import json
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from statelog import History
+from statelog_schemas.api import causality, fleet, reading
+from statelog_schemas.api.request import given
+from statelog_schemas.errors import NotFound
+from statelog_schemas.messages.alerts import AlertStatus
+from statelog_server.assistant import briefs
+from statelog_server.assistant.answers import filled
+
+AgentId = Annotated[str, Field(description="An agent's id.")]
+AtVersion = Annotated[int | None, Field(ge=0, description="By default the latest.")]
+Path = Annotated[str, Field(description="A JSON Pointer, such as /status or /messages/3/content.")]
+Time = Annotated[str | None, Field(description='ISO 8601, or as in "2h ago".')]
+Limit = Annotated[int, Field(ge=1, le=50)]
+Offset = Annotated[int, Field(ge=0, description="How many to skip, for the next page.")]
+
+SQL_ROWS_MAX = 50
+
+
+class Tools:
+    def __init__(self, history: History) -> None:
+        self._history = history
+
+    def all(self) -> list[Callable[..., Any]]:
+        return [
+            self.alerts, self.agents, self.log, self.state, self.blame,
+            self.why, self.sql, self.schema,
+        ]  # fmt: skip
+
+    def alerts(
+        self,
+        agent_id: str | None = None,
+        rule: str | None = None,
+        status: AlertStatus | None = None,
+        since: Time = None,
+        limit: Limit = 15,
+        offset: Offset = 0,
+    ) -> Any:
+        """List alerts, the latest first. Each names the agent and the version at which a rule was broken."""
+        filters = given(agent=agent_id, rule=rule, status=status, since=since)
+        found = self._history.ask(fleet.GetAlerts(**filters, limit=limit, offset=offset))
+        return {"total": found["total"], "alerts": [briefs.alert(each) for each in found["alerts"]]}
+
+    def agents(
+        self,
+        name: Annotated[str, Field(description="Looked for in ids, types and tags.")] = "",
+        limit: Limit = 20,
+        offset: Offset = 0,
+    ) -> Any:
+        """List agents, the latest to write first."""
+        found = self._history.ask(fleet.GetAgents(search=name, limit=limit, offset=offset))
+        return {"total": found["total"], "agents": [briefs.agent(each) for each in found["agents"]]}
+
+    def log(self, agent_id: AgentId, until_version: AtVersion = None, limit: Limit = 10) -> Any:
+        """An agent's records up to a version, oldest first: what each changed, and the call that caused it."""
+        found = self._history.ask(reading.GetLog(agent=agent_id, limit=limit, **given(last=until_version)))
+        records = [briefs.record(each) for each in found["records"]]
+        return filled(earlier_until_version=found["next"], records=records)
+
+    def state(
+        self,
+        agent_id: AgentId,
+        version: AtVersion = None,
+        path: Path = "",
+        offset: Annotated[int, Field(ge=0, description="Where to begin in a long text or list.")] = 0,
+    ) -> Any:
+        """What an agent held at a version: its whole state, or the value at a path."""
+        found = self._history.ask(reading.GetState(agent=agent_id, version=version, path=path))
+        value = found["state"][offset:] if isinstance(found["state"], str | list) else found["state"]
+        return {"version": found["version"], "time": found["time"], "value": value}
+
+    def blame(self, agent_id: AgentId, path: Path, version: AtVersion = None, limit: Limit = 10) -> Any:
+        """The latest changes to one field up to a version, oldest first, each with its cause."""
+        found = self._history.ask(reading.GetBlame(agent=agent_id, path=path, version=version, limit=limit))
+        return filled(earlier=found["next"]) | {"changes": [briefs.change(each) for each in found["changes"]]}
+
+    def why(self, agent_id: AgentId, version: Annotated[int, Field(ge=0)], limit: Limit = 25) -> Any:
+        """The calls and messages that led to a record, across agents, back to the inputs that began it."""
+        return briefs.trail(self._history.ask(causality.GetWhy(agent=agent_id, version=version, limit=limit)))
+
+    def sql(
+        self,
+        query: Annotated[str, Field(description="One ClickHouse SELECT. `schema` lists the views.")],
+        parameters: Annotated[dict[str, Any] | None, Field(description="For each {name:Type}.")] = None,
+    ) -> Any:
+        """Count or find things across the fleet. Only the first 50 rows come back."""
+        found = json.loads(self._history.sql_bytes(query, "json", parameters))
+        names = [column["name"] for column in found["meta"]]
+        return {"total_rows": found["rows"], "columns": names, "rows": found["data"][:SQL_ROWS_MAX]}
+
+    def schema(self, view: str | None = None) -> Any:
+        """The views that `sql` can read. Name one to get its columns."""
+        views = {each["name"]: each for each in self._history.schema()}
+        if view is None:
+            return {name: each["comment"] for name, each in views.items()}
+        if view not in views:
+            raise NotFound(f"There is no view {view!r}. There are: {', '.join(views)}.")
+        parts = {"parameters": views[view]["parameters"], "columns": views[view]["columns"]}
+        return filled(**{key: {each["name"]: each["type"] for each in part} for key, part in parts.items()})
