@@ -21,7 +21,7 @@ def give_directive(
     return services.directives.orders.give(request, caller.author(request.author), caller.team)
 
 
-@routes.add(READ)
+@routes.add(READ, lanes.SCANS)
 def get_directives(
     request: api.GetDirectives, services: SelfLimitedServicesDep, caller: CallerDep
 ) -> api.DirectivesAnswer:

@@ -1,16 +1,19 @@
 """What agents ask about directives. A request that waits does so in the event loop, and holds no thread."""
 
 import time
+from collections.abc import Collection
 from contextlib import suppress
 
 from statelog_history.reader import Reader
 from statelog_schemas.api import guarding as api
 from statelog_schemas.api.directives import GuardAnswer, PostGuard
 from statelog_schemas.errors import BrokenChain, NotFound
+from statelog_schemas.teams import Team
 from statelog_server.api import lanes
 from statelog_server.api.context import CallerDep, ConnectionDep, LanesDep, SelfLimitedServicesDep
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import WRITE
+from statelog_server.control.directives.marks import MarkFeed
 
 routes = Routes("directives")
 
@@ -24,19 +27,11 @@ async def watch_marks(
     client: ConnectionDep,
 ) -> api.MarksAnswer:
     """The marks of the standing directives, or the changes to them. A mark is a hash of a target."""
-    marks, cursor, deadline = (
-        services.directives.marks,
-        request.cursor,
-        time.monotonic() + request.wait_seconds,
-    )
-    if services.settings.store.url and not marks.knows(cursor):
+    marks, deadline = services.directives.marks, time.monotonic() + request.wait_seconds
+    if services.settings.store.url and not marks.knows(request.cursor):
         # The listener may come from a server that knows more than this one.
         await server_lanes.run(lanes.RULINGS, client, services.directives.rulings.catch_up)
-    while True:
-        answer, left = marks.since(cursor, caller.team), deadline - time.monotonic()
-        if answer["whole"] or answer["marks"] or left <= 0 or marks.is_closed:
-            return answer
-        await marks.wait(cursor := answer["cursor"], left)
+    return await _news(marks, request.cursor, caller.team, deadline)
 
 
 @routes.add(WRITE, lanes.RULINGS, reads_store=False)
@@ -74,10 +69,27 @@ async def guard(
 
     while True:
         cursor = marks.cursor
-        ruling = await server_lanes.run(lanes.RULINGS, client, ask)
-        left = deadline - time.monotonic()
-        if ruling["action"] != "pause" or ruling["rollback"] or left <= 0 or marks.is_closed:
-            return ruling
-        await marks.wait(cursor, left)
-        if await client.is_disconnected():
-            return ruling
+        answer = await server_lanes.run(lanes.RULINGS, client, ask)
+        if answer["action"] != "pause" or answer["rollback"]:
+            return answer
+        own = services.directives.rulings.marks_of(subject, caller.team)
+        news = await _news(marks, cursor, caller.team, deadline, own)
+        if (
+            not (news["whole"] or news["marks"])
+            or time.monotonic() >= deadline
+            or await client.is_disconnected()
+        ):
+            return answer
+
+
+async def _news(
+    marks: MarkFeed, cursor: str, team: Team, deadline: float, among: Collection[str] | None = None
+) -> api.MarksAnswer:
+    """Wait for a change that the team may see, to any mark or to one of these."""
+    while True:
+        answer, left = marks.since(cursor, team), deadline - time.monotonic()
+        if among is not None:
+            answer["marks"] = {name: state for name, state in answer["marks"].items() if name in among}
+        if answer["whole"] or answer["marks"] or left <= 0 or marks.is_closed:
+            return answer
+        await marks.wait(cursor := answer["cursor"], left)

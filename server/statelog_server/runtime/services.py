@@ -41,7 +41,7 @@ TOMBSTONE_SECONDS = 1.0
 STATES_SECONDS = 60.0
 STORED_SECONDS_MAX = 120.0
 # How long a limited writer waits to learn whether an id is free.
-OWNER_SECONDS_MAX = 20.0
+OWNER_SECONDS_MAX = 10.0
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,8 @@ def running_services(settings: Settings, failed: threading.Event) -> Iterator[Se
             directives=directives,
             verdicts=verdicts,
         )
-        directives.make_readable = services.make_readable
+        directives.freshness.make_readable = services.make_readable
+        directives.freshness.wait_stored = pipeline.wait_stored
         _start_chores(stack.enter_context(Background(failed)), services)
         yield services
 

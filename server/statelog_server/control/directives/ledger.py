@@ -36,7 +36,9 @@ class DirectiveLedger:
         self.has_news = threading.Event()
         self._pushing, self._pulling = threading.Lock(), threading.Lock()
         self._pulled_at, self._arrived_us = 0.0, 0
-        self.standing.put(book.unspent())
+        unspent, unstored = book.unspent(), {each.id for each in book.unstored()}
+        self.standing.put(each for each in unspent if each.id not in unstored)
+        self.standing.put((each for each in unspent if each.id in unstored), is_shared=not is_shared)
 
     def add(self, directives: Sequence[Directive]) -> None:
         """Give directives, or replace them. They are durable on return, and listeners have been woken."""
@@ -132,8 +134,8 @@ class DirectiveLedger:
         self.book.put(directives, is_stored=True)
         # Another server may store an alert's directive long after it was released, and the release dropped.
         ended = self.book.ended_by([each.id for each in directives])
-        self.book.note_spent([each.id for each in directives if each.is_hold and each.id in ended])
-        self.standing.put(each for each in directives if not (each.is_hold and each.id in ended))
+        self.book.note_spent([each.id for each in directives if each.id in ended])
+        self.standing.put(each for each in directives if each.id not in ended)
 
     def _news(self, stored: dict[str, str]) -> set[str]:
         own = self.book.outcomes(stored) if stored else {}

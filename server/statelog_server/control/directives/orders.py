@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from statelog_history.reader import Reader
@@ -28,11 +29,13 @@ from statelog_schemas.teams import Team
 from statelog_schemas.times import now_us
 from statelog_server.control.directives import evidence
 from statelog_server.control.directives.ledger import DirectiveLedger
-from statelog_server.control.directives.patience import Patience
-from statelog_server.control.directives.rulings import MakeReadable, Rulings
+from statelog_server.control.directives.patience import Freshness, Patience
+from statelog_server.control.directives.rulings import Rulings
 
 # An order waits this long for the store, and is then given without it.
 STORE_SECONDS_MAX = 3.0
+# Of that time, how long it waits for the first records of an agent that the store does not have.
+NEWCOMER_SECONDS_MAX = 1.0
 # Checking a rollback replays a state.
 ROLLBACK_SECONDS_MAX = 30.0
 
@@ -64,9 +67,10 @@ def target_of(agent: str, agent_type: str, tag: str, family: bool = False) -> Ta
 class Orders:
     """Thread-safe."""
 
-    def __init__(self, ledger: DirectiveLedger, rulings: Rulings, make_readable: MakeReadable) -> None:
-        self._ledger, self._rulings, self._make_readable = ledger, rulings, make_readable
+    def __init__(self, ledger: DirectiveLedger, rulings: Rulings, freshness: Freshness) -> None:
+        self._ledger, self._rulings, self._freshness = ledger, rulings, freshness
         self._patience, self._rollback_patience = Patience(STORE_SECONDS_MAX), Patience(ROLLBACK_SECONDS_MAX)
+        self._sharing_patience = Patience(STORE_SECONDS_MAX)
 
     def give(self, request: PostDirective, author: str, team: Team) -> GivenDirective:
         """It is durable on return. If this raises, nothing has changed."""
@@ -92,6 +96,7 @@ class Orders:
         )
         if directive.is_hold:
             self._ledger.add([directive])
+            self._share(scope)
             return {**directive.as_json(), "notes": self._notes_on(directive, scope), "still_held_by": []}
         if request.rollback_to is not None:
             self._lifting(directive, scope)
@@ -99,11 +104,18 @@ class Orders:
         with self._ledger.lock:
             release, remaining = self._lifting(directive, scope)
             self._ledger.add([release])
+        self._share(scope)
         return {
             **release.as_json(),
             "notes": scope.notes,
             "still_held_by": [each.as_json() for each in remaining],
         }
+
+    def _share(self, scope: _Scope) -> None:
+        """Let SQL and other servers have the order by the time that it is answered, if the store is there."""
+        with suppress(StatelogError):
+            if scope.agents is not None:
+                self._sharing_patience.attempt(self._ledger.push)
 
     def _look_up(self, target: Target, team: Team) -> _Scope:
         def agents_in(some: Target) -> dict[str, Subject]:
@@ -112,10 +124,12 @@ class Orders:
 
         if self._ledger.is_shared:
             self._ledger.pull()
-        self._make_readable(target.name if target.kind == "agent" else None)
+        self._freshness.make_readable(target.name if target.kind == "agent" else None)
         if awaited := [each for each in self._ledger.standing.on(target) if each.awaits_rollback]:
             self._rulings.settle(awaited)
-        agents = agents_in(target)
+        if not (agents := agents_in(target)):
+            self._freshness.await_delivered(NEWCOMER_SECONDS_MAX)
+            agents = agents_in(target)
         if target.kind == "family" and target.name in agents and agents[target.name]["family"] != target.name:
             whole = Target("family", agents[target.name]["family"])
             return _Scope(whole, agents_in(whole), [f"Agent {target.name!r} belongs to {whole}."])
@@ -187,6 +201,7 @@ class Orders:
         agent_id, store = scope.target.name, self._ledger.store
 
         def check() -> None:
+            self._freshness.await_delivered(ROLLBACK_SECONDS_MAX / 3)
             answers = evidence.answers_of(store.engine, [agent_id]).get(agent_id, [])
             last = next((each for each in reversed(answers) if each.action != "release"), None)
             if why := last and last.cannot_roll_back.rstrip("."):

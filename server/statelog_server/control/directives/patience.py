@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import TypeVar
 
 from statelog_schemas.errors import Unavailable
@@ -35,3 +36,18 @@ class Patience:
             except TimeoutError:
                 self._overdue = result  # type: ignore[assignment]
         raise Unavailable(f"The store has not answered within {self._seconds:g} s.")
+
+
+class Freshness:
+    """Brings the store up to date before a read. The pipeline, which starts later, fills this in."""
+
+    def __init__(self) -> None:
+        # As Services.make_readable(). It costs little, and with Kafka it does nothing.
+        self.make_readable: Callable[[str | None], object] = lambda agent_id: None
+        # As Pipeline.wait_stored().
+        self.wait_stored: Callable[[float], object] = lambda seconds: None
+
+    def await_delivered(self, seconds: float) -> None:
+        """Give the records that are on their way through Kafka this long to be stored."""
+        with suppress(Unavailable):
+            self.wait_stored(seconds)

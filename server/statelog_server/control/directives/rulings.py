@@ -2,17 +2,17 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from statelog_schemas.api.guarding import Ruling, Subject
+from statelog_schemas.api.guarding import Ruling, Subject, mark_of, targets_of
 from statelog_schemas.errors import Unavailable
 from statelog_schemas.messages.directives import Directive, Target, ruling
 from statelog_schemas.teams import Team
 from statelog_server.control.directives import evidence
 from statelog_server.control.directives.ledger import DirectiveLedger
-from statelog_server.control.directives.patience import Patience
+from statelog_server.control.directives.patience import Freshness, Patience
 
 # A ruling waits this long for the store, and then goes by what this server knows.
 STORE_SECONDS_MAX = 1.0
@@ -20,15 +20,12 @@ STORE_SECONDS_MAX = 1.0
 DESCRIPTION_SECONDS = 10.0
 REMEMBERED_MAX = 100_000
 
-# Waits until the store holds all that this server has acknowledged of an agent, or of all for None.
-MakeReadable = Callable[[str | None], object]
-
 
 class Rulings:
     """Thread-safe."""
 
-    def __init__(self, ledger: DirectiveLedger, make_readable: MakeReadable) -> None:
-        self._ledger, self._make_readable = ledger, make_readable
+    def __init__(self, ledger: DirectiveLedger, freshness: Freshness) -> None:
+        self._ledger, self._freshness = ledger, freshness
         self._patience, self._lock = Patience(STORE_SECONDS_MAX), threading.Lock()
         # By agent: when the log was read, and what it said.
         self._logged: dict[str, tuple[float, Subject | None]] = {}
@@ -51,6 +48,10 @@ class Rulings:
                 self._patience.attempt(lambda: self._describe(unread))
         return [self._rule(each, team) for each in subjects]
 
+    def marks_of(self, subject: Subject, team: Team) -> set[str]:
+        """The marks on which the latest ruling on this agent depends."""
+        return {mark_of(*it) for each in self._descriptions(subject, team) for it in targets_of(each)}
+
     def catch_up(self) -> None:
         """Learn of the directives that other servers have given, unless that takes long."""
         with suppress(Unavailable):
@@ -61,7 +62,7 @@ class Rulings:
         """Note the outcome of each of these rollbacks that the log shows as done or refused."""
         names = {each.target.name for each in releases}
         for name in names:
-            self._make_readable(name)
+            self._freshness.make_readable(name)
         answers = evidence.answers_of(self._ledger.store.engine, names)
         settled = [
             replace(release, outcome="refused" if answer.error else "done")
@@ -99,15 +100,17 @@ class Rulings:
             self._saved.clear()
             self._unsaved = {each for each in self._unsaved if each[1] not in agent_ids}
 
-    def _rule(self, subject: Subject, team: Team) -> Ruling:
-        name = subject["agent"]
-        _, logged = self._logged.get(name, (0.0, None))
+    def _descriptions(self, subject: Subject, team: Team) -> list[Subject]:
+        _, logged = self._logged.get(subject["agent"], (0.0, None))
         if team.is_limited:
             agent_type, tags = team.filled(subject["type"], subject["tags"])
             subject = {**subject, "type": agent_type, "tags": tags}
         if logged and not team.covers(logged["type"], logged["tags"]):
-            return ruling([])  # Another team's agent reads as one that nothing binds.
-        descriptions = [subject, logged] if logged and logged != subject else [subject]
+            return []  # Another team's agent reads as one that nothing binds.
+        return [subject, logged] if logged and logged != subject else [subject]
+
+    def _rule(self, subject: Subject, team: Team) -> Ruling:
+        name, descriptions = subject["agent"], self._descriptions(subject, team)
         binding = [
             each
             if _is_told_to(team, each)
@@ -132,7 +135,7 @@ class Rulings:
         return may_be_foreign or standing.description_matters(agent_id)
 
     def _describe(self, agent_ids: Sequence[str]) -> None:
-        self._make_readable(agent_ids[0] if len(agent_ids) == 1 else None)
+        self._freshness.make_readable(agent_ids[0] if len(agent_ids) == 1 else None)
         found = evidence.agents_in(self._ledger.store.engine, [Target("agent", name) for name in agent_ids])
         with self._lock:
             if len(self._logged) > REMEMBERED_MAX:

@@ -20,7 +20,8 @@ from statelog_server.control.directives import actions, evidence
 from statelog_server.control.directives.book import DirectiveBook
 from statelog_server.control.directives.ledger import DirectiveLedger
 from statelog_server.control.directives.orders import Orders
-from statelog_server.control.directives.rulings import MakeReadable, Rulings
+from statelog_server.control.directives.patience import Freshness
+from statelog_server.control.directives.rulings import Rulings
 from statelog_server.control.directives.status import StatusReport
 from statelog_sinks.clickhouse.store import Store
 
@@ -43,11 +44,10 @@ class Directives:
 
     def __init__(self, path: Path, store: Store, is_shared: bool) -> None:
         self._ledger = ledger = DirectiveLedger(DirectiveBook(path), store, is_shared)
-        # The pipeline starts later than this, since it calls act_on().
-        self.make_readable: MakeReadable = lambda agent_id: None
+        self.freshness = Freshness()
         self.marks = ledger.feed
-        self.rulings = Rulings(ledger, self._make_readable)
-        self.orders = Orders(ledger, self.rulings, self._make_readable)
+        self.rulings = Rulings(ledger, self.freshness)
+        self.orders = Orders(ledger, self.rulings, self.freshness)
         try:
             ledger.reconcile()
             ledger.drop_spent()
@@ -119,6 +119,3 @@ class Directives:
             self.rulings.settle(awaited)
         ledger.drop_spent()
         actions.resolve_limit_alerts(ledger, now_us(), publish)
-
-    def _make_readable(self, agent_id: str | None) -> None:
-        self.make_readable(agent_id)

@@ -134,11 +134,9 @@ class StatusReport:
             names = [directive.target.name]
         agents = [self._obedience(directive, name) for name in names]
         is_standing = directive.id in self._standing
-        if not is_standing and directive.target.kind != "agent":
-            # Agents that have come since, or that were never held, have nothing to obey.
+        if not is_standing:
+            # Agents that have come since a hold, or that a release found going, have nothing to obey.
             agents = [each for each in agents if self._was_concerned(directive, each)]
-        elif not is_standing and directive.is_hold:
-            agents = [each for each in agents if each["status"] in ("obeyed", "refused", "heard")]
         agents.sort(key=lambda each: (_URGENCY.index(each["status"]), each["agent"]))
         counts = Counter(each["status"] for each in agents)
         return {

@@ -36,7 +36,7 @@ class Pipeline(Protocol):
         """Why the pipeline as a whole is not ready, such as rules that are behind. Empty when it is."""
 
     def publish(self, alerts: Sequence[Alert]) -> None:
-        """Have alerts that the server itself raises acted on, stored and notified. A repeat changes nothing."""
+        """Have the server's own alerts acted on, stored and notified. A repeat changes nothing."""
 
     def takes_records(self) -> bool:
         """Whether ingest() can be expected to work, whatever the rules are doing."""
