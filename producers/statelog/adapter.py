@@ -4,7 +4,7 @@ docs/adapters.md has an example. An adapter needs nothing else of the SDK but it
 """
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
@@ -21,7 +21,7 @@ from statelog.log import Log, Settles
 from statelog.options import AgentOptions, Exclusive, Lease, Metadata, Resume, check_choice, secret_marks
 from statelog_schemas import times
 from statelog_schemas.api.guarding import Subject
-from statelog_schemas.errors import InvalidInput
+from statelog_schemas.errors import InvalidInput, UnknownVersion
 from statelog_schemas.record import decode_record
 from statelog_schemas.record.builder import RecordOptions
 from statelog_schemas.record.cause import Call
@@ -41,6 +41,7 @@ __all__ = [
     "atake_lease",
     "before_flush",
     "encoded_state",
+    "extensions_from",
     "guard_for",
     "new_proposal",
     "open_agent",
@@ -157,15 +158,18 @@ def guard_for(
     tags: Mapping[str, str] | None = None,
     family: str = "",
     cannot_roll_back: str = "",
+    resume: Callable[[], object] | None = None,
 ) -> Guard:
     """A guard for an agent, which need not be open yet. It follows the directives while it is kept.
 
     `note` is called, on any thread, with the intent and the cause of a record that says what was obeyed.
     `family` is the id of the family's first agent. `cannot_roll_back` says why, if the framework cannot.
+    `resume` is called before a release is looked at, and should open the agent if it exists. Only its latest
+    records tell whether it was held, and this machine may not have them yet.
     """
     logged_tags = log._registry.masked_tags(tags or {})
     subject: Subject = {"agent": agent_id, "type": type, "tags": logged_tags, "family": family or agent_id}
-    return Guard(log._listener, subject, note, cannot_roll_back)
+    return Guard(log._listener, subject, note, cannot_roll_back, resume)
 
 
 def take_lease(log: Log, agent_id: str, terms: Lease | None = None) -> HeldLease:
@@ -239,6 +243,15 @@ def recent_extensions(agent: Agent) -> Iterator[tuple[int, dict[str, str]]]:
         if (message := agent._writer.delivery.journal.message(agent.id, version)) is None:
             return
         yield version, decode_record(message).ext
+
+
+def extensions_from(agent: Agent, version: int) -> Iterator[tuple[int, dict[str, str]]]:
+    """That version and each before it, with its `ext`. It asks the server for what the journal lacks."""
+    if not 0 <= version <= agent.version:
+        raise UnknownVersion(f"Agent {agent.id!r} has no version {version}.", agent_id=agent.id)
+    record_at = agent._writer.delivery.past.backwards(agent.id)
+    for each in range(version, -1, -1):
+        yield each, record_at(each).ext
 
 
 def _record_options(details: Details, agent_id: str, known: Mapping[str, int]) -> RecordOptions:

@@ -45,8 +45,16 @@ class _Passage:
 class Guard:
     """Thread-safe. With a reason in `cannot_roll_back`, it refuses every rollback by itself."""
 
-    def __init__(self, listener: Listener, subject: Subject, note: Note, cannot_roll_back: str = "") -> None:
+    def __init__(
+        self,
+        listener: Listener,
+        subject: Subject,
+        note: Note,
+        cannot_roll_back: str = "",
+        resume: Callable[[], object] | None = None,
+    ) -> None:
         self._listener, self._note, self.cannot_roll_back = listener, note, cannot_roll_back
+        self._resume = resume
         self._agent_id, self._standing = subject["agent"], listener.follow(subject)
         self._needs_server = listener.delivery.options.when_unanswered == "refuse"
         self.lock = threading.RLock()
@@ -171,6 +179,9 @@ class Guard:
         if ruling is self._passed:
             return None
         hold = None if ruling["action"] == "go" else ruling["directive"]
+        if self._resume and (ruling["rollback"] or (ruling["directive"] and not hold)):
+            with suppress(StatelogError):
+                self._resume()
         if release := ruling["rollback"]:
             self._recall(release)
             if self.cannot_roll_back:

@@ -144,6 +144,7 @@ class Recorder:
             self.log,
             run.writer.target.id,
             note=run.obey,
+            resume=lambda: run.look_back(lambda agent: None),
             type=agent_type,
             family=run.root_id,
             cannot_roll_back=self._cannot_roll_back,

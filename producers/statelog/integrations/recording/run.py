@@ -208,7 +208,7 @@ class RecordedRun:
         with self._lock:
             if self.is_finished:
                 raise Closed("The run has ended.")
-            self.afterwards(ask)
+            Context().run(self.afterwards, ask)
         return answer.result()
 
     def flush(self) -> None:
