@@ -16,7 +16,8 @@ def _identity(name: str, kind: str, severity: str) -> Identity:
 DIVERGENCE = _identity(DIVERGENCE_RULE, "divergence", "critical")
 BROKEN_CHAIN = _identity("BrokenChain", "broken_chain", "critical")
 GAP = _identity("Gap", "gap", "critical")
-NAMES = frozenset(each.name for each in (DIVERGENCE, BROKEN_CHAIN, GAP, RULE_FAILED))
+IDENTITIES = (DIVERGENCE, BROKEN_CHAIN, GAP, RULE_FAILED)
+NAMES = frozenset(each.name for each in IDENTITIES)
 
 
 def diverged(step: AgentStep, version: int) -> None:

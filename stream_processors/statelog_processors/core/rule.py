@@ -286,6 +286,9 @@ class Rule(Remembering):
     adjustable: Json = None
     # The loader sets the operator's.
     prices = Prices()
+    # For people to read: its YAML as it was written, and whether it is one of statelog's own.
+    definition = ""
+    is_built_in = False
 
     def __init__(self, settings: RuleSettings) -> None:
         """Called when a rules file is loaded. A mistake raised here refuses the whole file."""

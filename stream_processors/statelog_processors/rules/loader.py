@@ -127,6 +127,7 @@ def parse_rules(
     for source in fields["rules"].items() if "rules" in fields else ():
         rule = _rule(source, cpu_seconds, limit)
         name, rule.prices = rule.identity.name, prices or rule.prices
+        rule.definition = source.written(content)
         if name in rules:
             raise source.mistake(f'two rules are named "{name}"')
         if name in acting:
@@ -142,7 +143,12 @@ def parse_rules(
 
 
 def _built_in(content: bytes) -> dict[str, Rule]:
-    return {rule.identity.name: rule for rule in map(_rule, parse(content, "", None).items())}
+    rules = {}
+    for source in parse(content, "", None).items():
+        rule = _rule(source)
+        rule.definition, rule.is_built_in = source.written(content), True
+        rules[rule.identity.name] = rule
+    return rules
 
 
 def _defaults(
@@ -272,6 +278,8 @@ class RulesFile:
         self.rules = parse_rules(self._tried, str(path), path.parent if path else None, prices)
         # Why the file as it is now is not in force.
         self.error = ""
+        # When the file last took the place of earlier rules, if it has.
+        self.reloaded_us = 0
 
     def reload(self, now_us: int) -> bool:
         """True if `rules` is a new set."""
@@ -293,6 +301,6 @@ class RulesFile:
                 log.error("%s. The previous rules stay in force.", str(error).rstrip("."))
             self.error = str(error)
             return False
-        self.error = ""
+        self.error, self.reloaded_us = "", now_us
         log.info("Loaded %d rules from %s.", len(self.rules.rules), self._path)
         return True

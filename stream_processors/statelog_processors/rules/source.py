@@ -59,6 +59,17 @@ class Source:
     def mistake(self, message: str) -> RulesError:
         return _mistake(self.file, self.node.start_mark, f"{self.about}{message}")
 
+    def written(self, content: bytes) -> str:
+        """Its own text in the file that it was parsed from, moved to the left edge."""
+        start, end = self.node.start_mark, self.node.end_mark
+        own = content.decode(errors="replace")[start.index : end.index]
+        first, *rest = own.splitlines() or [""]
+        lines = [first, *(line.removeprefix(" " * start.column) for line in rest)]
+        # The end of a block takes in the comments that lead up to the next one.
+        while lines and lines[-1].strip()[:1] in ("", "#"):
+            lines.pop()
+        return "\n".join(lines)
+
     def within(self, about: str) -> "Source":
         return replace(self, about=f"{about}: ")
 
