@@ -137,6 +137,7 @@ def test_an_unknown_price_is_null_until_the_operator_gives_one(store, tmp_path):
     assert sums["family"] == [
         {"key": "a", "agents": 2, "llm_calls": 4, "tool_calls": 1, "errors": 1}
         | {"input_tokens": 1_000_011, "output_tokens": 500_011, "cost_usd": 3.25, "unpriced": 2}
+        | {"runs": 0, "failed_runs": 0}
     ]
     assert [[row["key"] for row in sums[by]] for by in ("tag", "tags.team")] == [["team=x", ""], ["x", ""]]
     store.prices.set_own(Prices())

@@ -11,6 +11,7 @@ from fastapi import FastAPI
 import statelog
 from statelog_schemas.api import (
     access,
+    alerts,
     causality,
     fleet,
     health,
@@ -103,6 +104,10 @@ REQUESTS = [
     SILENCE_END := on_call.PostSilenceEnd(id="", author="ops"),
     on_call.GetSilences(),
     fleet.GetAlerts(),
+    alerts.GetAlertGroups(),
+    alerts.GetRules(),
+    on_call.PostMatchingAcknowledgement(rule="Conflict", reason="Seen"),
+    fleet.GetTypes(),
     fleet.GetRate(),
     fleet.GetTopMutators(),
     fleet.GetHotPaths(),

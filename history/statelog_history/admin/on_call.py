@@ -1,9 +1,10 @@
 """Acknowledgements and silences. They are kept in the store, so that all servers share them."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 
+from statelog_history.queries.alerts import AlertChoice
 from statelog_schemas.api.on_call import SilenceJson
 from statelog_schemas.errors import InvalidInput, LimitExceeded, NotAllowed, NotFound
 from statelog_schemas.messages.silences import Silence
@@ -16,6 +17,7 @@ SILENCE_DAYS_MAX = 366
 SILENCES_MAX = 1000
 # Far fewer, so that one team cannot use up the fleet's.
 TEAM_SILENCES_MAX = 50
+MATCHING_ALERTS_MAX = 50_000
 
 _DAY_US = 86_400 * 10**6
 _COLUMNS = [each.name for each in fields(Silence)]
@@ -29,10 +31,32 @@ def acknowledge(store: Store, alert_ids: Sequence[str], author: str, reason: str
         agents = {row[0]: row[1] for row in store.engine.rows(query, {"ids": [*alert_ids]})}
         if unknown := [each for each in alert_ids if each not in agents]:
             raise NotFound(f"There is no alert with the id {unknown[0][:100]!r}, so nothing was changed.")
-        rows = [(*each, author, reason, withdraw) for each in agents.items()]
-        store.engine.insert(
-            "acknowledgement_log", ("alert_id", "agent_id", "author", "reason", "withdrawn"), rows
+        return _write_acknowledgements(store, agents.items(), author, reason, withdraw)
+
+
+def acknowledge_matching(store: Store, choice: AlertChoice, author: str, reason: str, withdraw: bool) -> int:
+    """An alert that somebody has acknowledged stays theirs. Returns how many have changed."""
+    _check_account(author, reason)
+    with store.write_lock:
+        found = store.engine.rows(
+            f"""SELECT id, agent_id FROM alerts
+            WHERE {choice.condition()} AND (acknowledged_at IS NOT NULL) = {withdraw:d}
+            LIMIT {MATCHING_ALERTS_MAX + 1}"""
         )
+        if len(found) > MATCHING_ALERTS_MAX:
+            raise LimitExceeded(
+                f"More than {MATCHING_ALERTS_MAX:,} alerts fit. Take one rule or day at a time."
+            )
+        return _write_acknowledgements(store, found, author, reason, withdraw)
+
+
+def _write_acknowledgements(
+    store: Store, alerts: Iterable[Sequence[str]], author: str, reason: str, withdraw: bool
+) -> int:
+    """Each alert is its id and its agent's."""
+    if rows := [(*each, author, reason, withdraw) for each in alerts]:
+        columns = ("alert_id", "agent_id", "author", "reason", "withdrawn")
+        store.engine.insert("acknowledgement_log", columns, rows)
     return len(rows)
 
 
@@ -43,24 +67,33 @@ def new_id() -> str:
 def add_silence(store: Store, silence: Silence, now_us: int, team: Team = WHOLE_FLEET) -> Silence:
     """Returns it as it was stored, which is narrowed to the team."""
     _check_account(silence.author, silence.reason)
-    if not (silence.rule or silence.agent_type or silence.tags):
-        raise InvalidInput("Say what to silence: a rule, a type or a tag.")
+    if not (silence.rule or silence.agent_id or silence.agent_type or silence.tags):
+        raise InvalidInput("Say what to silence: a rule, an agent, a type or a tag.")
     if (
         not now_us < silence.ends_us <= now_us + SILENCE_DAYS_MAX * _DAY_US
         or silence.ends_us <= silence.starts_us
     ):
         raise InvalidInput(f"A silence must end in the future, and within {SILENCE_DAYS_MAX} days.")
+    allowed = TEAM_SILENCES_MAX if team.is_limited else SILENCES_MAX
+    if len(silences(store, now_us)) >= allowed:
+        raise LimitExceeded(f"There are {allowed:,} silences already. End some first.")
+    with store.write_lock:  # So that an erasure of its agent cannot pass it by.
+        _write(store, silence := _within(team, silence, store))
+    return silence
+
+
+def _within(team: Team, silence: Silence, store: Store) -> Silence:
+    if silence.agent_id:
+        if not store.engine.rows("SELECT 1 FROM heads WHERE agent_id = %(id)s", {"id": silence.agent_id}):
+            raise NotFound(f"There is no agent with the id {silence.agent_id!r}.")
+        return silence
     agent_type, tags = team.filled(silence.agent_type, silence.tags)
     if not team.covers(agent_type, tags):
         raise NotAllowed(
             f"This token may silence only agents with {team.spelled()}. Give the silence such a type or tag.",
             known=True,
         )
-    allowed = TEAM_SILENCES_MAX if team.is_limited else SILENCES_MAX
-    if len(silences(store, now_us)) >= allowed:
-        raise LimitExceeded(f"There are {allowed:,} silences already. End some first.")
-    _write(store, silence := replace(silence, agent_type=agent_type, tags=tags))
-    return silence
+    return replace(silence, agent_type=agent_type, tags=tags)
 
 
 def end_silence(store: Store, silence_id: str, author: str, now_us: int) -> Silence:
@@ -84,6 +117,7 @@ def shown(silence: Silence, now_us: int) -> SilenceJson:
     return {
         "id": silence.id,
         "rule": silence.rule,
+        "agent_id": silence.agent_id,
         "agent_type": silence.agent_type,
         "tags": silence.tags,
         "starts": format_us(silence.starts_us),

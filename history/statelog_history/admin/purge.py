@@ -33,6 +33,7 @@ TABLES_BY_AGENT = [
     "owners",
     "alert_log",
     "acknowledgement_log",
+    "silence_log",
     "directive_log",
     "directive_hearings",
     "outcome_log",

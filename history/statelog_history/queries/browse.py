@@ -1,20 +1,23 @@
-"""Lists of agents, of one agent's records, and of alerts, a page at a time."""
+"""Lists of agents and of one agent's records, a page at a time."""
 
 from collections.abc import Mapping
 from typing import Any, cast
 
 from statelog_history.queries.describe import described
 from statelog_history.reader import MAIN, Reader, hash_problem, link_problem
-from statelog_schemas.api.fleet import AgentOrder, AgentsAnswer, AlertsAnswer
+from statelog_schemas.api.fleet import AgentOrder, AgentsAnswer
 from statelog_schemas.api.reading import AgentDetails, ChainProblem, CheckedRecord, LogAnswer
 from statelog_schemas.cancellation import check_cancelled
 from statelog_schemas.errors import BrokenChain
 from statelog_schemas.limits import TIME_US_MAX, VERSION_MAX
 from statelog_schemas.record.chain import missing
+from statelog_sinks.clickhouse.engine import bind
 
 CHECKPOINTS_MAX = 1000
 BRANCHES_MAX = 100
+WORDS_MAX = 20
 
+_TAG_PAIRS = "arrayMap((k, v) -> k || '=' || v, mapKeys(tags), mapValues(tags))"
 _AGENT_ORDERS = {"recent": "time DESC, agent_id", "id": "agent_id", "versions": "version DESC, agent_id"}
 
 
@@ -28,6 +31,30 @@ def equal_to(filters: Mapping[str, object]) -> str:
     return " AND ".join(f"{name} = %({name})s" for name, value in filters.items() if value is not None) or "1"
 
 
+def has_tags(tags: Mapping[str, str]) -> str:
+    """A condition that the column `tags` has all of these."""
+    condition = "hasAll(arrayZip(mapKeys(tags), mapValues(tags)), %(tags)s)"
+    return bind(condition, {"tags": list(tags.items())}) if tags else "1"
+
+
+def has_text(search: str, *columns: str) -> str:
+    """A condition that one of the columns or of the tags' values holds what a person has typed, in any case.
+
+    Space around the text is dropped. Text with a "=" is also looked for in the tags as NAME=VALUE, and its
+    words may then be found apart, as in `loan customer=c-9`.
+    """
+    if not (search := search.strip()):
+        return "1"
+    names_tag = "=" in search
+    texts = ", ".join(f"toString({column})" for column in columns)
+    tags = _TAG_PAIRS if names_tag else "mapValues(tags)"
+    within = f"arrayStringConcat(arrayConcat([{texts}], {tags}), '\\0')"
+    words = search.split(maxsplit=WORDS_MAX) if names_tag else [search]
+    return " AND ".join(
+        bind(f"positionCaseInsensitiveUTF8({within}, %(word)s) > 0", {"word": word}) for word in words
+    )
+
+
 def agents(
     reader: Reader,
     *,
@@ -39,21 +66,17 @@ def agents(
     limit: int = 100,
     offset: int = 0,
 ) -> AgentsAnswer:
-    """`search` is looked for in ids, types and the values of tags, in any case."""
-    given: dict[str, Any] = {"agent_type": agent_type, "ended": ended}
-    where = equal_to(given)
-    if search:
-        text = "arrayStringConcat(arrayConcat([agent_id, toString(agent_type)], mapValues(tags)), '\\0')"
-        where += f" AND positionCaseInsensitiveUTF8({text}, %(search)s) > 0"
-    if tags:
-        where += " AND hasAll(arrayZip(mapKeys(tags), mapValues(tags)), %(tags)s)"
-    given.update(search=search, tags=list((tags or {}).items()), limit=limit, offset=offset)
+    """`search` is looked for in ids, types and tags. Among the recent, exact hits come first."""
+    given = {"agent_type": agent_type, "ended": ended}
+    where = [bind(equal_to(given), given), has_tags(tags or {}), has_text(search, "agent_id", "agent_type")]
+    source, ordering = f"agents WHERE {' AND '.join(where)}", _AGENT_ORDERS[order]
+    if order == "recent" and (text := search.strip()):
+        is_exact = bind(f"(agent_id = %(text)s OR has({_TAG_PAIRS}, %(text)s))", {"text": text})
+        ordering = f"{is_exact} DESC, {ordering}"
     page: list[Any] = reader.engine.dicts(
-        f"""SELECT * EXCEPT hash FROM agents WHERE {where}
-        ORDER BY {_AGENT_ORDERS[order]} LIMIT %(limit)s OFFSET %(offset)s""",
-        given,
+        f"SELECT * EXCEPT hash FROM {source} ORDER BY {ordering} LIMIT {limit:d} OFFSET {offset:d}"
     )
-    return {"agents": page, "total": _total(reader, f"agents WHERE {where}", given, len(page))}
+    return {"agents": page, "total": total_of(reader, source, len(page), limit, offset)}
 
 
 def summary(reader: Reader, agent_id: str) -> AgentDetails:
@@ -121,29 +144,11 @@ def log(
     return {"records": entries, "next": end + 1 if end < last else None}
 
 
-def alerts(
-    reader: Reader,
-    filters: Mapping[str, str | None],
-    *,
-    since_us: int = 0,
-    until_us: int = TIME_US_MAX,
-    limit: int = 100,
-    offset: int = 0,
-) -> AlertsAnswer:
-    """Alerts that began in a range of time, newest first. `filters` are columns of the view `alerts`."""
-    where = f"{equal_to(filters)} AND started BETWEEN {time_sql(since_us)} AND {time_sql(until_us)}"
-    given = {**filters, "limit": limit, "offset": offset}
-    page: list[Any] = reader.engine.dicts(
-        f"SELECT * FROM alerts WHERE {where} ORDER BY started DESC, id LIMIT %(limit)s OFFSET %(offset)s",
-        given,
-    )
-    return {"alerts": page, "total": _total(reader, f"alerts WHERE {where}", given, len(page))}
-
-
-def _total(reader: Reader, source: str, given: dict[str, Any], shown: int) -> int:
-    if not given["offset"] and shown < given["limit"]:
+def total_of(reader: Reader, source: str, shown: int, limit: int, offset: int) -> int:
+    """How many rows a source has, of which a page has shown some."""
+    if not offset and shown < limit:
         return shown
-    return int(reader.engine.rows(f"SELECT count() FROM {source}", given)[0][0])
+    return int(reader.engine.rows(f"SELECT count() FROM {source}")[0][0])
 
 
 def _shown(problem: BrokenChain | None) -> ChainProblem | None:

@@ -1,6 +1,6 @@
 """Views of the whole fleet over a range of time. Each is a view in the store, so SQL gives the same."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from statelog_history.queries.browse import equal_to, time_sql
@@ -13,9 +13,12 @@ from statelog_schemas.api.fleet import (
     LatestRow,
     MutatorRow,
     RateAnswer,
+    TypeRow,
+    UsageOrder,
     UsageRow,
 )
 from statelog_schemas.errors import InvalidInput
+from statelog_schemas.times import format_us
 
 RATE_STEPS_MAX = 10_000
 RATE_ROWS_MAX = 200_000
@@ -26,7 +29,14 @@ _USAGE_KEYS = {
     "family": "family",
     "agent": "agent_id",
     "tag": "arrayJoin(emptyArrayToSingle(arrayMap((k, v) -> k || '=' || v, mapKeys(tags), mapValues(tags))))",
+    "fleet": "''",
 }
+_USAGE_ORDERS = {
+    "cost": "cost_usd DESC NULLS LAST",
+    "tokens": "input_tokens + output_tokens DESC",
+    "failed_runs": "failed_runs DESC, errors DESC",
+}
+_LLM = "'llm_call'"
 _ROUND_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
 
 
@@ -45,13 +55,24 @@ class FleetRange:
 
 def rate(reader: Reader, scope: FleetRange, step_seconds: int | None = None) -> RateAnswer:
     """Records in each step of time, by type. Steps without any are left out."""
+    if not scope.since_us:
+        query = (
+            "SELECT toUnixTimestamp64Micro(time) FROM timeline WHERE NOT time_unknown ORDER BY time LIMIT 1"
+        )
+        [[first_us]] = reader.engine.rows(query) or [[scope.until_us]]
+        scope = replace(scope, since_us=min(first_us - first_us % 1_000_000, scope.until_us))
     seconds = (scope.until_us - scope.since_us) // 1_000_000
     wanted = seconds // _STEPS_WANTED
     step = step_seconds or next((step for step in _ROUND_STEPS if step >= wanted), wanted - wanted % 86400)
     if seconds // step > RATE_STEPS_MAX:
         raise InvalidInput(f"That makes more than {RATE_STEPS_MAX:,} steps. Choose a longer step.")
     view = f"mutation_rate({_times(scope)}, step_seconds = {step:d})"
-    return {"step_seconds": step, "rows": _rows(reader, view, scope, "time, agent_type", RATE_ROWS_MAX)}
+    return {
+        "since": format_us(scope.since_us),
+        "until": format_us(scope.until_us),
+        "step_seconds": step,
+        "rows": _rows(reader, view, scope, "time, agent_type", RATE_ROWS_MAX),
+    }
 
 
 def top_mutators(reader: Reader, scope: FleetRange, limit: int) -> list[MutatorRow]:
@@ -66,23 +87,47 @@ def delta_sizes(reader: Reader, scope: FleetRange, limit: int) -> list[DeltaSize
     return _rows(reader, f"delta_sizes({_times(scope)})", scope, "bytes DESC, agent_type", limit)
 
 
-def usage(reader: Reader, scope: FleetRange, by: str, limit: int) -> list[UsageRow]:
-    """Sums over the view `calls`, the dearest first."""
+def types(reader: Reader, limit: int) -> list[TypeRow]:
+    """Every type of agent, the commonest first."""
+    rows: list[Any] = reader.engine.dicts(
+        f"""SELECT agent_type, count() AS agents FROM agents
+        GROUP BY agent_type ORDER BY agents DESC, agent_type LIMIT {limit:d}"""
+    )
+    return rows
+
+
+def usage(
+    reader: Reader, scope: FleetRange, by: str, limit: int, order: UsageOrder = "cost"
+) -> list[UsageRow]:
+    """Sums over the views `calls` and `runs`."""
     prefix, _, tag = by.partition(".")
     if (key := "tags[%(tag)s]" if tag and prefix in ("tags", "tag") else _USAGE_KEYS.get(by)) is None:
         raise InvalidInput(f"Usage is summed by {', '.join(_USAGE_KEYS)} or tags.NAME, not by {by!r}.")
     filters = {"agent_type": scope.agent_type}
-    has_tokens = "coalesce(c.input_tokens, c.output_tokens) IS NOT NULL"
+    in_range = f"BETWEEN {time_sql(scope.since_us)} AND {time_sql(scope.until_us)}"
+    # Both views group an agent's whole history before they know a time, so this spares them the idle agents.
+    active = f"agent_id IN (SELECT agent_id FROM timeline WHERE time {in_range})" if scope.since_us else "1"
+    has_tokens = "coalesce(input_tokens, output_tokens) IS NOT NULL"
+    calls = f"calls WHERE {active} AND {f'(kind = {_LLM} OR {has_tokens})' if by == 'model' else '1'}"
+    runs = f"(SELECT * FROM runs WHERE {active} AND coalesce(ended, started) {in_range}) AS r"
+    if by == "model":
+        runs += f" JOIN (SELECT DISTINCT agent_id, run_id, name FROM {calls}) AS m USING (agent_id, run_id)"
     rows: list[Any] = reader.engine.dicts(
-        f"""SELECT {key} AS key, uniqExact(agent_id) AS agents, countIf(kind = 'llm_call') AS llm_calls,
-            countIf(kind = 'tool_call') AS tool_calls, countIf(error != '') AS errors,
-            sum(ifNull(c.input_tokens, 0)) AS input_tokens, sum(ifNull(c.output_tokens, 0)) AS output_tokens,
-            sum(c.cost_usd) AS cost_usd,
-            countIf(c.cost_usd IS NULL AND ({has_tokens} OR (kind = 'llm_call' AND error = ''))) AS unpriced
-        FROM calls AS c
-        WHERE {equal_to(filters)} AND time BETWEEN {time_sql(scope.since_us)} AND {time_sql(scope.until_us)}
-            AND {f"(kind = 'llm_call' OR {has_tokens})" if by == "model" else "1"}
-        GROUP BY key ORDER BY cost_usd DESC NULLS LAST, input_tokens + output_tokens DESC, key
+        f"""SELECT key, uniqExact(agent_id) AS agents, countIf(kind = {_LLM}) AS llm_calls,
+            countIf(kind = 'tool_call') AS tool_calls, countIf(has_error) AS errors,
+            sum(ifNull(u.input_tokens, 0)) AS input_tokens, sum(ifNull(u.output_tokens, 0)) AS output_tokens,
+            sum(u.cost_usd) AS cost_usd, countIf(is_unpriced) AS unpriced,
+            countIf(run_status != '') AS runs, countIf(run_status = 'failed') AS failed_runs
+        FROM (
+            SELECT {key} AS key, agent_id, kind, error != '' AS has_error, input_tokens, output_tokens,
+                cost_usd,
+                cost_usd IS NULL AND ({has_tokens} OR (kind = {_LLM} AND error = '')) AS is_unpriced,
+                '' AS run_status
+            FROM {calls} AND {equal_to(filters)} AND time {in_range}
+            UNION ALL
+            SELECT {key}, agent_id, '', 0, NULL, NULL, NULL, 0, status FROM {runs} WHERE {equal_to(filters)}
+        ) AS u
+        GROUP BY key ORDER BY {_USAGE_ORDERS[order]}, input_tokens + output_tokens DESC, key
         LIMIT {limit:d}""",
         filters | {"tag": tag},
     )

@@ -14,7 +14,7 @@ from statelog.history.causality import CausalityMethods
 from statelog.history.directives import DirectiveMethods
 from statelog.history.fleet import Fleet
 from statelog.history.integrity import IntegrityMethods
-from statelog.history.on_call import OnCallMethods
+from statelog.history.on_call import AlertFilters, OnCallMethods, alert_fields
 from statelog.history.pages import blame_pages as blame_pages
 from statelog.history.pages import list_pages as list_pages
 from statelog.history.results import Change, Field, LogEntry, StoredAlert
@@ -179,23 +179,13 @@ class History(
     def agents(
         self, search: str = "", *, type: str | None = None, tags: Mapping[str, str] | None = None
     ) -> list[dict[str, Any]]:
-        """Rows of the view `agents`, by id. `search` is looked for in ids, types and the values of tags."""
+        """Rows of the view `agents`, by id. `search` is looked for in ids, types and tags."""
         found = self.ask_all(GetAgents(search=search, agent_type=type, tag=tag_pairs(tags), order="id"))
         return [{**agent, "time": datetime.fromisoformat(agent["time"])} for agent in found]
 
-    def alerts(
-        self,
-        agent_id: str | None = None,
-        *,
-        rule: str | None = None,
-        status: str | None = None,
-        type: str | None = None,
-        since: Time | None = None,
-        until: Time | None = None,
-    ) -> list[StoredAlert]:
+    def alerts(self, agent_id: str | None = None, **filters: Unpack[AlertFilters]) -> list[StoredAlert]:
         """Each alert once, with its latest status, in the order in which they began."""
-        filters = given(agent=agent_id, rule=rule, status=status, agent_type=type)
-        found = self.ask_all(GetAlerts(**filters, since=time_text(since), until=time_text(until)))
+        found = self.ask_all(GetAlerts(**alert_fields(filters), agent=agent_id))
         # A new alert can push one from a page onto the next.
         return [results.alert_of(alert) for alert in {alert["id"]: alert for alert in found[::-1]}.values()]
 

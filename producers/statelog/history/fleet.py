@@ -70,10 +70,19 @@ class Fleet:
         *,
         by: str = "model",
         type: str | None = None,
+        order: api.UsageOrder = "cost",
         limit: int = 100,
     ) -> list[api.UsageRow]:
-        """Calls, tokens and cost by model, type, family, agent, tag or tags.NAME, the dearest first."""
-        return self._http.ask(api.GetUsage(**_range(since, until, type), by=by, limit=limit))["rows"]
+        """Calls, tokens, cost and runs by model, type, family, agent, tag or tags.NAME, the highest first.
+
+        By "fleet" there is one row for all of them.
+        """
+        request = api.GetUsage(**_range(since, until, type), by=by, order=order, limit=limit)
+        return self._http.ask(request)["rows"]
+
+    def types(self, *, limit: int = 1000) -> list[api.TypeRow]:
+        """Every type of agent with the number of its agents, the commonest first."""
+        return self._http.ask(api.GetTypes(limit=limit))["rows"]
 
     def quiet(
         self, since: Time = "10m ago", *, type: str | None = None, limit: int = 100

@@ -5,14 +5,15 @@ from typing import Annotated, ClassVar, Literal
 
 from typing_extensions import TypedDict
 
+from statelog_schemas.api.alerts import AlertsRequest
 from statelog_schemas.api.parameters import AgentType, Limit, Offset, Pointer, TagPairs, TimeText
 from statelog_schemas.api.records import AlertJson, RecordJson
 from statelog_schemas.api.request import AnswerT, ApiRequest, Spec
 from statelog_schemas.limits import AGENT_ID_BYTES_MAX, TIME_US_MAX
-from statelog_schemas.messages.alerts import AlertStatus
 from statelog_schemas.record.framing import BATCH_MEDIA_TYPE
 
 AgentOrder = Literal["recent", "id", "versions"]
+UsageOrder = Literal["cost", "tokens", "failed_runs"]
 
 _CURSOR = "From the previous answer. Leave it out to start now."
 _Microseconds = Annotated[int, Spec("UTC microseconds, inclusive.", ge=0, le=TIME_US_MAX)]
@@ -69,7 +70,7 @@ class AgentsAnswer(TypedDict):
 class GetAgents(ListRequest[AgentsAnswer]):
     route = "GET /v1/agents"
     listed = "agents"
-    search: Annotated[str, Spec("Looked for in ids, types and tag values, in any case.")] = ""
+    search: Annotated[str, Spec("Looked for in ids, types and tags, in any case.")] = ""
     agent_type: AgentType = None
     tag: TagPairs = None
     ended: bool | None = None
@@ -82,16 +83,29 @@ class AlertsAnswer(TypedDict):
 
 
 @dataclass(kw_only=True)
-class GetAlerts(ListRequest[AlertsAnswer], RangeRequest[AlertsAnswer]):
+class GetAlerts(ListRequest[AlertsAnswer], AlertsRequest[AlertsAnswer]):
     route = "GET /v1/alerts"
     listed = "alerts"
-    agent: str | None = None
-    rule: str | None = None
-    status: AlertStatus | None = None
-    alert_id: Annotated[str | None, Spec(alias="id")] = None
+
+
+class TypeRow(TypedDict):
+    agent_type: str
+    agents: int
+
+
+class TypesAnswer(TypedDict):
+    rows: list[TypeRow]
+
+
+@dataclass(kw_only=True)
+class GetTypes(ApiRequest[TypesAnswer]):
+    route = "GET /v1/fleet/types"
+    limit: Limit = 1000
 
 
 class RateRow(TypedDict):
+    """`per_second` is for the part of the step that is in the range and has passed."""
+
     time: str
     agent_type: str
     mutations: int
@@ -99,6 +113,9 @@ class RateRow(TypedDict):
 
 
 class RateAnswer(TypedDict):
+    # The range that was counted. One from the beginning of time starts at the first record.
+    since: str
+    until: str
     step_seconds: int
     rows: list[RateRow]
 
@@ -167,7 +184,10 @@ class GetDeltaSizes(RecentRequest[DeltaSizesAnswer]):
 
 
 class UsageRow(TypedDict):
-    """`cost_usd` sums the costs that are known, and is null if none is. `unpriced` calls are not in it."""
+    """`cost_usd` sums the costs that are known, and is null if none is. `unpriced` calls are not in it.
+
+    A run counts at its end, or at its start while it has none. By model, it counts for each that it called.
+    """
 
     key: str
     agents: int
@@ -178,6 +198,8 @@ class UsageRow(TypedDict):
     output_tokens: int
     cost_usd: float | None
     unpriced: int
+    runs: int
+    failed_runs: int
 
 
 class UsageAnswer(TypedDict):
@@ -187,7 +209,8 @@ class UsageAnswer(TypedDict):
 @dataclass(kw_only=True)
 class GetUsage(RangeRequest[UsageAnswer]):
     route = "GET /v1/fleet/usage"
-    by: Annotated[str, Spec("model, type, family, agent, tag for all tags, or tags.NAME for one.")] = "model"
+    by: Annotated[str, Spec("model, type, family, agent, tag, tags.NAME, or fleet for one row.")] = "model"
+    order: UsageOrder = "cost"
     limit: Limit = 100
 
 

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typing_extensions import TypedDict
 
+from statelog_schemas.api.alerts import AlertsRequest
+from statelog_schemas.api.parameters import TimeText
 from statelog_schemas.api.request import ApiRequest, Spec
 
 Author = Annotated[str, Spec("Who does this. It is recorded beside the caller's own name.", max_length=200)]
@@ -27,11 +29,23 @@ class PostAcknowledgement(ApiRequest[AcknowledgedAnswer]):
     withdraw: Annotated[bool, Spec("Take an acknowledgement back.")] = False
 
 
+@dataclass(kw_only=True)
+class PostMatchingAcknowledgement(AlertsRequest[AcknowledgedAnswer]):
+    route = "POST /v1/alerts/acknowledge-matching"
+    sent_as = "json"
+    refuses_unknown_fields = True
+    as_of: Annotated[TimeText, Spec("From /v1/alerts/groups. Alerts stored later are left alone.")] = None
+    author: Author = ""
+    reason: Reason
+    withdraw: Annotated[bool, Spec("Take their acknowledgements back.")] = False
+
+
 class SilenceJson(TypedDict):
-    """An empty `rule` or `agent_type` stands for any. `ended_by` is whoever has ended it early."""
+    """An empty `rule`, `agent_id` or `agent_type` stands for any. `ended_by` has ended it early."""
 
     id: str
     rule: str
+    agent_id: str
     agent_type: str
     tags: dict[str, str]
     starts: str
@@ -51,6 +65,7 @@ class PostSilence(ApiRequest[SilenceJson]):
     author: Author = ""
     reason: Reason
     rule: Annotated[str, Spec("A rule's name.", max_length=200)] = ""
+    agent: Annotated[str, Spec("An agent's id.", max_length=512)] = ""
     type: Annotated[str, Spec("An agent type.", max_length=1000)] = ""
     tags: Annotated[dict[str, str], Spec("The agent must have all of these.", max_length=20)] = field(
         default_factory=dict

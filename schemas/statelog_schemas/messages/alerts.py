@@ -74,7 +74,7 @@ class Alert:
     def link(self, console_url: str) -> str:
         """The address of the moment at which the alert began."""
         if not self.agent_id:
-            return f"{console_url.rstrip('/')}/#/?{urlencode({'type': self.agent_type, 'alert': self.id})}"
+            return f"{console_url.rstrip('/')}/#/alerts?{urlencode({'id': self.id})}"
         query = urlencode({"id": self.agent_id, "version": self.version, "alert": self.id})
         return f"{console_url.rstrip('/')}/#/agent?{query}"
 

@@ -7,10 +7,11 @@ from statelog_schemas.messages.alerts import Alert
 
 @dataclass(frozen=True, kw_only=True)
 class Silence:
-    """An empty `rule` or `agent_type` stands for any."""
+    """An empty `rule`, `agent_id` or `agent_type` stands for any."""
 
     id: str
     rule: str = ""
+    agent_id: str = ""
     agent_type: str = ""
     tags: dict[str, str] = field(default_factory=dict)
     starts_us: int
@@ -24,6 +25,7 @@ class Silence:
         """Whatever the time."""
         return (
             self.rule in ("", alert.rule)
+            and self.agent_id in ("", alert.agent_id)
             and self.agent_type in ("", alert.agent_type)
             and self.tags.items() <= alert.tags.items()
         )

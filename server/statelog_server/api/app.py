@@ -7,6 +7,7 @@ from fastapi import FastAPI
 from statelog_schemas.api.errors import ErrorBody
 from statelog_server.api import (
     access,
+    alerts,
     causality,
     console,
     directives,
@@ -35,6 +36,7 @@ GROUPS = (
     leases.routes,
     reading.routes,
     fleet.routes,
+    alerts.routes,
     on_call.routes,
     directives.routes,
     guarding.routes,

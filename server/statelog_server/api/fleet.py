@@ -1,10 +1,11 @@
-"""The fleet as a whole: its agents, its alerts, views over time, and what has just arrived."""
+"""The fleet as a whole: its agents, views over time, and what has just arrived."""
 
 from typing import Any
 
 from statelog_history.queries import backtest, browse, fields, fleet, tail
 from statelog_history.queries.fleet import FleetRange
 from statelog_schemas.api import fleet as api
+from statelog_schemas.api.alerts import AlertsRequest
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.limits import TIME_US_MAX
 from statelog_schemas.record.framing import join_batch
@@ -24,7 +25,7 @@ def tag_filter(given: list[str] | None) -> dict[str, str]:
     return {name: value for name, _, value in (each.partition("=") for each in given or ())}
 
 
-def _range(request: api.RangeRequest[Any]) -> FleetRange:
+def range_of(request: api.RangeRequest[Any] | AlertsRequest[Any]) -> FleetRange:
     now = now_us()
     open_end = now if isinstance(request, api.RecentRequest) else TIME_US_MAX
     return FleetRange(
@@ -50,54 +51,39 @@ def get_agents(request: api.GetAgents, reader: ReaderDep) -> api.AgentsAnswer:
 
 
 @routes.add(READ)
-def get_alerts(request: api.GetAlerts, reader: ReaderDep) -> api.AlertsAnswer:
-    """A page of alerts, the latest to begin first, and how many fit. `values` and `cause` are JSON text."""
-    filters = {
-        "agent_id": request.agent,
-        "agent_type": request.agent_type,
-        "rule": request.rule,
-        "status": request.status,
-        "id": request.alert_id,
-    }
-    times = _range(request)
-    return browse.alerts(
-        reader,
-        filters,
-        since_us=times.since_us,
-        until_us=times.until_us,
-        limit=request.limit,
-        offset=request.offset,
-    )
+def get_types(request: api.GetTypes, reader: ReaderDep) -> api.TypesAnswer:
+    """Every type of agent, the commonest first."""
+    return {"rows": fleet.types(reader, request.limit)}
 
 
 @routes.add(READ)
 def get_rate(request: api.GetRate, reader: ReaderDep) -> api.RateAnswer:
     """Records in each step of time, by agent type. Steps without any are left out."""
-    return fleet.rate(reader, _range(request), request.step_seconds)
+    return fleet.rate(reader, range_of(request), request.step_seconds)
 
 
 @routes.add(READ)
 def get_top_mutators(request: api.GetTopMutators, reader: ReaderDep) -> api.MutatorsAnswer:
     """The agents that wrote the most records."""
-    return {"rows": fleet.top_mutators(reader, _range(request), request.limit)}
+    return {"rows": fleet.top_mutators(reader, range_of(request), request.limit)}
 
 
 @routes.add(READ)
 def get_hot_paths(request: api.GetHotPaths, reader: ReaderDep) -> api.HotPathsAnswer:
     """The paths that changed most often, with * for a number."""
-    return {"rows": fleet.hot_paths(reader, _range(request), request.limit)}
+    return {"rows": fleet.hot_paths(reader, range_of(request), request.limit)}
 
 
 @routes.add(READ)
 def get_delta_sizes(request: api.GetDeltaSizes, reader: ReaderDep) -> api.DeltaSizesAnswer:
     """The bytes of old and new values in each change, by agent type."""
-    return {"rows": fleet.delta_sizes(reader, _range(request), request.limit)}
+    return {"rows": fleet.delta_sizes(reader, range_of(request), request.limit)}
 
 
 @routes.add(READ, lanes.SCANS)
 def get_usage(request: api.GetUsage, reader: ReaderDep) -> api.UsageAnswer:
-    """Calls, tokens and cost, summed by model, agent type, tag, family or agent."""
-    return {"rows": fleet.usage(reader, _range(request), request.by, request.limit)}
+    """Calls, tokens, cost and runs, summed by model, agent type, tag, family or agent."""
+    return {"rows": fleet.usage(reader, range_of(request), request.by, request.limit, request.order)}
 
 
 @routes.add(READ)
@@ -110,13 +96,13 @@ def get_quiet(request: api.GetQuiet, reader: ReaderDep) -> api.QuietAnswer:
 @routes.add(READ, lanes.SCANS)
 def get_held(request: api.GetHeld, reader: ReaderDep) -> api.HeldAnswer:
     """Every agent whose field held a value at some time in a range. A * in the path matches any key."""
-    return fields.held(reader, request.path, parse_value(request.value), _range(request), request.limit)
+    return fields.held(reader, request.path, parse_value(request.value), range_of(request), request.limit)
 
 
 @routes.add(READ, lanes.SCANS)
 def get_durations(request: api.GetDurations, reader: ReaderDep) -> api.DurationsAnswer:
     """How long a field kept each value, and how long before each next one. Values are JSON text."""
-    return fields.durations(reader, request.path, _range(request))
+    return fields.durations(reader, request.path, range_of(request))
 
 
 @routes.add(READ)

@@ -1,9 +1,12 @@
 """Acknowledging alerts, and silencing them."""
 
+from dataclasses import replace
+
 from statelog_history.admin import on_call
 from statelog_schemas.api import on_call as api
 from statelog_schemas.messages.silences import Silence
 from statelog_schemas.times import now_us, parse_duration, parse_time
+from statelog_server.api.alerts import choice_of
 from statelog_server.api.context import CallerDep, SelfLimitedServicesDep, StoreDep
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import OPERATE, READ
@@ -21,18 +24,31 @@ def acknowledge(
 
 
 @routes.add(OPERATE)
+def acknowledge_matching(
+    request: api.PostMatchingAcknowledgement, caller: CallerDep, store: StoreDep
+) -> api.AcknowledgedAnswer:
+    """Acknowledge every alert that fits and that nobody has acknowledged yet."""
+    choice = choice_of(request)
+    if request.as_of:
+        choice = replace(choice, stored_until_us=parse_time(request.as_of, now_us()))
+    said = caller.author(request.author), request.reason, request.withdraw
+    return {"alerts": on_call.acknowledge_matching(store, choice, *said)}
+
+
+@routes.add(OPERATE)
 def add_silence(
     request: api.PostSilence, caller: CallerDep, store: StoreDep, services: SelfLimitedServicesDep
 ) -> api.SilenceJson:
-    """Hold back the notifications of the alerts that fit all of `rule`, `type` and `tags`.
+    """Hold back the notifications of the alerts that fit all of `rule`, `agent`, `type` and `tags`.
 
-    The silence of a token that is limited to a team also gets the team's type and tags.
+    The silence of a token that is limited to a team also gets the team's type and tags, or names its agent.
     """
     now = now_us()
     starts_us = parse_time(request.starts, now) if request.starts else now
     silence = Silence(
         id=on_call.new_id(),
         rule=request.rule,
+        agent_id=request.agent,
         agent_type=request.type,
         tags=request.tags,
         starts_us=max(now, starts_us),

@@ -43,6 +43,7 @@ def add(
     duration: Annotated[str, Option("--for", metavar="DURATION", help="How long, such as 2h.")],
     reason: ReasonOption,
     rule: Annotated[str, Option(help="Only alerts of this rule.", show_default=False)] = "",
+    agent: Annotated[str, Option(help="Only alerts on this agent.", show_default=False)] = "",
     agent_type: Annotated[
         str, Option("--type", help="Only alerts on agents of this type.", show_default=False)
     ] = "",
@@ -56,11 +57,11 @@ def add(
     token: TokenOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Silence the alerts that fit all of --rule, --type and --tag."""
+    """Silence the alerts that fit all of --rule, --agent, --type and --tag."""
     tags = pairs(tag, "--tag")
     with connect(url, token) as history:
         made = history.silence(
-            duration, reason=reason, rule=rule, type=agent_type, tags=tags, starts=starts, by=by
+            duration, reason=reason, rule=rule, agent=agent, type=agent_type, tags=tags, starts=starts, by=by
         )
         is_familiar = bool(
             history.ask(GetAlerts(rule=rule or None, agent_type=agent_type or None, limit=1))["total"]
@@ -112,7 +113,6 @@ def end(
 
 
 def _scope(found: SilenceJson) -> str:
-    parts = [
-        f"{name} {value}" for name, value in (("rule", found["rule"]), ("type", found["agent_type"])) if value
-    ]
+    named = {"rule": found["rule"], "agent": found["agent_id"], "type": found["agent_type"]}
+    parts = [f"{name} {value}" for name, value in named.items() if value]
     return ", ".join(parts + [f"tag {name}={value}" for name, value in found["tags"].items()])

@@ -30,7 +30,7 @@ class QueryRules:
     """It keeps nothing on disk: the open alerts are in the store."""
 
     def __init__(self, rules_file: Path, store: Store, pipeline: Pipeline) -> None:
-        self._file, self._store, self._pipeline = RulesFile(rules_file), store, pipeline
+        self.file, self._store, self._pipeline = RulesFile(rules_file), store, pipeline
         self._runs, self._alerts = scheduled.QueryRuns(store), queries.RowAlerts()
         self._lock = threading.Lock()
         # By rule, the scheduled time of its last run. None until the file in force has been dealt with.
@@ -39,7 +39,7 @@ class QueryRules:
         self._is_put_off = False
 
     def tick(self) -> None:
-        if self._file.reload(now_us()):
+        if self.file.reload(now_us()):
             self._last_us = None
         try:
             with self._lock:
@@ -56,7 +56,7 @@ class QueryRules:
             self._alerts.forget(agent_ids)
 
     def _run_due(self) -> None:
-        now, rules, last_us = now_us(), queries.scheduled(self._file.rules), self._last_us or {}
+        now, rules, last_us = now_us(), queries.scheduled(self.file.rules), self._last_us or {}
         # Runs are at whole multiples of `every`, so that all servers have the same times.
         due = [
             (rule, at)

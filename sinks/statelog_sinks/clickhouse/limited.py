@@ -75,7 +75,7 @@ def filters(team: Team, database: str) -> dict[str, str]:
         "alert_log": alerts,
         "acknowledgement_log": of_own_alert,
         "outcome_log": of_own_alert,
-        "silence_log": covered,
+        "silence_log": f"if(agent_id = '', {covered}, {of_own_agent})",
         # No client's SQL can name this table. The view `calls` takes the prices of its own calls from it.
         "prices": EVERY_ROW,
         "tombstones": NO_ROW,

@@ -246,11 +246,11 @@ COMMENT 'One row for each run. Its status is running, waiting, succeeded, failed
 
 CREATE OR REPLACE VIEW silences AS
 SELECT
-    id, rule, agent_type, tags,
+    id, rule, agent_id, agent_type, tags,
     fromUnixTimestamp64Micro(starts_us, 'UTC') AS starts, fromUnixTimestamp64Micro(ends_us, 'UTC') AS ends,
     toBool(starts <= now64(6) AND now64(6) < ends) AS active, author, reason, ended_by
 FROM silence_log FINAL
-COMMENT 'One row for each silence, past ones too. An empty rule or type stands for any.';
+COMMENT 'One row for each silence, past ones too. An empty rule, agent or type stands for any.';
 
 -- A release has taken effect as Directive.is_firm_release says.
 CREATE OR REPLACE VIEW directives AS
@@ -272,7 +272,9 @@ COMMENT 'One row for each pause, stop and release, past ones too. The records th
 
 -- A silence covers an alert as Silence.covers() says.
 CREATE OR REPLACE VIEW alerts AS
-WITH (SELECT groupArray((id, rule, agent_type, mapKeys(tags), mapValues(tags))) FROM silences WHERE active) AS in_force
+WITH (
+    SELECT groupArray((id, rule, agent_type, mapKeys(tags), mapValues(tags), agent_id)) FROM silences WHERE active
+) AS in_force
 SELECT
     id, rule, kind, toString(a.status) AS status, agent_id, agent_type, version, summary,
     fromUnixTimestamp64Micro(started_us, 'UTC') AS started,
@@ -281,7 +283,7 @@ SELECT
     acknowledged_at, acknowledged_by, acknowledged_reason,
     arraySort(arrayMap(s -> s.1, arrayFilter(
         s -> status != 'resolved' AND (s.2 = '' OR s.2 = rule) AND (s.3 = '' OR s.3 = agent_type)
-            AND hasAll(arrayZip(mapKeys(tags), mapValues(tags)), arrayZip(s.4, s.5)),
+            AND (s.6 = '' OR s.6 = agent_id) AND hasAll(arrayZip(mapKeys(tags), mapValues(tags)), arrayZip(s.4, s.5)),
         in_force))) AS silenced_by,
     if(done_action != '', done_action, a.action) AS action, target_kind,
     done_outcome AS outcome, done_note AS outcome_note, done_directive AS directive
@@ -304,15 +306,26 @@ COMMENT 'One row for each alert, with its latest status, what its action did, wh
 
 -- The views below take parameters: SELECT * FROM hot_paths(since = now() - INTERVAL 1 HOUR, until = now())
 
+-- The range may cut the first and the last step short, and so may the present.
 CREATE OR REPLACE VIEW mutation_rate AS
+WITH
+    toUnixTimestamp64Micro(toDateTime64(time, 6)) AS step_us,
+    toUnixTimestamp64Micro(now64(6)) AS now_us,
+    greatest(step_us, toUnixTimestamp64Micro({since:DateTime64(6, 'UTC')})) AS from_us,
+    least(step_us + toInt64({step_seconds:UInt32}) * 1000000, toUnixTimestamp64Micro({until:DateTime64(6, 'UTC')})) AS to_us
 SELECT
-    toDateTime64(intDiv(toUnixTimestamp64Second(a.time), {step_seconds:UInt32}) * {step_seconds:UInt32}, 0, 'UTC') AS time,
-    agent_type, count() AS mutations, count() / {step_seconds:UInt32} AS per_second
-FROM activity AS a
-WHERE a.time BETWEEN {since:DateTime64(6, 'UTC')} AND {until:DateTime64(6, 'UTC')} AND NOT time_unknown
-GROUP BY 1, agent_type
-ORDER BY 1, agent_type
-COMMENT 'Records in each step of time, by agent type.';
+    time, agent_type, mutations,
+    mutations / greatest(1, (if(now_us > from_us, least(now_us, to_us), to_us) - from_us) / 1e6) AS per_second
+FROM (
+    SELECT
+        toDateTime64(intDiv(toUnixTimestamp64Second(a.time), {step_seconds:UInt32}) * {step_seconds:UInt32}, 0, 'UTC') AS time,
+        agent_type, count() AS mutations
+    FROM activity AS a
+    WHERE a.time BETWEEN {since:DateTime64(6, 'UTC')} AND {until:DateTime64(6, 'UTC')} AND NOT time_unknown
+    GROUP BY 1, agent_type
+)
+ORDER BY time, agent_type
+COMMENT 'Records in each step of time, by agent type. The rate is for the part of a step that is in the range and has passed.';
 
 CREATE OR REPLACE VIEW top_mutators AS
 SELECT agent_id, agent_type, count() AS mutations, sum(delta_bytes) AS bytes, max(time) AS last_time
@@ -360,8 +373,8 @@ WHERE NOT ended AND time < {since:DateTime64(6, 'UTC')} AND agent_id NOT IN (
         SELECT agent_id FROM records
         WHERE _wrong_hash = '' AND agent_id IN (SELECT agent_id FROM records WHERE cause_kind = 'directive')
         GROUP BY agent_id
-        HAVING argMaxIf(cause_name != 'release' OR cause_error != '', version, cause_kind = 'directive')
-            AND argMaxIf(writer, version, cause_kind = 'directive') = argMax(writer, version))
+        HAVING argMaxIf(cause_name != 'release', version, cause_kind = 'directive' AND cause_error = '')
+            AND argMaxIf(writer, version, cause_kind = 'directive' AND cause_error = '') = argMax(writer, version))
 ORDER BY time DESC, agent_id
 COMMENT 'The agents that have written nothing since a time, and have not ended, are not between runs, and obey no pause or stop.';
 
