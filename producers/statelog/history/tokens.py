@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from statelog.http import Http
 from statelog_schemas.api import tokens as api
+from statelog_schemas.errors import InvalidInput
 
 
 class TokenMethods:
@@ -25,7 +26,12 @@ class TokenMethods:
         `expires` is a duration, a time or "never". A name such as "person:kim@example.com" or "group:ops"
         gives the role to those whom a trusted proxy signs in, and has no secret.
         """
-        pairs = [f"{tag}={value}" for tag, values in (tags or {}).items() for value in _listed(values)]
+        pairs = []
+        for tag, given in (tags or {}).items():
+            # Passing over it would make a wider token than was meant.
+            if "=" in tag or not (values := _listed(given)):
+                raise InvalidInput(f"The tag {tag!r} has no value, or has = in its name.")
+            pairs += [f"{tag}={value}" for value in values]
         return self._http.ask(
             api.PostToken(name=name, role=role, types=_listed(types), tags=pairs, expires=expires)
         )
