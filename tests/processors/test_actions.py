@@ -411,6 +411,25 @@ def test_a_stalled_agent_is_held_again_by_its_next_stall(extra):
         assert engine.feed(held_and_released(agent)) == stalls
 
 
+@pytest.mark.parametrize(
+    ("answers", "stalls"),
+    [
+        (["pause"], False),
+        (["stop"], False),
+        (["pause", "release"], True),
+        (["pause", "refusal"], False),
+        (["refusal"], True),
+    ],
+)
+def test_an_agent_is_not_stalled_while_it_is_held(answers, stalls):
+    engine, agent = Engine("{alert: Quiet, stall: 1m}"), Caller()
+    for name in answers:
+        refusal = Cause("directive", "release", "d", error="It cannot go back.")
+        engine.feed(agent.log(refusal if name == "refusal" else Cause("directive", name, "d")))
+    engine.stages.run_until(agent.time_us + 3600 * SECOND)
+    assert [each.rule for each in engine.stages.take_alerts()] == ["Quiet"] * stalls
+
+
 def test_two_agents_that_play_ping_pong_are_held_again_only_after_as_many_rounds():
     engine, pair = Engine("{alert: Pong, ping_pong: {}, action: pause}"), (Caller("a"), Caller("b"))
 

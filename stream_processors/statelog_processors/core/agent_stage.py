@@ -206,8 +206,9 @@ class AgentStage(Stage[TrackedAgent]):
             agent.moved_us, agent.imported, agent.ended = step.now_us, record.imported, segment.ended
             if status := record.ext.get(RUN_STATUS):
                 agent.idle = status != "running"
-            if record.cause and record.cause.kind == "directive":
-                agent.held_writer = None if acting.directive_in(record) == "release" else record.writer
+            # A refusal leaves the agent as it was, held or not.
+            if record.cause and record.cause.kind == "directive" and not record.cause.error:
+                agent.held_writer = None if record.cause.name == "release" else record.writer
             elif agent.held_writer != record.writer:
                 agent.held_writer = None  # Another process has taken over, and says so if it is held too.
         if watch is agent.watch:
