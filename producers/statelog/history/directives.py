@@ -59,8 +59,8 @@ class DirectiveMethods:
     ) -> api.GivenDirective:
         """Lift the holds on a target. The answer's `still_held_by` has any that remain on its agents.
 
-        With `rollback_to`, the agent first restores its state of that version. What it has done in the world
-        is not undone. Raises Conflict if nothing holds the target.
+        With `rollback_to`, the agent first restores its state of that version, whether or not it is held.
+        What it has done in the world is not undone. A plain release raises Conflict if nothing is held.
         """
         return self._order("release", agent, reason, rollback_to, **options)
 
@@ -144,7 +144,7 @@ def _pair(tag: str | Mapping[str, str]) -> str:
 def _not_obeyed(status: api.DirectiveStatus, seconds: float) -> str:
     first = next(each for each in status["agents"] if each["status"] not in ("obeyed", "ended"))
     if first["status"] == "refused":
-        return f"Agent {first['agent']!r} has refused, and stays held: {first['detail']}"
+        return f"Agent {first['agent']!r} has refused, so nothing has changed: {first['detail']}"
     why = {
         "heard": "has heard, and has not reached a guard",
         "not_listening": "goes on writing, and does not listen. Does it call guard()?",

@@ -16,7 +16,7 @@ def give_directive(
 ) -> api.GivenDirective:
     """Pause, stop or release an agent, its family, a type or a tag. It is durable once this answers.
 
-    A release with nothing to lift gets 409. If a rollback is refused, the agent stays held.
+    A release with neither a hold to lift nor a rollback gets 409. A refused rollback lifts nothing.
     """
     return services.directives.orders.give(request, caller.author(request.author), caller.team)
 

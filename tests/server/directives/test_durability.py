@@ -44,7 +44,7 @@ def test_orders_get_through_while_clickhouse_is_away_and_reach_another_server(tm
         server.http.ask(PostMutation(agent="by-rule", state={"risk": 2}))
         eventually(lambda: told(server, "by-rule") == "stop")
         clickhouse.kill()
-        with pytest.raises(Unavailable, match="stays held"):
+        with pytest.raises(Unavailable, match="Nothing was released"):
             history.release("by-hand", rollback_to=0)
         history.release(tag="customer=c-9")
 

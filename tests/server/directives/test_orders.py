@@ -11,7 +11,7 @@ from statelog.history.directives import NotObeyed
 from statelog_schemas.api.directives import PostGuard
 from statelog_schemas.api.guarding import AskRulings, AskVerdict, WatchMarks, mark_of
 from statelog_schemas.api.mutations import PostMutation
-from statelog_schemas.errors import Conflict, InvalidInput, NotAllowed, NotFound, UnknownVersion
+from statelog_schemas.errors import Conflict, InvalidInput, NotAllowed, NotFound, UnknownAgent, UnknownVersion
 from tests.support.programs import eventually
 from tests.support.tokens import ADMIN_TOKEN, admin_of, guarded_server, history_as, make_token
 
@@ -94,7 +94,7 @@ def test_each_status(server, history, name):
     quiet = history.sql(
         f"SELECT agent_id FROM quiet_agents(since = '2100-01-01') WHERE agent_type = '{name}'"
     )
-    assert {row["agent_id"] for row in quiet} == {hearing, deaf, idle}
+    assert {row["agent_id"] for row in quiet} == {hearing, deaf, idle, refusing}
 
     # One that is paused already has nothing more to do for a second pause, but has for a stop.
     again, stop = history.pause(obedient, reason="Again."), history.stop(obedient, reason="For good.")
@@ -195,7 +195,7 @@ def test_a_refused_rollback_counts_as_never_given(server, history, name):
     release = history.release(name, rollback_to=0)
     obey(server, name, release, error="That state is invalid.")
     assert ruling(server, name)["directive"]["id"] == stop["id"]
-    with pytest.raises(NotObeyed, match="stays held: That state is invalid"):
+    with pytest.raises(NotObeyed, match="nothing has changed: That state is invalid"):
         history.wait_until_obeyed(release["id"], 60)
     assert [each["id"] for each in history.directives(name)] == [stop["id"]]
 
@@ -205,18 +205,47 @@ def test_a_refused_rollback_counts_as_never_given(server, history, name):
     assert (told["action"], told["rollback"]) == ("go", None)
 
 
+def test_an_agent_that_nothing_holds_is_rolled_back_at_its_next_guard(server, history, log, name):
+    with pytest.raises(UnknownAgent, match="no record to go back to"):
+        history.release(name, rollback_to=0)
+    agent = log.agent(name, initial={"n": 0})
+    agent.record({"n": 1})
+    log.flush()
+    with pytest.raises(UnknownVersion, match=r"2.*Nothing was released or rolled back"):
+        history.release(name, rollback_to=2)
+    assert history.directives(name, ended=True) == []
+
+    # One that is still to come can be called off.
+    history.release(name, rollback_to=1)
+    assert history.release(name)["notes"] == ["This replaces a rollback to version 1."]
+    assert ruling(server, name)["rollback"] is None
+
+    release = history.release(name, rollback_to=0)
+    assert "Nothing holds the agent" in release["notes"][0]
+    assert statuses(history, release) == {name: ("idle", None)}
+    agent.record({"n": 2})
+    log.flush()
+    assert statuses(history, release) == {name: ("not_listening", None)}
+    assert name not in [each["agent"] for each in history.held_agents()]
+    eventually(agent.guard)
+    assert (agent.state, agent.guard()) == ({"n": 0}, False)
+    assert history.wait_until_obeyed(release["id"], 60)["agents"][0]["version"] == 3
+
+    # One that refuses was never held, and so goes on.
+    obey(server, name, history.release(name, rollback_to=1), error="Not now.")
+    assert ruling(server, name)["action"] == "go"
+
+
 def test_a_rollback_that_cannot_be_is_refused_and_the_agent_stays_held(server, history, name):
     start(server, name, type=name)
-    with pytest.raises(Conflict, match="pause it first"):
-        history.release(name, rollback_to=0)
     pause = history.pause(name, reason="Wrong.")
-    with pytest.raises(UnknownVersion, match="stays held"):
+    with pytest.raises(UnknownVersion, match=r"99.*Nothing was released"):
         history.release(name, rollback_to=99)
     for wide in ({"type": name}, {"agent": name, "family": True}, {"tag": "a=b"}):
         with pytest.raises(InvalidInput, match="for one agent"):
             history.release(rollback_to=0, **wide)
     obey(server, name, pause, cannot_roll_back="Its framework keeps the conversation.")
-    with pytest.raises(Conflict, match=r"cannot roll back: Its framework keeps the conversation\. It stays"):
+    with pytest.raises(Conflict, match=r"cannot roll back: Its framework keeps the conversation\. Nothing"):
         history.release(name, rollback_to=0)
     assert ruling(server, name)["action"] == "pause"
 

@@ -40,6 +40,7 @@ NEWCOMER_SECONDS_MAX = 1.0
 ROLLBACK_SECONDS_MAX = 30.0
 
 _UNCHECKED = "The store does not answer, so the target was taken as given. The order holds all the same."
+_UNHELD = "Nothing holds the agent, so it goes back at its next guard, from whatever state it has by then."
 
 
 @dataclass
@@ -99,7 +100,6 @@ class Orders:
             self._share(scope)
             return {**directive.as_json(), "notes": self._notes_on(directive, scope), "still_held_by": []}
         if request.rollback_to is not None:
-            self._lifting(directive, scope)
             self._check_rollback(scope, request.rollback_to)
         with self._ledger.lock:
             release, remaining = self._lifting(directive, scope)
@@ -177,11 +177,10 @@ class Orders:
         holds = {each.id: each for group in groups for each in holds_among(group, rollbacks_lift=False)}
         lifted = [it for it in holds.values() if it.target == target or target.is_narrower_than(it.target)]
         replaced = awaited_rollback(own)
-        if not (lifted or replaced):
-            advice = " To roll it back, pause it first." * (
-                release.rollback_to is not None and bool(scope.agents)
-            )
-            raise Conflict(_nothing_to_release(scope, [*holds.values()]) + advice)
+        if not lifted and release.rollback_to is not None:
+            scope.notes.append(_UNHELD)
+        elif not (lifted or replaced):
+            raise Conflict(_nothing_to_release(scope, [*holds.values()]))
 
         def ends_wholly(each: Directive) -> bool:
             is_own_agent = target.kind == "agent" and bool(scope.agents)
@@ -190,11 +189,8 @@ class Orders:
         ends = {each.id for each in own if not each.is_firm_release and ends_wholly(each)}
         exempts_from = {each.id for each in lifted} - ends
         release = replace(release, ends=tuple(sorted(ends)), exempts_from=tuple(sorted(exempts_from)))
-        if (
-            replaced
-            and (note := f"This replaces a rollback to version {replaced.rollback_to}.") not in scope.notes
-        ):
-            scope.notes.append(note)
+        if replaced:
+            scope.notes.append(f"This replaces a rollback to version {replaced.rollback_to}.")
         return release, holds_among([*holds.values(), release])
 
     def _check_rollback(self, scope: _Scope, version: int) -> None:
@@ -215,7 +211,7 @@ class Orders:
                 raise UnknownAgent(f"Agent {agent_id!r} has no record to go back to.", agent_id=agent_id)
             self._rollback_patience.attempt(check)
         except StatelogError as error:
-            raise type(error)(f"{error} It stays held.", **error.facts) from None
+            raise type(error)(f"{error} Nothing was released or rolled back.", **error.facts) from None
 
 
 def _checked_target(request: PostDirective, team: Team) -> Target:

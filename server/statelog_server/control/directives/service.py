@@ -14,6 +14,7 @@ from pathlib import Path
 
 from statelog_schemas.errors import StatelogError, Unavailable
 from statelog_schemas.messages.alerts import Alert
+from statelog_schemas.messages.directives import holds_among
 from statelog_schemas.teams import Team
 from statelog_schemas.times import now_us
 from statelog_server.control.directives import actions, evidence
@@ -65,6 +66,26 @@ class Directives:
 
     def report(self, team: Team) -> StatusReport:
         return StatusReport(self._ledger, self.rulings, team)
+
+    def still_needed(self, agent_ids: Collection[str]) -> set[str]:
+        """Those of these agents that retention must not remove whole.
+
+        They are paused, or owe a rollback, or a hold on their family would go with them and free the others.
+        """
+        ledger = self._ledger
+        if ledger.is_shared:
+            ledger.pull()
+        standing = ledger.standing.everything()
+        needed = {it.agent_id for it in standing if it.awaits_rollback}
+        needed |= {it.agent_id for it in standing if it.is_hold and it.target.kind == "family"}
+        paused = evidence.agents_in(
+            ledger.store.engine, {it.target for it in standing if it.action == "pause"}
+        )
+        for name in paused.keys() & agent_ids:
+            holds = holds_among(ledger.standing.binding([paused[name].subject]))
+            if any(each.action == "pause" for each in holds):
+                needed.add(name)
+        return needed.intersection(agent_ids)
 
     def forget(self, agent_ids: Collection[str]) -> None:
         """Call it while the store still has these agents' records. Their own rows there go with those."""

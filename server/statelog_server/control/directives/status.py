@@ -169,7 +169,8 @@ class StatusReport:
         elif agent is None:
             status = "not_started"
         else:
-            status = "not_listening" if directive.is_hold and agent.time_us > directive.time_us else "idle"
+            is_ignored = directive.id in self._standing and agent.time_us > directive.time_us
+            status = "not_listening" if is_ignored else "idle"
         return {
             "agent": name,
             "type": agent.subject["type"] if agent else "",
