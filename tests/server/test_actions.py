@@ -7,6 +7,7 @@ import pytest
 
 import statelog
 from statelog import Cause
+from statelog_schemas.api.directives import PostGuard
 from statelog_schemas.api.guarding import AskVerdict
 from statelog_schemas.errors import Unavailable
 from statelog_schemas.messages.verdicts import Verdict
@@ -17,6 +18,7 @@ from statelog_schemas.times import now_us
 from statelog_server.control.verdicts import VerdictBoard
 from tests.processors.calling import Caller
 from tests.support.programs import eventually
+from tests.support.receivers import Inbox
 from tests.support.server import Server, Service, free_port
 
 RULES = """
@@ -29,6 +31,9 @@ rules:
     call: "call.name != 'wipe'"
     action: stop
     action_limit: {agents: 1, per: 1h}
+  - alert: Erase
+    call: "call.name != 'erase'"
+    action: pause
   - alert: Spend
     budget: {calls: 2, by: tags.customer}
     action: pause
@@ -50,6 +55,11 @@ def proposing(agent_id, amount):
     return agent.log(call, ext={PROPOSAL: "p"}).messages
 
 
+def calling(agent_id, tool, age_seconds=2, **options):
+    agent = Caller(agent_id, start_us=now_us() - age_seconds * 10**6, **options)
+    return agent.log(Call("tool_call", tool), **options).messages
+
+
 def verdict(server, agent_id, seconds=20):
     return server.http.ask(AskVerdict(agent=agent_id, proposal="p", wait_seconds=seconds), timeout=60)
 
@@ -64,7 +74,8 @@ def is_paused(agent):
 
 def test_rules_deny_pause_and_stop_and_their_alerts_say_so(tmp_path, rules, mode):
     with (
-        Server(tmp_path / "server", "--rules", rules, **mode) as server,
+        Inbox() as inbox,
+        Server(tmp_path / "server", "--rules", rules, "--webhook", inbox.url, **mode) as server,
         statelog.Log(server.url, journal=tmp_path / "journal.db", verdict_timeout_seconds=60) as log,
     ):
         history = statelog.History(server.url)
@@ -105,6 +116,15 @@ def test_rules_deny_pause_and_stop_and_their_alerts_say_so(tmp_path, rules, mode
         eventually(lambda: outcomes("Spend") == outcomes("Flagged") == [("firing", "paused")])
         assert not is_paused(payer)
 
+        told = eventually(lambda: next((it for it in inbox.alerts if it["outcome"] == "stopped"), None))
+        assert [each["id"] for each in history.directives("wiper-1")] == [told["directive"]]
+        assert told["release_link"].startswith(f"{server.url}/#/agent?id=wiper-1&")
+
+        # Records that were imported, or that come an hour late, only alert.
+        server.send(calling("imported", "erase", imported=True) + calling("late", "erase", age_seconds=3600))
+        eventually(lambda: outcomes("Erase") == [("firing", "skipped")] * 2)
+        assert history.directives("imported") == history.directives("late") == []
+
 
 def test_a_verdict_outlives_a_restart_and_not_an_erasure(tmp_path, rules):
     with Server(tmp_path / "server", "--rules", rules) as server:
@@ -120,7 +140,7 @@ def test_a_verdict_outlives_a_restart_and_not_an_erasure(tmp_path, rules):
 
 
 @pytest.mark.kafka
-def test_verdicts_outlast_a_killed_worker_and_reach_a_server_that_starts_later(tmp_path, rules, kafka):
+def test_verdicts_and_directives_outlast_a_killed_worker_and_a_killed_server(tmp_path, rules, kafka):
     port, cluster = free_port(), ("--kafka", kafka.bootstrap, "--kafka-prefix", kafka.prefix)
     command = ["process", *cluster, "--rules", rules, "--data", tmp_path / "worker", "--metrics-port", port]
     with (
@@ -130,14 +150,24 @@ def test_verdicts_outlast_a_killed_worker_and_reach_a_server_that_starts_later(t
         first.send(early := proposing("early", 900))
         before = verdict(first, "early")
         assert before["verdict"] == "deny"
+        history = statelog.History(first.url)
+        first.send(tripping := calling("held", "erase") + calling("released", "erase"))
+        eventually(lambda: len(history.directives()) == 2)
+        history.release("released")
         worker.kill()
-        first.send(early + proposing("big", 900) + proposing("small", 1))
+        history.stop(type="later", reason="It must not start.")
+        first.send(early + tripping + proposing("big", 900) + proposing("small", 1))
         assert verdict(first, "small", 0.2)["verdict"] == "unknown"
         worker.start()
         eventually(lambda: verdict(first, "small")["verdict"] == "allow", timeout=120)
-        with Server(tmp_path / "second", "--no-worker", kafka=kafka) as second:
-            assert verdict(second, "early") == verdict(first, "early") == before
-            assert [verdict(second, name)["verdict"] for name in ("big", "small")] == ["deny", "allow"]
+        assert verdict(first, "early") == before
+        # A server keeps verdicts only in memory, so this one has them from the topic, as any other would.
+        first.kill()
+        first.start()
+        assert verdict(first, "early") == before
+        assert [verdict(first, name)["verdict"] for name in ("big", "small")] == ["deny", "allow"]
+        asked = [PostGuard(agent="held"), PostGuard(agent="released"), PostGuard(agent="new", type="later")]
+        assert [first.http.ask(each)["action"] for each in asked] == ["pause", "go", "stop"]
 
 
 def test_the_board_is_bounded_keeps_teams_apart_and_lets_a_denial_stand():
