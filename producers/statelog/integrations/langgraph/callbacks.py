@@ -1,6 +1,5 @@
 """The calls of models inside a graph's nodes, as LangChain reports them, and waiting inside a callback."""
 
-import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -24,7 +23,6 @@ class _Waiter(NamedTuple):
     guard: RunGuard
     # What to do once the guard is passed. It must not raise.
     then: Callable[[], object] | None
-    is_slow: bool
 
 
 class Gate(AsyncCallbackHandler):
@@ -45,13 +43,11 @@ class Gate(AsyncCallbackHandler):
 
     ignore_llm = ignore_chat_model = ignore_chain
 
-    def hold(
-        self, run_id: UUID, guard: RunGuard, then: Callable[[], object] | None = None, is_slow: bool = False
-    ) -> None:
+    def hold(self, run_id: UUID, guard: RunGuard, then: Callable[[], object] | None = None) -> None:
         """From the callback for the start of `run_id`. It raises Halted, here or in the next handler."""
-        if is_slow or not guard.is_clear:
+        if not guard.is_clear:
             if is_in_event_loop():
-                self._waiters[run_id] = _Waiter(guard, then, is_slow)
+                self._waiters[run_id] = _Waiter(guard, then)
                 return
             with _as_halted():
                 guard.check()
@@ -71,9 +67,7 @@ class Gate(AsyncCallbackHandler):
         if waiter := self._waiters.pop(run_id, None):
             with _as_halted():
                 await waiter.guard.acheck()
-            if waiter.then and waiter.is_slow:
-                await asyncio.to_thread(waiter.then)
-            elif waiter.then:
+            if waiter.then:
                 waiter.then()
 
 

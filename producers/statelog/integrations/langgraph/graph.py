@@ -10,16 +10,15 @@ from langgraph._internal._config import ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel import Pregel
 
-from statelog import adapter
 from statelog.adapter import HeldLease
 from statelog.integrations.langgraph.attempts import Attempts
 from statelog.integrations.langgraph.saver import LoggedSaver
-from statelog.integrations.langgraph.threads import CHECKPOINTER, WATCHER, Threads
+from statelog.integrations.langgraph.threads import CHECKPOINTER, WATCHER, Threads, ThreadTurn
 from statelog.integrations.langgraph.tools import follow_tools
 from statelog.integrations.recording import Guarded, Tags
 from statelog.integrations.recording.run_guard import RunGuard
 from statelog.log import Log
-from statelog.options import Exclusive, Lease
+from statelog.options import Exclusive
 from statelog_schemas.errors import InvalidInput
 
 Graph = TypeVar("Graph", bound=Pregel[Any, Any, Any, Any])
@@ -75,7 +74,7 @@ class _Logging:
         if not self._is_to_watch(config):
             yield from graph.stream(input, config, **options)
             return
-        lease = adapter.take_lease(*terms) if (terms := self._lease_terms(config)) else None
+        lease = self._turn(config).take()
         attempts, failure = self._attempts(graph, input, config, options, lease), None
         try:
             while True:
@@ -102,7 +101,7 @@ class _Logging:
                 async for chunk in chunks:
                     yield chunk
             return
-        lease = await adapter.atake_lease(*terms) if (terms := self._lease_terms(config)) else None
+        lease = await self._turn(config).atake()
         attempts = self._attempts(graph, input, config, options, lease, asyncio.get_running_loop())
         failure = None
         try:
@@ -149,11 +148,11 @@ class _Logging:
             around.run.guard.also_guard(self._threads.recorder.guarded)
         return not around and not (self.checkpointer and where.get("thread_id") is None)
 
-    def _lease_terms(self, config: Any) -> tuple[Log, str, Lease | None] | None:
+    def _turn(self, config: Any) -> ThreadTurn:
         where = config["configurable"]
         saver = where.get(CHECKPOINTER) or self.checkpointer
         exclusive = self._exclusive or (isinstance(saver, LoggedSaver) and saver.exclusive)
-        return self._threads.lease_terms(where, exclusive, "__pregel_task_id" in where)
+        return self._threads.turn_of(where, exclusive, "__pregel_task_id" in where)
 
     def _attempts(
         self, graph: Any, given: Any, config: Any, options: Any, lease: HeldLease | None, loop: Any = None

@@ -12,6 +12,7 @@ from contextlib import AsyncExitStack
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from langgraph.constants import START
 from langgraph.errors import GraphInterrupt, GraphRecursionError
 
 from statelog.integrations.langgraph import channels
@@ -38,9 +39,19 @@ saving: ContextVar[Saving | None] = ContextVar("statelog_saving", default=None)
 
 def unfollowed_caller() -> Any:
     """The loop that calls us, unless it is followed already."""
+    loop = _caller()
+    return None if loop is None or _MARK in vars(loop) else loop
+
+
+def input_of_caller() -> Any:
+    """What the loop that calls us is about to add to its state. It may be a copy of the run's input."""
+    return next(task.input for task in _caller().tasks.values() if task.name == START)
+
+
+def _caller() -> Any:
     for frame in channels.langgraph_callers():
         if hasattr(loop := frame.f_locals.get("self"), "_put_checkpoint") and hasattr(loop, "stack"):
-            return None if _MARK in vars(loop) else loop
+            return loop
     return None
 
 

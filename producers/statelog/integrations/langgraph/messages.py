@@ -46,9 +46,13 @@ def outcome_of(result: Any) -> tuple[Any, str | None]:
     return (None, str(result.text) or "error") if result.status == "error" else (result.content, None)
 
 
-def missing_results(messages: list[Any]) -> list[ToolMessage]:
-    """An error for each call in a model's last message that has no result. A provider would refuse those."""
-    answered = set()
+def missing_results(messages: list[Any], news: list[Any]) -> list[ToolMessage]:
+    """An error for each call in a model's last message that has no result. A provider would refuse those.
+
+    `news` are about to be added, in any form that a graph takes as input, and may bring results.
+    """
+    fields = (each if isinstance(each, dict) else getattr(each, "__dict__", {}) for each in news)
+    answered = {each.get("tool_call_id") for each in fields}
     for message in reversed(messages):
         if getattr(message, "type", "") != "tool":
             asked = getattr(message, "tool_calls", ())

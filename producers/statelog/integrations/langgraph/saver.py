@@ -99,16 +99,14 @@ class LoggedSaver(BaseCheckpointSaver[Any]):
     def get_tuple(self, config: Any) -> CheckpointTuple | None:
         if (loop := self._beginning_loop(config)) is None:
             return self.saver.get_tuple(config)
-        terms = self._threads.lease_terms(config["configurable"], self.exclusive, loop.is_nested)
-        lease = adapter.take_lease(*terms) if terms else None
+        lease = self._threads.turn_of(config["configurable"], self.exclusive, loop.is_nested).take()
         with self._beginning(loop, lease):
             return self.saver.get_tuple(config)
 
     async def aget_tuple(self, config: Any) -> CheckpointTuple | None:
         if (loop := self._beginning_loop(config)) is None:
             return await self.saver.aget_tuple(config)
-        terms = self._threads.lease_terms(config["configurable"], self.exclusive, loop.is_nested)
-        lease = await adapter.atake_lease(*terms) if terms else None
+        lease = await self._threads.turn_of(config["configurable"], self.exclusive, loop.is_nested).atake()
         with self._beginning(loop, lease):
             return await self.saver.aget_tuple(config)
 

@@ -3,12 +3,12 @@
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from langgraph.types import Command
 
-from statelog.adapter import Details, HeldLease
+from statelog.adapter import Details, HeldLease, atake_lease, take_lease
 from statelog.integrations.langgraph.messages import CallsInMessages
 from statelog.integrations.langgraph.steps import NewMessages, logged_state
 from statelog.integrations.recording import Guarded, RecordedRun, Recorder, Tags
@@ -127,6 +127,20 @@ class Thread:
         target.write(self._base_state, details, "rollback")
 
 
+class ThreadTurn(NamedTuple):
+    """What a run waits for before it loads its checkpoint. Without an `agent_id` it needs no lease."""
+
+    log: Log
+    agent_id: str | None
+    terms: Lease | None
+
+    def take(self) -> HeldLease | None:
+        return None if self.agent_id is None else take_lease(self.log, self.agent_id, self.terms)
+
+    async def atake(self) -> HeldLease | None:
+        return None if self.agent_id is None else await atake_lease(self.log, self.agent_id, self.terms)
+
+
 class Threads:
     """Begins the runs of threads, and finds each subgraph's parent among those that are under way."""
 
@@ -171,13 +185,11 @@ class Threads:
                 self._running[agent_id] = thread
         return thread
 
-    def lease_terms(
-        self, where: Mapping[str, Any], exclusive: Exclusive, is_subgraph: bool
-    ) -> tuple[Log, str, Lease | None] | None:
-        """The arguments of take_lease(), if the run needs one. A subgraph runs under its parent's."""
-        if not exclusive or is_subgraph or where.get("thread_id") is None:
-            return None
-        return self.recorder.log, str(where["thread_id"]), exclusive if isinstance(exclusive, Lease) else None
+    def turn_of(self, where: Mapping[str, Any], exclusive: Exclusive, is_subgraph: bool) -> ThreadTurn:
+        """A subgraph runs under its parent's lease."""
+        needs_lease = exclusive and not is_subgraph and where.get("thread_id") is not None
+        terms = exclusive if isinstance(exclusive, Lease) else None
+        return ThreadTurn(self.recorder.log, str(where["thread_id"]) if needs_lease else None, terms)
 
     def forget(self, thread_id: object, namespace: str, thread: Thread) -> None:
         with self._lock:

@@ -17,10 +17,12 @@ from uuid import UUID
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.channels import LastValue
+from langgraph.constants import START
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
 
 from statelog.adapter import HeldLease
+from statelog.integrations.langgraph import loops
 from statelog.integrations.langgraph.callbacks import CallHandler
 from statelog.integrations.langgraph.messages import is_from_langchain, missing_results, model_of, usage_of
 from statelog.integrations.langgraph.steps import INPUT, as_channels, intent_after
@@ -79,8 +81,6 @@ class Watcher(CallHandler):
         # The namespace of each subgraph, by the id that LangChain has for its run.
         self._subgraph_runs: dict[UUID, str] = {}
         self._interrupts: list[Any] | None = None
-        # By channel, results for the calls that the thread's last run has left without one.
-        self._missing: dict[str, list[Any]] = {}
         self._has_models = False
         self.run = self.root.run
         self._guard = self.run.guard
@@ -145,7 +145,11 @@ class Watcher(CallHandler):
         self, serialized: Any, inputs: Any, *, run_id: UUID, parent_run_id: Any = None, **about: Any
     ) -> None:
         metadata, tags = about.get("metadata") or {}, about.get("tags") or ()
-        if not any(tag.startswith("graph:step:") for tag in tags) or self._is_another_graphs():
+        if not any(tag.startswith("graph:step:") for tag in tags):
+            if _is_task(about.get("name"), metadata) and (thread := self._thread_of(metadata)):
+                self.gate.hold(run_id, self.guard_of(thread))
+            return
+        if self._is_another_graphs():
             return
         namespace = metadata.get("langgraph_checkpoint_ns", "").rpartition("|")[0]
         with self._lock:
@@ -154,10 +158,8 @@ class Watcher(CallHandler):
                 self._subgraph_runs[parent_run_id] = namespace
             if not graph.has_checkpoints:
                 graph.nodes.append(metadata.get("langgraph_node", ""))
-            missing, self._missing = self._missing, {}
         current_run.set(graph.thread.run)
-        mend = partial(self._add_to_input, missing) if missing else None
-        self.gate.hold(run_id, self.guard_of(graph.thread), mend, is_slow=bool(missing))
+        self.gate.hold(run_id, self.guard_of(graph.thread))
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **_: Any) -> None:
         if (namespace := self._subgraph_runs.pop(run_id, None)) is not None:
@@ -176,12 +178,7 @@ class Watcher(CallHandler):
             named = self._config["configurable"].get("checkpoint_id") if graph is self._root else ""
             thread.start_from(named or ("" if source in ("input", "fork") else own), channels)
             if source == "input" and graph is self._root and type(self._input) is dict:
-                self._missing = {
-                    name: results
-                    for name, value in channels.items()
-                    if name in self._input and not isinstance(self._specs.get(name), LastValue)
-                    if type(value) is list and (results := missing_results(value))
-                }
+                self._answer_cut_off_calls(channels)
             # An entrypoint waits at the checkpoint of its input.
             if source != "input" or (graph is self._root and self._resumes and not self._namespace):
                 graph.has_input = True
@@ -189,24 +186,33 @@ class Watcher(CallHandler):
                 self._pass_over(graph, (each.get("result") for each in payload["tasks"]))
                 graph.is_resuming = True
                 thread.write("resumed", own)
+            elif graph is self._root and list(payload["next"]) != [START]:
+                # An entrypoint has no other checkpoint until it ends, so a rollback must find this one.
+                self._take_input(graph, [])
+                thread.write(INPUT, own)
         else:
             self._step(graph, channels, own)
         graph.nodes = list(payload["next"])
 
-    def _add_to_input(self, missing: Mapping[str, list[Any]]) -> None:
-        """Before the first node reads a new input, answer the calls that a stop or a rollback has cut off."""
-        with self.run.harmless(), suppress(StatelogError):
-            for name, results in missing.items() if self.run.look_back(was_cut_short) else ():
-                given = self._input[name] if isinstance(self._input[name], list) else [self._input[name]]
-                fields = (each if isinstance(each, dict) else getattr(each, "__dict__", {}) for each in given)
-                answered = {each.get("tool_call_id") for each in fields}
-                self._input[name] = [*(each for each in results if each.tool_call_id not in answered), *given]
+    def _answer_cut_off_calls(self, channels: Mapping[str, Any]) -> None:
+        """Put before a new input the results of the calls that a stop or a rollback has left without one.
+
+        LangGraph has no hook here that could be awaited. But it waits only if there is such a call, and as a
+        rule the guard has opened the agent already.
+        """
+        for name, given in [*self._input.items()]:
+            earlier, news = channels.get(name), _listed(given)
+            if type(earlier) is not list or isinstance(self._specs.get(name), LastValue):
+                continue
+            with suppress(StatelogError):
+                if (results := missing_results(earlier, news)) and self.run.look_back(was_cut_short):
+                    taken = loops.input_of_caller()
+                    taken[name] = [*results, *_listed(taken[name])]
 
     def _pass_over(self, graph: _Graph, results: Iterable[Any]) -> None:
         """For the results of nodes that did not run just now."""
         for value in (value for each in results if isinstance(each, dict) for value in each.values()):
-            found = value if isinstance(value, list) else [value]
-            graph.thread.calls.pass_over(each for each in found if isinstance(each, BaseMessage))
+            graph.thread.calls.pass_over(each for each in _listed(value) if isinstance(each, BaseMessage))
 
     def _step(self, graph: _Graph, channels: Mapping[str, Any], checkpoint_id: str) -> None:
         thread, intent = graph.thread, intent_after(graph.nodes)
@@ -282,3 +288,13 @@ class Watcher(CallHandler):
         """A logged graph that a node runs for another thread inherits our callbacks, but logs for itself."""
         innermost = (var_child_runnable_config.get() or {}).get("configurable", {}).get(WATCHER)
         return innermost is not None and innermost.serial > self.serial
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _is_task(name: str | None, metadata: Mapping[str, Any]) -> bool:
+    """Whether a function with `@task` begins. It is no step of the graph, and its path ends in True."""
+    path = metadata.get("langgraph_path")
+    return bool(path and path[-1] is True and name == metadata.get("langgraph_node"))
