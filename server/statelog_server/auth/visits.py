@@ -96,11 +96,15 @@ def visit_of(
 
 
 def _without_the_erased(fields: Mapping[str, Any], stand_in: Callable[[str], str]) -> dict[str, Any]:
-    """What an erasure looks for is never logged. Whom it is for is only in a dry run."""
+    """What an erasure looks for is never logged. Whom it is for is only in a dry run that looks for
+    nothing, since an id or a tag may be that very text.
+    """
     agents, tags = fields.get("agents") or [], fields.get("tags") or {}
-    if fields.get("dry_run"):
-        return {"agents": agents, "tags": tags, "dry_run": True}
-    return {"agents": [*map(stand_in, agents[:ITEMS_MAX])], "ids": len(agents), "tag_names": list(tags)}
+    dry_run = {"dry_run": True} if fields.get("dry_run") else {}
+    if dry_run and not fields.get("look_for"):
+        return {"agents": agents, "tags": tags} | dry_run
+    hidden = [*map(stand_in, agents[:ITEMS_MAX])]
+    return {"agents": hidden, "ids": len(agents), "tag_names": list(tags)} | dry_run
 
 
 def _is_telling(value: Any) -> bool:
