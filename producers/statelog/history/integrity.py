@@ -16,7 +16,7 @@ from statelog.http import Http
 from statelog_schemas.api import integrity as api
 from statelog_schemas.api.integrity import Erasure as Erasure
 from statelog_schemas.api.integrity import Expiry as Expiry
-from statelog_schemas.errors import LimitExceeded, SetupError
+from statelog_schemas.errors import InvalidInput, LimitExceeded, SetupError
 from statelog_schemas.proofs import exports, merkle
 from statelog_schemas.proofs.audit import Problem, Verification, not_in_seal
 from statelog_schemas.proofs.exports import ExportVerification
@@ -168,7 +168,13 @@ class IntegrityMethods:
         elif policies is not None:
             given = read_text(policies, api.POLICIES_BYTES_MAX, "file of policies")
         request = api.PostExpire(before=moment, policies=given, dry_run=dry_run)
-        return self._http.ask(request, timeout=SLOW_CALL_SECONDS)
+        try:
+            return self._http.ask(request, timeout=SLOW_CALL_SECONDS)
+        except InvalidInput as mistake:
+            # The server does not know the file's name.
+            if isinstance(given, str) and str(mistake).startswith("policies:"):
+                mistake.args = (f"{policies}{str(mistake).removeprefix('policies')}",)
+            raise
 
 
 @dataclass(slots=True)
