@@ -1,13 +1,14 @@
 """The one object through which a server seals, verifies, exports, erases and expires."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from statelog_history.access.audit import AccessAudit
 from statelog_history.admin.mentions import SoughtTexts
 from statelog_history.admin.policies import Policies
-from statelog_history.admin.removal import Forget, Removals
+from statelog_history.admin.removal import Forget, InUse, Removals
 from statelog_history.integrity.deliveries import Deliveries
 from statelog_history.integrity.derived import check_derived, check_main_lines
 from statelog_history.integrity.keys import Keys
@@ -26,6 +27,8 @@ from statelog_schemas.proofs.notes import PublicKey
 from statelog_schemas.proofs.seals import AnnexHead, Leaf, LeafRole, Seal, removal_of
 from statelog_schemas.record import Record
 from statelog_sinks.clickhouse.store import Store
+
+CLOSING_POLL_SECONDS = 0.02
 
 
 class Auditor:
@@ -193,7 +196,13 @@ class Auditor:
                 ) from None
 
     def expire(
-        self, policies: Policies, forget: Forget, wait_stored: Callable[[], object], *, dry_run: bool = False
+        self,
+        policies: Policies,
+        forget: Forget,
+        wait_stored: Callable[[], object],
+        in_use: InUse,
+        *,
+        dry_run: bool = False,
     ) -> Expiry:
         """Remove what the policies let go. `wait_stored` returns once all that was acknowledged is stored."""
         if not dry_run:
@@ -202,16 +211,21 @@ class Auditor:
             if not dry_run:
                 self._forget = forget
                 self._removals.finish(forget)
-            return self._removals.expire(policies, self._verifier, forget, wait_stored, dry_run=dry_run)
+            return self._removals.expire(
+                policies, self._verifier, forget, wait_stored, in_use, dry_run=dry_run
+            )
 
-    def refuse_closing(self, agents: Iterable[str]) -> None:
-        """Raise Unavailable if retention is about to decide on one of these agents.
+    def refuse_closing(self, agents: Collection[str], wait_seconds: float = 0) -> None:
+        """Raise Unavailable if retention has yet to decide on one of these agents, after the wait.
 
         Call it after taking records, and before acknowledging them or asking for their tombstones.
         The writer then tries again, and finds its records either stored or refused.
         """
-        if (closing := self._removals.closing) and (names := closing.intersection(agents)):
-            raise Unavailable(f"Retention is about to remove agent {min(names)!r}. Try again.", busy=True)
+        deadline = time.monotonic() + wait_seconds
+        while (closing := self._removals.closing) and (names := closing.intersection(agents)):
+            if time.monotonic() >= deadline:
+                raise Unavailable(f"Retention is about to remove agent {min(names)!r}. Try again.", busy=True)
+            time.sleep(CLOSING_POLL_SECONDS)
 
     def finish_erasures(self, forget: Forget) -> None:
         """Complete an erasure or a round of retention that a crash interrupted. Call it at start-up."""

@@ -35,7 +35,7 @@ class Audited(IntegrityMethods):
         self.door = Doorkeeper(GrantBook(store.engine), [], folder, may_be_open=True)
         self.pipeline, self.forget = SimpleNamespace(wait_stored=lambda _: None), self.forgotten.update
         self.ownership = Ownership(store.engine, lambda *_: None, None)
-        self.make_readable = lambda: None
+        self.make_readable, self.in_use = lambda: None, lambda _: set()
         self.restart()
 
     def restart(self):

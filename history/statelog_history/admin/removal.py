@@ -13,7 +13,7 @@ step 2, a writer to a closing agent is asked to try again.
 """
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -41,6 +41,8 @@ from statelog_sinks.clickhouse.tombstones import ERASED, Tombstones, digest, dig
 
 # Takes the erased ids, each with its subject in hexadecimal.
 Forget = Callable[[Mapping[str, str]], None]
+# Gives those of some agents that must stay for a reason which the records do not show, such as a pause.
+InUse = Callable[[Collection[str]], set[str]]
 
 
 class Removals:
@@ -102,6 +104,7 @@ class Removals:
         verifier: Verifier,
         forget: Forget,
         wait_stored: Callable[[], object],
+        in_use: InUse,
         *,
         dry_run: bool,
     ) -> Expiry:
@@ -112,13 +115,16 @@ class Removals:
         finished = {each.agent_id: each.hash for each in old if each.finished}
         sound = verifier.sound(finished, last=True)
         skipped = finished.keys() - sound
-        removed = planner.without_the_named(each for each in old if each.agent_id in sound)
+        free = sound - in_use(sound) if sound else sound
+        removed = planner.without_the_named(each for each in old if each.agent_id in free)
         if removed and not dry_run:
             refuse_parts_set_aside(self._store.engine)
             batches = [
                 removed[at : at + ERASURE_AGENTS_MAX] for at in range(0, len(removed), ERASURE_AGENTS_MAX)
             ]
-            removed = [each for some in batches for each in self._remove(some, planner, forget, wait_stored)]
+            removed = [
+                each for some in batches for each in self._remove(some, planner, forget, wait_stored, in_use)
+            ]
 
         settled = skipped | {each.agent_id for each in removed}
         planned = [cut for cut in planner.cuts() if cut.agent_id not in settled]
@@ -154,13 +160,15 @@ class Removals:
         planner: RetentionPlanner,
         forget: Forget,
         wait_stored: Callable[[], object],
+        in_use: InUse,
     ) -> list[OldAgent]:
-        """Remove these agents whole, except for any that has just got a record. Returns those that went."""
+        """Remove these agents whole, except for any that has just come into use. Returns those that went."""
         self.closing = frozenset(each.agent_id for each in agents)
         pending = None
         try:
             wait_stored()
-            if agents := planner.unchanged(agents):
+            busy = in_use(self.closing)
+            if agents := [each for each in planner.unchanged(agents) if each.agent_id not in busy]:
                 leaves = self._leaves(agents, LeafKind.ERASURE, LeafRole.EXPIRED)
                 newest = {each.agent_id: max(1, each.newest_us) for each in agents}
                 pending = self._begin(leaves, dict.fromkeys(newest, ERASED), None, newest)

@@ -69,8 +69,10 @@ class RetentionPlanner:
         if self._removable is Removable.IDLE:
             idle = f"""removable = {Removable.IDLE:d} AND agent_id IN (SELECT agent_id FROM ({_RUNS})
                 GROUP BY agent_id HAVING min(status IN ('succeeded', 'failed', 'stopped')))"""
+        waits = f"agent_id IN (SELECT agent_id FROM ({_RUNS}) WHERE status = 'waiting')"
+        finished = f"toBool(ended AND NOT {waits} OR ({idle}))"
         rows = self._engine.rows(
-            f"""SELECT agent_id, policy, stored, newest, last.1, last.2, toBool(ended OR ({idle})) FROM (
+            f"""SELECT agent_id, policy, stored, newest, last.1, last.2, {finished} FROM (
                 SELECT agent_id, policy, before_us, removable, uniqExact(hash) AS stored,
                     max(greatest({self._age}, {_ARRIVAL})) AS newest,
                     argMaxIf((version, lower(hex(hash))), version, {_ON_LINE}) AS last,
@@ -90,8 +92,8 @@ class RetentionPlanner:
         what later rounds go by: the last record that gives the agent its policy, and that a run is waiting.
         """
         needed = f"policy < {len(self._policies) - 1} AND version = last_counted"
-        if self._removable is Removable.IDLE:
-            needed += f""" OR removable = {Removable.IDLE:d} AND (agent_id, version) IN (
+        if self._removable is not Removable.VERSIONS:
+            needed += f""" OR removable > {Removable.VERSIONS:d} AND (agent_id, version) IN (
                 SELECT agent_id, marked FROM ({_RUNS}) WHERE status = 'waiting')"""
         rows = self._engine.rows(
             f"""SELECT agent_id, policy, lowest, anchor.1 AS cut, anchor.2 FROM (

@@ -105,7 +105,7 @@ class Delivery:
                 **facts,
             ) from None
         if answer["erased"]:
-            raise AgentErased(f"{subject} was not stored. The agent was erased.", **facts)
+            raise AgentErased(f"{subject} was not stored. The agent was erased or has expired.", **facts)
         with suppress(JournalError, Closed):
             if self._reconciler:
                 self._reconciler.heard(answer["epoch"])

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from statelog._delivery import tables
 from statelog._delivery.database import Database, retried
 
-_ERASED = "The agent was erased, and its id takes no more records."
+_ERASED = "The agent was erased or has expired, and its id takes no more records."
 _GAP = (
     "The server lacks them, perhaps after a restore, and this journal no longer has them. "
     "Unless another journal does, they stay a gap."

@@ -189,7 +189,7 @@ class PolicyOutcome:
     removed: int
     cut: int
     records: int
-    # Agents that are old enough to go whole, but are not finished, or are named by an open alert.
+    # Agents that are old enough to go whole, but are not finished, are held, or are named by an open alert.
     unfinished: int
 
 

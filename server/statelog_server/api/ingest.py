@@ -46,8 +46,12 @@ def take_records(services: Services, caller: Caller, records: list[Record], body
     if kept:
         with services.ownership.admitted(taking := [record for record, _ in kept], caller.team):
             services.pipeline.ingest(taking, [message for _, message in kept])
-        # An erasure may have begun meanwhile.
+        # An erasure or a removal by retention may have begun meanwhile.
+        services.auditor.refuse_closing(lowest.keys() - erased)
         erased |= known_erased(services, {name: lowest[name] for name in lowest.keys() - erased})
+    for each in records if erased else ():
+        if each.agent_id in erased and caller.team.covers(each.agent_type, each.tags):
+            services.expired_ids.report(each.agent_id, each.agent_type, each.tags, each.time_us)
     return {"accepted": len(records), "erased": sorted(erased), "epoch": services.epoch}
 
 

@@ -124,7 +124,9 @@ def expire(request: api.PostExpire, services: ServicesDep) -> api.Expiry:
     else:
         policies = _given_policies(request).respecting(standing.policies())
     wait_stored = partial(services.pipeline.wait_stored, STORED_SECONDS_MAX)
-    return services.auditor.expire(policies, services.forget, wait_stored, dry_run=request.dry_run)
+    return services.auditor.expire(
+        policies, services.forget, wait_stored, services.in_use, dry_run=request.dry_run
+    )
 
 
 def _given_policies(request: api.PostExpire) -> Policies:

@@ -99,6 +99,10 @@ def post_mutation(
             after.record.principal = caller.name
             with services.ownership.admitted([after.record], caller.team):
                 services.pipeline.ingest([after.record], [after.message])
+            # A repeat of a patch would be applied twice, so this waits for retention's decision.
+            services.auditor.refuse_closing([agent_id], wait_seconds=FRESH_SECONDS_MAX)
+            if services.store.has_expired(agent_id):
+                raise _closed(agent_id)
     return Written(version=after.head.version, hash=after.head.hash.hex(), logged=after is not tip)
 
 
@@ -116,10 +120,14 @@ def _cause(given: GivenCause) -> Cause:
     return Cause(kind, name, call_id, given.get("input"), given.get("error", ""), given.get("output"), usage)
 
 
+def _closed(agent_id: str) -> Conflict:
+    return Conflict(f"Agent {agent_id!r} was erased or has expired, and its id takes no more records.")
+
+
 def _check(request: PostMutation, tip: Tip, has_state: bool, erased: bool) -> None:
     version = tip.head.version
     if erased:
-        raise Conflict(f"Agent {request.agent!r} was erased, and its id takes no more records.")
+        raise _closed(request.agent)
     if request.expected_version not in (None, version):
         found = f"is at version {version}" if tip.record else "has no record, so its version is -1"
         raise Conflict(f"Agent {request.agent!r} {found}, not {request.expected_version}.", version=version)

@@ -375,7 +375,7 @@ def _lines(file: Path) -> list[str]:
 
 def _outcome_words(outcome: PolicyOutcome) -> str:
     words = f"of {_count(outcome.agents, 'agent')}, {outcome.removed:,} whole and {outcome.cut:,} cut"
-    return words + (f"; {outcome.unfinished:,} old but not finished." if outcome.unfinished else ".")
+    return words + (f"; {outcome.unfinished:,} old but unfinished or held." if outcome.unfinished else ".")
 
 
 def _confirm() -> None:

@@ -3,7 +3,7 @@
 import logging
 import secrets
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,6 +22,7 @@ from statelog_server.control.leases import SWEEP_SECONDS, LeaseTable
 from statelog_server.control.verdicts import ActOn, VerdictBoard
 from statelog_server.control.waiting_line import WaitingLines
 from statelog_server.ingest.active import ActiveAgents
+from statelog_server.ingest.expired_ids import ExpiredIds
 from statelog_server.ingest.otlp.buffer import SpanBuffer
 from statelog_server.runtime.background import Background
 from statelog_server.runtime.folders import owned_folder
@@ -63,6 +64,7 @@ class Services:
     ownership: Ownership = field(kw_only=True)
     directives: Directives = field(kw_only=True)
     verdicts: VerdictBoard = field(kw_only=True)
+    expired_ids: ExpiredIds = field(kw_only=True)
     waiting: WaitingLines = field(default_factory=WaitingLines)
     # New at each start, since any start may follow a restore. Journals then compare what they delivered.
     epoch: str = field(default_factory=lambda: secrets.token_hex(8))
@@ -75,6 +77,11 @@ class Services:
         """Call before a read of the store. In embedded mode, it then sees all that was acknowledged."""
         if not self.pipeline.reads_lag:
             self.pipeline.wait_stored(STORED_SECONDS_MAX, agent_id)
+
+    def in_use(self, agent_ids: Collection[str]) -> set[str]:
+        """Those that may go on although their records say that they have finished."""
+        leased = {name for name in agent_ids if self.leases.seconds_until_free(name)}
+        return leased | self.directives.still_needed(agent_ids)
 
     def forget(self, tombstones: Mapping[str, str]) -> None:
         """Remove erased agents from everything that the server keeps beside the store."""
@@ -143,6 +150,7 @@ def running_services(settings: Settings, failed: threading.Event) -> Iterator[Se
             ownership=ownership,
             directives=directives,
             verdicts=verdicts,
+            expired_ids=ExpiredIds(store, pipeline.publish),
         )
         directives.freshness.make_readable = services.make_readable
         directives.freshness.wait_stored = pipeline.wait_stored
@@ -160,7 +168,7 @@ def _start_chores(chores: Background, services: Services) -> None:
     def expire() -> None:
         services.make_readable()
         wait_stored = partial(services.pipeline.wait_stored, STORED_SECONDS_MAX)
-        done = auditor.expire(settings.retention.policies(), services.forget, wait_stored)
+        done = auditor.expire(settings.retention.policies(), services.forget, wait_stored, services.in_use)
         if done.agents or done.skipped:
             logger.info(
                 "Retention removed %d records of %d agents, %d of them whole. It left %d that do not verify.",

@@ -23,6 +23,7 @@ from statelog_schemas.teams import WHOLE_FLEET, Team
 from statelog_server.auth.ownership import Ownership
 from statelog_server.ingest.active import ActiveAgents
 from statelog_server.ingest.changes import Tip
+from statelog_server.ingest.expired_ids import ExpiredIds
 from statelog_server.ingest.otlp.buffer import SpanBuffer
 from statelog_server.ingest.otlp.rounds import SECRETS, Round
 from statelog_server.ingest.otlp.spans import TracedSpan
@@ -62,12 +63,17 @@ class SpanReceiver:
         # How many requests were taken, and for how many of them all that was due has been logged.
         self._taken = self._logged = 0
         self._is_stalled = False
+        self._expired_ids = ExpiredIds(store, pipeline.publish)
 
     def take(self, spans: Sequence[TracedSpan], team: Team = WHOLE_FLEET) -> None:
         """They are durable on return, and usually those that need not wait are logged too."""
         if team.is_limited:
             spans = [replace(span, trace_id=kept_apart(span.trace_id, team)) for span in spans]
         erased = set(filter(self._is_erased, {span.conversation for span in spans if span.conversation}))
+        for agent_id in erased:
+            agent_type = team.types[0] if team.types else ""
+            tags = {name: values[0] for name, values in team.tags}
+            self._expired_ids.report(agent_id, agent_type, tags, times.now_us())
         kept = [
             span.outline().erased(erased) if span.conversation in erased else masked
             for span, masked in zip(spans, self._masked(spans, team), strict=True)

@@ -90,6 +90,7 @@ class Store:
     def insert(self, entries: Sequence[Entry]) -> list[Alert]:
         """Store records durably, and return alerts for the divergences that they make or resolve.
 
+        There is also one for each expired id that is used again.
         The alerts are not stored. After an error or a crash, insert the same entries again.
         """
         with self.write_lock:
@@ -107,7 +108,8 @@ class Store:
             try:
                 self.prices.note(entry.record for entry in sound)
                 self.engine.insert("records", INSERT_COLUMNS, rows)
-                return self._divergences.update(sound) if sound else []
+                divergences = self._divergences.update(sound) if sound else []
+                return divergences + self._tombstones.reuse_alerts(entries)
             except BaseException:
                 self._divergences.forget()
                 raise
@@ -129,9 +131,12 @@ class Store:
     def is_erased(self, agent_id: str) -> bool:
         return self.first_kept([agent_id]).get(agent_id) == ERASED
 
-    def has_expired(self, agent_id: str) -> bool:
-        """Whether retention has removed the agent whole, by the tombstones that were last read."""
-        return bool(self._tombstones.expired_us(agent_id))
+    def has_expired(self, agent_id: str, before_us: int = ERASED) -> bool:
+        """Whether retention has removed the agent whole, by the tombstones that were last read.
+
+        With `before_us`, all its records must also have been older than that.
+        """
+        return 0 < self._tombstones.expired_us(agent_id) < before_us
 
     def first_kept(self, agents: Collection[str], *, refresh: bool = True) -> dict[str, int]:
         """For those of the agents that were cut or erased, the lowest version that may be stored, or ERASED.

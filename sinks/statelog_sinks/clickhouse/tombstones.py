@@ -78,10 +78,10 @@ class Tombstones:
     def reuse_alerts(self, entries: Sequence[Entry]) -> list[Alert]:
         """An alert for each expired agent that has a record here which is newer than all that it had."""
         found: dict[str, Alert] = {}
-        for record, _, _, arrival_us in entries:
-            name = record.agent_id
+        for entry in entries if self._expired_us else ():
+            record, name = entry.record, entry.record.agent_id
             if record.kind != "erase" and name not in found and 0 < self.expired_us(name) < record.time_us:
-                found[name] = expired_id_alert(name, record.agent_type, record.tags, arrival_us)
+                found[name] = expired_id_alert(name, record.agent_type, record.tags, entry.arrival_us)
         return list(found.values())
 
     def _dropping(self, records: Sequence[Record]) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """Retention by type, tag and id, and the removal of whole agents."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,8 +10,11 @@ from statelog_history.admin import purge, removal
 from statelog_history.reader import Reader
 from statelog_schemas.errors import InvalidInput, Unavailable, UnknownAgent
 from statelog_schemas.messages.alerts import divergence_alert
+from statelog_schemas.record.framing import join_batch
 from statelog_schemas.record.marks import RUN, RUN_STATUS
+from statelog_schemas.teams import WHOLE_FLEET
 from statelog_schemas.times import now_us
+from statelog_server.api.ingest import take_records, written_records
 from statelog_server.runtime.retention import StandingRetention
 from statelog_sinks.clickhouse.store import Entry
 from statelog_sinks.clickhouse.tombstones import Tombstones
@@ -106,6 +110,7 @@ def test_only_finished_agents_go(log):
         with_runs("idle", *finished),
         with_runs("running", *finished, ("s", "running")),
         with_runs("waiting", ("w", "waiting"), *finished),
+        with_runs("ended-but-waiting", ("w", "waiting")).add({}, kind="end"),
         counting("no-runs", 2),
         ended("reopened").add({"n": 9}),
         ended("young", start_us=now_us()),
@@ -118,7 +123,7 @@ def test_only_finished_agents_go(log):
     assert log.expire("now", dry_run=True).removed == []
     assert would_go(log, ENDED) == ["ended"]
     done = log.expire(policies=IDLE)
-    assert (done.removed, done.policies[0].unfinished) == (["ended", "idle"], 4)
+    assert (done.removed, done.policies[0].unfinished) == (["ended", "idle"], 5)
     # A cut that took the mark of the waiting run would let the next round remove its agent.
     assert stored(log)["waiting"] == 1
     assert would_go(log, IDLE) == []
@@ -179,6 +184,9 @@ def test_the_servers_own_holds_outrank_a_single_run(log, tmp_path):
     assert would_go(log, ENDED) == ["a", "c"]
     assert log.expire("now").removed == []
     assert stored(log) == {"a": 2, "b": 0, "c": 2}
+    (once := tmp_path / "once.yml").write_text("default: {keep: 6m}")
+    with pytest.raises(InvalidInput, match=r"once\.yml:1:17: m could be"):
+        log.expire(policies=once)
     file.write_text("policies: [")
     with pytest.raises(InvalidInput, match=r"policies\.yml:1"):
         log.expire("now")
@@ -220,19 +228,25 @@ def test_evidence_and_agents_that_an_open_alert_names_stay(log):
 
 
 def test_an_agent_that_is_written_to_at_the_last_moment_stays(log):
-    late = ended("late")
-    put(log.store, late, ended("quiet"))
+    late, paused = ended("late"), set()
+    put(log.store, late, ended("quiet"), ended("paused"))
 
     def store_what_was_acknowledged(_):
         log.auditor.refuse_closing(["other"])
         with pytest.raises(Unavailable, match="about to remove"):
             log.auditor.refuse_closing(["other", "quiet"])
-        put(log.store, late.add({"n": 3}))
+        # The route takes the record, but does not acknowledge it before retention has decided.
+        body = join_batch(late.add({"n": 3}).messages[-1:])
+        with pytest.raises(Unavailable, match="about to remove"):
+            take_records(log, SimpleNamespace(name="w", team=WHOLE_FLEET), written_records(body), body)
+        paused.add("paused")
 
+    log.in_use = paused.intersection
+    log.pipeline.ingest = lambda records, _: put(log.store, records)
     log.pipeline.wait_stored = store_what_was_acknowledged
     assert log.expire(policies=ENDED).removed == ["quiet"]
     log.auditor.refuse_closing(["late", "quiet"])
-    assert (stored(log), log.problems()) == ({"late": 0}, [])
+    assert (stored(log), log.problems()) == ({"late": 0, "paused": 0}, [])
 
 
 def test_a_crash_delays_a_removal_and_a_record_in_between_raises_an_alert(log, monkeypatch):

@@ -28,6 +28,9 @@ class FailingPipeline:
     def wait_stored(self, timeout_seconds):
         pass
 
+    def publish(self, alerts):
+        raise AssertionError(alerts)
+
 
 def test_spans_are_taken_during_an_outage_and_then_logged_once(tmp_path, chdb_store):
     with closing(SpanBuffer(tmp_path / "spans")) as buffer:

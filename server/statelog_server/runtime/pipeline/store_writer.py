@@ -219,7 +219,10 @@ class StoreWriter:
             self._store.insert_alerts(alerts)
             self._dispatcher.submit(alerts)
             # An erasure that ran meanwhile has cleared the outbox too early for these.
-            if erased := [name for name in {each.agent_id for each in alerts} if self._store.is_erased(name)]:
+            names = {each.agent_id for each in alerts}
+            if erased := [
+                it for it in names if self._store.is_erased(it) and not self._store.has_expired(it)
+            ]:
                 self._dispatcher.forget(erased)
         self._file.drop_until(entries[-1].position)
         counted = {"records": self.stats["records"] + len(entries)}
