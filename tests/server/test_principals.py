@@ -19,7 +19,6 @@ from tests.support.chains import Chain
 from tests.support.spans import agent, chat, export, span
 from tests.support.tokens import ADMIN_TOKEN, admin_of, guarded_server, make_token
 
-
 SPANS = [span("chat", "run", 1, 2, chat("Hello.", "Hi.")), span("run", None, 0, 3, agent())]
 
 
