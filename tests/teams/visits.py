@@ -129,6 +129,7 @@ ROUTES = {
     "GET /v1/state": shows(*POINTS),
     "GET /v1/diff": shows(agent(**{"from": "0"})),
     "GET /v1/log": shows(agent()),
+    "GET /v1/conversation": shows(agent()),
     "GET /v1/blame": shows(agent(path="/status")),
     "GET /v1/annotate": shows(agent()),
     "GET /v1/bisect": shows(agent(expression="state.risk > 1")),

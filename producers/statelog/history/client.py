@@ -11,6 +11,7 @@ from statelog.history import pages, results
 from statelog.history.access import AccessMethods
 from statelog.history.arguments import Time, tag_pairs, time_text
 from statelog.history.causality import CausalityMethods
+from statelog.history.conversation import ConversationMethods
 from statelog.history.directives import DirectiveMethods
 from statelog.history.fleet import Fleet
 from statelog.history.integrity import IntegrityMethods
@@ -51,6 +52,7 @@ class When(TypedDict, total=False):
 class History(
     AccessMethods,
     CausalityMethods,
+    ConversationMethods,
     DirectiveMethods,
     IntegrityMethods,
     OnCallMethods,

@@ -38,16 +38,16 @@ class AdkReader(FormatReader):
         return bool(is_session or ("author" in keys and keys & {"invocationId", "invocation_id"}))
 
     def read(self, value: Any) -> None:
-        if "events" not in _fields(value):
+        if "events" not in snake_fields(value):
             self._event(self.conversation(self.stem, {"state": {}, "messages": []}), value)
             return
-        session, name = _fields(value), self.next_name()
+        session, name = snake_fields(value), self.next_name()
         events, agent_id = objects(session, "events"), name_of(session, "id") or name
         if agent_id in self.conversations:
             agent_id = f"{name}/{agent_id}"
         # A session has only its latest state. What no event has set was there from the start. Once an event
         # sets such a key its first value is gone from the file, so what was stored of it comes first.
-        changed = {key for event in events for key in _delta(_fields(event))}
+        changed = {key for event in events for key in _delta(snake_fields(event))}
         state = {key: field for key, field in typed(session, "state", dict).items() if key not in changed}
         if (initial := self.stored_first_state(agent_id)) is MISSING:
             owner = {key: session.get(key) for key in ("app_name", "user_id")}
@@ -61,7 +61,7 @@ class AdkReader(FormatReader):
         each_numbered("Event", events, lambda event: self._event(conversation, event))
 
     def _event(self, conversation: Conversation, given: Any) -> None:
-        event = _fields(given)
+        event = snake_fields(given)
         if not (author := name_of(event, "author")):
             raise InvalidInput('An event needs its "author".')
         if event.get("partial"):
@@ -72,10 +72,10 @@ class AdkReader(FormatReader):
         for key, value in _delta(event).items():
             token = key.replace("~", "~0").replace("/", "~1")
             entry.patch.append({"op": "add", "path": f"/state/{token}", "value": value})
-        parts = [_fields(part) for part in objects(typed(event, "content", dict), "parts")]
-        actions = _fields(event.get("actions") or {})
+        parts = [snake_fields(part) for part in objects(typed(event, "content", dict), "parts")]
+        actions = snake_fields(event.get("actions") or {})
         for part in parts:
-            _read_part(part, actions, entry)
+            read_part(part, actions, entry)
         if successor := name_of(actions, _TRANSFER):
             # Any tool or callback may hand over, and not only the one that is made for it.
             if transfers := [result for result in entry.results if result.name == _TRANSFER]:
@@ -96,7 +96,7 @@ class AdkReader(FormatReader):
         conversation.add(entry)
 
 
-def _fields(value: Any) -> dict[str, Any]:
+def snake_fields(value: Any) -> dict[str, Any]:
     """An object with its own keys in snake_case. Those further in may be the user's, and are left alone."""
     if type(value) is not dict:
         raise InvalidInput("Expected an object.")
@@ -106,7 +106,7 @@ def _fields(value: Any) -> dict[str, Any]:
 
 
 def _delta(event: dict[str, Any]) -> dict[str, Any]:
-    delta = typed(_fields(event.get("actions") or {}), "state_delta", dict)
+    delta = typed(snake_fields(event.get("actions") or {}), "state_delta", dict)
     return {key: value for key, value in delta.items() if not key.startswith("temp:")}
 
 
@@ -116,7 +116,7 @@ def _is_reply(event: dict[str, Any], has_content: bool) -> bool:
 
 
 def _reply(event: dict[str, Any], text: str) -> ModelReply:
-    counts = _fields(event.get("usage_metadata") or {})
+    counts = snake_fields(event.get("usage_metadata") or {})
     usage = usage_of(
         None,
         input_tokens=total(counts.get("prompt_token_count"), counts.get("tool_use_prompt_token_count")),
@@ -128,7 +128,7 @@ def _reply(event: dict[str, Any], text: str) -> ModelReply:
     return ModelReply(model=name_of(event, "model_version"), output=text or None, error=error, usage=usage)
 
 
-def _read_part(part: dict[str, Any], actions: dict[str, Any], entry: SourceEntry) -> None:
+def read_part(part: dict[str, Any], actions: dict[str, Any], entry: SourceEntry) -> None:
     if call := typed(part, "function_call", dict):
         name, given = name_of(call, "name"), call.get("args") or {}
         request = CallRequest(name=name, id=name_of(call, "id"), input=given, may_hand_over=name == _TRANSFER)

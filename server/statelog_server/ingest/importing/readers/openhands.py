@@ -48,9 +48,7 @@ class OpenHandsReader(FormatReader):
 
     @staticmethod
     def recognises(value: Any) -> bool:
-        return _is_event(value) or any(
-            _is_event(dig(value, key, 0)) for key in ("history", "events", "items")
-        )
+        return is_event(value) or any(is_event(dig(value, key, 0)) for key in ("history", "events", "items"))
 
     @cached_property
     def _loose(self) -> "_Stream":
@@ -59,7 +57,7 @@ class OpenHandsReader(FormatReader):
 
     def read(self, value: Any) -> None:
         key = next((key for key in ("history", "events", "items") if type(dig(value, key)) is list), "")
-        if not key or _is_event(value):
+        if not key or is_event(value):
             self._loose.read(value)
             return
         name, instance = self.next_name(), name_of(value, "instance_id")
@@ -68,7 +66,7 @@ class OpenHandsReader(FormatReader):
         each_numbered("Event", objects(value, key), stream.read)
 
 
-def _is_event(value: Any) -> bool:
+def is_event(value: Any) -> bool:
     if text_at(value, "source") not in _SOURCES:
         return False
     is_old = (text_at(value, "action") and "args" in value) or (

@@ -67,7 +67,7 @@ class PydanticAiReader(FormatReader):
         if message["kind"] == "request":
             entries = self._request(conversation, message, parts)
         else:
-            entries = [_response(message, parts)]
+            entries = [response_entry(message, parts)]
         for entry in entries:
             entry.time_us, entry.run_id = time_us, name_of(message, "run_id")
             conversation.add(entry)
@@ -84,8 +84,8 @@ class PydanticAiReader(FormatReader):
         entry = SourceEntry(intent="request", message=message)
         for part in parts:
             kind = name_of(part, "part_kind")
-            if kind in ("tool-return", "retry-prompt") and part.get("tool_name") and not _is_output(part):
-                entry.results.append(_result(part))
+            if kind in ("tool-return", "retry-prompt") and part.get("tool_name") and not is_output(part):
+                entry.results.append(tool_result(part))
             elif kind in ("retry-prompt", "retry-feedback") or part.get("outcome") == "retried":
                 entry.outcome = "running"
             elif kind == "tool-return":
@@ -101,12 +101,12 @@ class PydanticAiReader(FormatReader):
         return [entry, SourceEntry(intent="user", message=message, prompt=prompt, system=system)]
 
 
-def _is_output(part: dict[str, Any]) -> bool:
+def is_output(part: dict[str, Any]) -> bool:
     """A structured answer travels as the call of a tool that does not exist."""
     return part.get("tool_kind") == "output" or name_of(part, "tool_name").startswith("final_result")
 
 
-def _result(part: dict[str, Any]) -> CallResult:
+def tool_result(part: dict[str, Any]) -> CallResult:
     failed = part.get("part_kind") == "retry-prompt" or part.get("outcome") in _FAILURES
     return CallResult(
         id=name_of(part, "tool_call_id"),
@@ -137,7 +137,7 @@ def _usage(holder: dict[str, Any]) -> Any:
     )
 
 
-def _response(message: dict[str, Any], parts: list[dict[str, Any]]) -> SourceEntry:
+def response_entry(message: dict[str, Any], parts: list[dict[str, Any]]) -> SourceEntry:
     reply = ModelReply(
         model=name_of(message, "model_name"),
         id=name_of(message, "provider_response_id", "vendor_id"),
@@ -153,13 +153,13 @@ def _response(message: dict[str, Any], parts: list[dict[str, Any]]) -> SourceEnt
         )
     for part in parts:
         kind, arguments = name_of(part, "part_kind"), embedded(part.get("args") or {})
-        if kind == "tool-call" and _is_output(part):
+        if kind == "tool-call" and is_output(part):
             reply.output = arguments
         elif kind in ("tool-call", "builtin-tool-call"):
             name, call_id = name_of(part, "tool_name"), name_of(part, "tool_call_id")
             entry.requests.append(CallRequest(name=name, id=call_id, input=arguments))
         elif kind == "builtin-tool-return":
-            entry.results.append(_result(part))
+            entry.results.append(tool_result(part))
     if message.get("state") == "interrupted":
         entry.outcome = "stopped"
     return entry
