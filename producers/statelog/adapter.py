@@ -20,8 +20,8 @@ from statelog.cause import Causes
 from statelog.log import Log, Settles
 from statelog.options import AgentOptions, Exclusive, Lease, Metadata, Resume, check_choice, secret_marks
 from statelog_schemas import times
-from statelog_schemas.api.guarding import Subject
 from statelog_schemas.errors import InvalidInput, UnknownVersion
+from statelog_schemas.messages.rulings import Subject
 from statelog_schemas.record import decode_record
 from statelog_schemas.record.builder import RecordOptions
 from statelog_schemas.record.cause import Call

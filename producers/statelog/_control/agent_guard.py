@@ -13,8 +13,8 @@ from statelog._control.verdicts import new_proposal
 from statelog._write.proposed import ProposedCalls
 from statelog._write.writer import Writer
 from statelog.errors import Denied, NotDelivered, Paused, Stopped
-from statelog_schemas.api.guarding import DirectiveJson, Subject
 from statelog_schemas.errors import BrokenChain, InvalidInput, NotFound, StatelogError
+from statelog_schemas.messages.rulings import DirectiveJson, Subject
 from statelog_schemas.record import Ref
 from statelog_schemas.record.calls import CALL_KINDS, KIND_SPELLINGS
 from statelog_schemas.record.cause import Cause, Causes, listed

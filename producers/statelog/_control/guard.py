@@ -14,8 +14,8 @@ from statelog._control import verdicts
 from statelog._control.listener import FREE, Listener
 from statelog._control.obeying import cause_of, described, obeyed
 from statelog.errors import Closed, Denied, Paused, Stopped
-from statelog_schemas.api.guarding import DirectiveJson, Ruling, Subject
 from statelog_schemas.errors import InvalidInput, StatelogError
+from statelog_schemas.messages.rulings import DirectiveJson, Ruling, Subject
 from statelog_schemas.record.cause import Cause
 
 # Logs a directive's cause under an intent.

@@ -19,14 +19,12 @@ from statelog_schemas.api.guarding import (
     AskRulings,
     MarksAnswer,
     MarkState,
-    Ruling,
-    Subject,
     WatchMarks,
     mark_of,
-    targets_of,
 )
 from statelog_schemas.backoff import Backoff
 from statelog_schemas.errors import Unavailable
+from statelog_schemas.messages.rulings import Ruling, Subject, targets_of
 
 POLL_SECONDS = 10.0
 ANSWER_SECONDS = 5.0

@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from statelog._delivery.journal import Journal
-from statelog_schemas.api.guarding import DirectiveJson
 from statelog_schemas.errors import StatelogError
 from statelog_schemas.limits import MIB
+from statelog_schemas.messages.rulings import DirectiveJson
 from statelog_schemas.record import decode_record
 from statelog_schemas.record.calls import StoredCall, causes_of
 from statelog_schemas.record.cause import Cause

@@ -9,9 +9,9 @@ from typing import TypedDict, Unpack
 from statelog.history.arguments import tag_pairs
 from statelog.http import Http
 from statelog_schemas.api import directives as api
-from statelog_schemas.api.guarding import DirectiveAction
 from statelog_schemas.backoff import Backoff
 from statelog_schemas.errors import InvalidInput, StatelogError
+from statelog_schemas.messages.rulings import DirectiveAction
 
 # The agents of a family, type or tag get this long to ask, before those that have not count as idle.
 HEARING_SECONDS = 1.0

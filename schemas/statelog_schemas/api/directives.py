@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from statelog_schemas.api.guarding import WATCH_SECONDS_MAX, DirectiveAction, DirectiveJson, Ruling
+from statelog_schemas.api.guarding import WATCH_SECONDS_MAX
 from statelog_schemas.api.request import ApiRequest, Spec
 from statelog_schemas.limits import VERSION_MAX
+from statelog_schemas.messages.rulings import DirectiveAction, DirectiveJson, Ruling
 
 AgentId = Annotated[str, Spec(max_length=512)]
 AgentType = Annotated[str, Spec(max_length=1000)]

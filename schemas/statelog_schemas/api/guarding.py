@@ -11,50 +11,15 @@ from typing import Annotated, Literal
 from typing_extensions import TypedDict
 
 from statelog_schemas.api.request import ApiRequest, Spec
+from statelog_schemas.messages.rulings import Denial, DirectiveAction, Ruling, Subject, TargetKind
 
 WATCH_SECONDS_MAX = 20.0
 VERDICT_SECONDS_MAX = 20.0
 SUBJECTS_MAX = 1000
 
-DirectiveAction = Literal["pause", "stop", "release"]
-TargetKind = Literal["agent", "family", "type", "tag"]
-
-
-class DirectiveJson(TypedDict):
-    """`target` is an agent's id, that of a family's first agent, a type, or a tag as `name=value`.
-
-    `rule` and `alert` are empty unless a rule gave the order.
-    """
-
-    id: str
-    action: DirectiveAction
-    target_kind: TargetKind
-    target: str
-    author: str
-    reason: str
-    time: str
-    rule: str
-    alert: str
-    rollback_to: int | None
-
-
-class Subject(TypedDict):
-    """An agent as it describes itself. `family` is its own id, unless it was spawned."""
-
-    agent: str
-    type: str
-    tags: dict[str, str]
-    family: str
-
 
 def mark_of(kind: TargetKind, target: str) -> str:
     return hashlib.sha256(f"{kind}\n{target}".encode(errors="replace")).hexdigest()[:20]
-
-
-def targets_of(subject: Subject) -> list[tuple[TargetKind, str]]:
-    """Every target that takes in this agent, the narrowest first."""
-    tags: list[tuple[TargetKind, str]] = [("tag", f"{k}={v}") for k, v in subject["tags"].items()]
-    return [("agent", subject["agent"]), ("family", subject["family"]), ("type", subject["type"]), *tags]
 
 
 class MarkState(TypedDict):
@@ -81,16 +46,6 @@ class WatchMarks(ApiRequest[MarksAnswer]):
     wait_seconds: Annotated[float, Spec("How long to wait for a change.", ge=0, le=WATCH_SECONDS_MAX)] = 0.0
 
 
-class Ruling(TypedDict):
-    action: Literal["go", "pause", "stop"]
-    # The pause or stop that binds the agent. With "go", the release that has freed it, if one is known.
-    directive: DirectiveJson | None
-    # A release whose rollback the stored log shows neither as done nor as refused. It is carried out first.
-    rollback: DirectiveJson | None
-    # The pause or stop that binds the agent if it refuses that rollback.
-    if_refused: DirectiveJson | None
-
-
 class RulingsAnswer(TypedDict):
     # In the order of the request's agents.
     rulings: list[Ruling]
@@ -101,12 +56,6 @@ class AskRulings(ApiRequest[RulingsAnswer]):
     route = "POST /v1/guard/rulings"
     sent_as = "json"
     agents: Annotated[list[Subject], Spec(max_length=SUBJECTS_MAX)]
-
-
-class Denial(TypedDict):
-    rule: str
-    reason: str
-    alert: str
 
 
 class VerdictAnswer(TypedDict):

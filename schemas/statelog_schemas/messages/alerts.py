@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlencode
 
-from statelog_schemas.api.guarding import TargetKind
+from statelog_schemas.messages.rulings import TargetKind
 from statelog_schemas.record.framing import AvroFormat
 
 ALERT = AvroFormat("alert")

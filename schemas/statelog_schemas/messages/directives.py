@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from statelog_schemas.api.guarding import (
+from statelog_schemas.messages.rulings import (
     DirectiveAction,
     DirectiveJson,
     Ruling,

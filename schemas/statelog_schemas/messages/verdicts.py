@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from statelog_schemas.api.guarding import Denial
 from statelog_schemas.messages.alerts import Alert, decode_alert, encode_alert
+from statelog_schemas.messages.rulings import Denial
 from statelog_schemas.record.framing import AvroFormat
 
 VERDICT = AvroFormat("verdict")

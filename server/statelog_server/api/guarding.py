@@ -3,11 +3,13 @@
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from typing import cast
 
 from statelog_history.reader import Reader
 from statelog_schemas.api import guarding as api
 from statelog_schemas.api.directives import GuardAnswer, PostGuard
 from statelog_schemas.errors import BrokenChain, NotFound
+from statelog_schemas.messages.rulings import Subject
 from statelog_schemas.teams import Team
 from statelog_server.api import lanes
 from statelog_server.api.context import CallerDep, ConnectionDep, LanesDep, SelfLimitedServicesDep
@@ -52,7 +54,7 @@ async def guard(
 ) -> GuardAnswer:
     """Whether one agent may go on. If it is still paused after the wait, ask again."""
     marks, deadline = services.directives.marks, time.monotonic() + request.wait_seconds
-    subject: api.Subject = {
+    subject: Subject = {
         "agent": request.agent,
         "type": request.type,
         "tags": request.tags,
@@ -60,7 +62,7 @@ async def guard(
     }
 
     def ask() -> GuardAnswer:
-        answer: GuardAnswer = {**services.directives.rulings.on([subject], caller.team)[0]}
+        answer = cast(GuardAnswer, services.directives.rulings.on([subject], caller.team)[0])
         if release := answer["rollback"]:
             with suppress(NotFound, BrokenChain):
                 reader = Reader(services.teams.of(caller.team))

@@ -15,9 +15,9 @@ from statelog_schemas.api.directives import (
     GetHeldAgents,
     GivenDirective,
 )
-from statelog_schemas.api.guarding import DirectiveJson
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.messages.directives import Target
+from statelog_schemas.messages.rulings import DirectiveJson
 from statelog_schemas.times import parse_duration
 from statelog_server.cli.common import DEFAULT_URL, JsonOption, TokenOption, UrlOption, connect
 from statelog_server.terminal import print_json, print_table, safe

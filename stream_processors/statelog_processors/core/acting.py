@@ -7,8 +7,8 @@ release marks each open alert: the next offence then ends that alert, and opens 
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from statelog_schemas.api.guarding import TargetKind
 from statelog_schemas.messages.alerts import RuleAction
+from statelog_schemas.messages.rulings import TargetKind
 from statelog_schemas.record import Record
 
 _SECOND_US = 1_000_000

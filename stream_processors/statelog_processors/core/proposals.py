@@ -9,7 +9,7 @@ from typing import NamedTuple
 from statelog_processors.core.acting import BACKLOG_US
 from statelog_processors.core.segment import mark
 from statelog_processors.core.tracked_agent import GivenVerdict, TrackedAgent
-from statelog_schemas.api.guarding import Denial, Subject
+from statelog_schemas.messages.rulings import Denial, Subject
 from statelog_schemas.messages.verdicts import Verdict
 from statelog_schemas.record import Record
 from statelog_schemas.record.marks import Family

@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Protocol
 
 from statelog_processors.core import team_groups
 from statelog_processors.core.alerting import NEVER, SECOND_US, Alerter, Identity, origin
-from statelog_schemas.api.guarding import Denial, TargetKind
+from statelog_schemas.messages.rulings import Denial, TargetKind
 from statelog_schemas.messages.summaries import Fact
 from statelog_schemas.messages.verdicts import PROPOSAL_LENGTH_MAX
 from statelog_schemas.prices import Prices

@@ -11,7 +11,7 @@ from statelog_processors.core.rewinding import rewound
 from statelog_processors.core.rule import RELEASED, AgentStep, Rule, RuleSet, RuleTimedOut, touches
 from statelog_processors.core.tracked_agent import TrackedAgent
 from statelog_processors.core.watch import SavedMemories, Watch
-from statelog_schemas.api.guarding import Denial
+from statelog_schemas.messages.rulings import Denial
 from statelog_schemas.state import jsontext
 
 # A rule that ran out of time on an agent is tried on it again after this long.

@@ -9,8 +9,8 @@ from statelog_processors.core.group_stage import GroupStage
 from statelog_processors.core.guard import RuleGuard
 from statelog_processors.core.rule import RuleSet
 from statelog_processors.core.stage import Table
-from statelog_schemas.api.guarding import targets_of
 from statelog_schemas.messages.alerts import Alert
+from statelog_schemas.messages.rulings import targets_of
 from statelog_schemas.messages.verdicts import Verdict
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from statelog_processors.core.alerting import NEVER, OpenAlerts
 from statelog_processors.core.fold import Fold
 from statelog_processors.core.watch import Watch
-from statelog_schemas.api.guarding import Denial
+from statelog_schemas.messages.rulings import Denial
 
 
 class GivenVerdict(NamedTuple):

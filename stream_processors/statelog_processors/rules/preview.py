@@ -11,8 +11,8 @@ from typing import Literal
 
 from statelog_processors.core import acting
 from statelog_processors.rules.progress.counting import CallCounter
-from statelog_schemas.api.guarding import Subject, TargetKind, targets_of
 from statelog_schemas.messages.alerts import Alert
+from statelog_schemas.messages.rulings import Subject, TargetKind, targets_of
 from statelog_schemas.prices import Prices
 from statelog_schemas.record import Record
 from statelog_schemas.record.calls import calls_of

@@ -8,8 +8,9 @@ from dataclasses import replace
 import pytest
 
 from statelog_schemas.api.directives import GetDirectives, PostDirective
-from statelog_schemas.api.guarding import mark_of, targets_of
+from statelog_schemas.api.guarding import mark_of
 from statelog_schemas.errors import Conflict, Unavailable
+from statelog_schemas.messages.rulings import targets_of
 from statelog_schemas.teams import WHOLE_FLEET, Team
 from statelog_schemas.times import now_us
 from statelog_server.control.directives import actions, ledger, marks, service

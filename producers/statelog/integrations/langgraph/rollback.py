@@ -19,8 +19,8 @@ from statelog.integrations.langgraph.steps import as_channels, logged_state
 from statelog.integrations.langgraph.threads import CHECKPOINT, CHECKPOINTER, RELEASE, WATCHER, Thread
 from statelog.integrations.recording.open_agent import OpenAgent
 from statelog.integrations.recording.run_guard import RollbackDue
-from statelog_schemas.api.guarding import DirectiveJson
 from statelog_schemas.errors import StatelogError, UnknownVersion
+from statelog_schemas.messages.rulings import DirectiveJson
 from statelog_schemas.state.pointer import MISSING
 
 # How long an async checkpointer may take for one call, in case its event loop is blocked.

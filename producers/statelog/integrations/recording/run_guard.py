@@ -17,8 +17,8 @@ from statelog.errors import Denied, Paused, Stopped
 from statelog.integrations.recording.calls import OpenCall
 from statelog.integrations.recording.forms import logged_form
 from statelog.integrations.recording.guarded import GuardedTools, as_json_arguments
-from statelog_schemas.api.guarding import DirectiveJson
 from statelog_schemas.errors import StatelogError
+from statelog_schemas.messages.rulings import DirectiveJson
 
 if TYPE_CHECKING:
     from statelog.integrations.recording.run import RecordedRun

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from statelog_schemas.api.guarding import Subject
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.messages.directives import Directive, Target
+from statelog_schemas.messages.rulings import Subject
 from statelog_schemas.record.marks import FAMILY
 from statelog_schemas.state import jsontext
 from statelog_sinks.clickhouse.engine import Engine

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 
 from statelog_history.reader import Reader
 from statelog_schemas.api.directives import GivenDirective, PostDirective
-from statelog_schemas.api.guarding import Subject
 from statelog_schemas.errors import (
     Conflict,
     InvalidInput,
@@ -25,6 +24,7 @@ from statelog_schemas.messages.directives import (
     team_of,
     teams_meet,
 )
+from statelog_schemas.messages.rulings import Subject
 from statelog_schemas.teams import Team
 from statelog_schemas.times import now_us
 from statelog_server.control.directives import evidence

@@ -6,9 +6,10 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from statelog_schemas.api.guarding import Ruling, Subject, mark_of, targets_of
+from statelog_schemas.api.guarding import mark_of
 from statelog_schemas.errors import Unavailable
 from statelog_schemas.messages.directives import Directive, Target, ruling
+from statelog_schemas.messages.rulings import Ruling, Subject, targets_of
 from statelog_schemas.teams import Team
 from statelog_server.control.directives import evidence
 from statelog_server.control.directives.ledger import DirectiveLedger

@@ -4,8 +4,9 @@ import hashlib
 import threading
 from collections.abc import Collection, Iterable, Sequence
 
-from statelog_schemas.api.guarding import Subject, mark_of, targets_of
+from statelog_schemas.api.guarding import mark_of
 from statelog_schemas.messages.directives import Directive, Target
+from statelog_schemas.messages.rulings import Subject, targets_of
 from statelog_server.control.directives.marks import Mark, MarkFeed
 
 # A release that has nothing left to lift is kept this long, so that its agents can log what has freed them.

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import get_args
 
 from statelog_schemas.api import directives as api
-from statelog_schemas.api.guarding import Subject, targets_of
 from statelog_schemas.errors import NotFound
 from statelog_schemas.messages.directives import Directive, Target, holds_among, lies_within, team_of
+from statelog_schemas.messages.rulings import Subject, targets_of
 from statelog_schemas.teams import Team
 from statelog_server.control.directives import evidence
 from statelog_server.control.directives.ledger import DirectiveLedger

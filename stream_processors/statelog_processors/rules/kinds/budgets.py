@@ -19,9 +19,9 @@ from statelog_processors.rules.kinds.timing import seconds
 from statelog_processors.rules.progress.counting import CallCounter
 from statelog_processors.rules.progress.tracker import CallTracker
 from statelog_processors.rules.source import Source
-from statelog_schemas.api.guarding import TargetKind
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.messages.alerts import Alert
+from statelog_schemas.messages.rulings import TargetKind
 from statelog_schemas.messages.summaries import Fact
 from statelog_schemas.record import Record
 from statelog_schemas.record.calls import StoredCall, calls_of

@@ -14,8 +14,8 @@ from statelog_processors.rules.plain import causes_to_judge, mutation_of, plain,
 from statelog_processors.rules.progress.tracker import CallTracker
 from statelog_processors.rules.python_function import PythonCheck
 from statelog_processors.rules.source import Source, parse, read_file
-from statelog_schemas.api.guarding import Denial
 from statelog_schemas.errors import InvalidInput
+from statelog_schemas.messages.rulings import Denial
 from statelog_schemas.record.calls import KIND_SPELLINGS, StoredCall, calls_of
 from statelog_schemas.state import jsontext, pointer
 from statelog_schemas.state.jsontext import Json
