@@ -29,4 +29,5 @@ def encode_verdict(verdict: Verdict) -> bytes:
 
 def decode_verdict(message: bytes) -> Verdict:
     fields = VERDICT.read(message)
-    return Verdict(**fields | {"orders": list(map(decode_alert, fields["orders"]))})
+    fields["orders"] = list(map(decode_alert, fields["orders"]))
+    return Verdict(**fields)
