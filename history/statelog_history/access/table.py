@@ -70,8 +70,9 @@ def delete_up_to(engine: Engine, ends: Mapping[str, int]) -> None:
 def delete_superseded(engine: Engine, database: str) -> None:
     """Remove the rows that have a higher revision. The statement quotes none of their text."""
     revised = f"FROM `{database}`.access_log WHERE revision > 0"
-    where = f"""(chain, serial) IN (SELECT chain, serial {revised})
-        AND (chain, serial, revision) NOT IN (SELECT chain, serial, max(revision) {revised} GROUP BY 1, 2)"""
+    # In a mutation, ClickHouse 26.3 takes the numbers in GROUP BY 1, 2 for constants.
+    where = f"""(chain, serial) IN (SELECT chain, serial {revised}) AND (chain, serial, revision) NOT IN (
+        SELECT chain, serial, max(revision) {revised} GROUP BY chain, serial)"""
     if engine.rows(f"SELECT 1 FROM access_log WHERE {where} LIMIT 1"):
         engine.command(f"ALTER TABLE access_log DELETE WHERE {where} {_SYNC}")
 
