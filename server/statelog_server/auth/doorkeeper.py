@@ -17,7 +17,7 @@ from statelog_schemas.errors import SetupError
 from statelog_schemas.times import format_us, now_us
 from statelog_server.auth.callers import ANONYMOUS, Access, Caller, Role
 from statelog_server.auth.grant_book import GrantBook
-from statelog_server.auth.grants import GROUP, PERSON, SECRET_PREFIX, Grant, folded
+from statelog_server.auth.grants import GROUP, PERSON, SECRET_PREFIX, Grant, folded, lies_within
 
 logger = logging.getLogger(__name__)
 
@@ -124,7 +124,9 @@ class Doorkeeper:
             advice = f"An admin can give one with: statelog token create {name} --role read"
             return Caller(frozenset(), name, refusal=f"You are signed in, but have no role here. {advice}")
         usable = [grant for grant in grants if access.admits(grant.caller())] or grants
-        chosen = min(usable, key=lambda grant: (grant.team.is_limited, grant.created_us))
+        teams = {grant.team for grant in usable}
+        widest = [it for it in usable if not any(lies_within(it.team, each) for each in teams - {it.team})]
+        chosen = min(widest, key=lambda grant: grant.created_us)
         roles = frozenset(grant.role for grant in grants if grant.team == chosen.team)
         return Caller(roles, name, chosen.team, chosen.caller().ends_us)
 
