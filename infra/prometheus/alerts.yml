@@ -33,3 +33,7 @@ groups:
         for: 10m
         labels: {severity: critical}
         annotations: {summary: "Alerts wait for the receiver {{ $labels.receiver }}."}
+      - alert: StatelogTokenExpiring
+        expr: max(statelog_tokens_expiring) > 0
+        labels: {severity: warning}
+        annotations: {summary: "A token expires within a week. Run statelog token list, and rotate it."}

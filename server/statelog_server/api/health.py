@@ -7,10 +7,12 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from statelog_schemas.api import health as api
 from statelog_schemas.errors import Unavailable
+from statelog_schemas.times import now_us
 from statelog_server.api import lanes
 from statelog_server.api.context import CallerDep, LanesDep, SelfLimitedServicesDep, ServicesDep
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import PUBLIC, READ, RESUME
+from statelog_server.auth.grants import expiring
 from statelog_server.runtime.metrics import render_metrics
 
 routes = Routes("operations")
@@ -69,8 +71,8 @@ def status(
 @routes.add(READ, lanes.HEALTH)
 def metrics(request: api.GetMetrics, services: ServicesDep) -> Response:
     """Metrics in Prometheus's text format."""
-    pipeline = services.pipeline
-    text = render_metrics(not pipeline.problems(), pipeline.stats(), services.dispatcher.stats())
+    pipeline, ending = services.pipeline, len(expiring(services.door.book.all(), now_us()))
+    text = render_metrics(not pipeline.problems(), pipeline.stats(), services.dispatcher.stats(), ending)
     return Response(text, media_type=CONTENT_TYPE_LATEST)
 
 

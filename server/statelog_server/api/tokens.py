@@ -9,7 +9,7 @@ from statelog_server.api.context import CallerDep, SelfLimitedServicesDep
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import ADMIN, RESUME
 from statelog_server.auth.doorkeeper import NOW_CLOSED, Doorkeeper
-from statelog_server.auth.grants import Grant, end_of
+from statelog_server.auth.grants import Grant, end_of, expiring
 
 routes = Routes("tokens")
 
@@ -53,7 +53,8 @@ def get_tokens(
     """The tokens, people and groups whose teams lie within the caller's, oldest first."""
     seen, now = services.door.book.seen_by(caller), now_us()
     shown = [grant.shown(now) for grant in seen if request.ended or grant.is_active(now)]
-    return {"tokens": shown, "notes": services.door.notes()}
+    warnings = [f"{grant.name} expires within a week." for grant in expiring(seen, now)]
+    return {"tokens": shown, "notes": [*services.door.notes(), *warnings]}
 
 
 @routes.add(RESUME, lanes.HEALTH)

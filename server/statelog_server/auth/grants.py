@@ -3,6 +3,7 @@
 import hashlib
 import re
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from statelog_schemas.api.tokens import NEVER, Role, TokenJson
@@ -17,6 +18,7 @@ SECRET_PREFIX = "slt_"
 PERSON, GROUP = "person:", "group:"
 NO_END_US = 2**63 - 1
 YEARS_MAX = 100
+WARNING_US = parse_duration("7d")
 
 # Without a colon, no token can have the name of a person, of a flag's token or of a writer to Kafka.
 _TOKEN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,99}")
@@ -120,6 +122,17 @@ def end_of(expires: str, now_us: int) -> int:
     if not now_us < ends_us <= now_us + YEARS_MAX * parse_duration("366d"):
         raise InvalidInput(f"An expiry lies in the future, and within {YEARS_MAX} years. Or write `never`.")
     return ends_us
+
+
+def expiring(grants: Iterable[Grant], now_us: int) -> list[Grant]:
+    """The grants that end within a week, and have no successor. One for a short while is meant to end."""
+    active = sorted((each for each in grants if each.is_active(now_us)), key=lambda each: each.created_us)
+    latest = {(each.name, each.role, each.team): each for each in active}
+    return [
+        each
+        for each in latest.values()
+        if each.ends_us - now_us < WARNING_US and each.ends_us - each.created_us > 2 * WARNING_US
+    ]
 
 
 def lies_within(team: Team, wider: Team) -> bool:

@@ -59,9 +59,12 @@ class _Scrape(NamedTuple):
     ready: bool
     parts: Figures
     receivers: Figures
+    tokens_expiring: int | None
 
     def collect(self) -> Iterator[Metric]:
         yield _GAUGE("statelog_ready", "1 when this process is ready.", value=int(self.ready))
+        if (count := self.tokens_expiring) is not None:
+            yield _GAUGE("statelog_tokens_expiring", "Tokens and roles that end within a week.", value=count)
         for table, label, figures in (
             (PIPELINE, "part", self.parts),
             (NOTIFIERS, "receiver", self.receivers),
@@ -71,5 +74,7 @@ class _Scrape(NamedTuple):
         yield from PROCESS_COLLECTOR.collect()
 
 
-def render_metrics(ready: bool, parts: Figures, receivers: Figures | None = None) -> bytes:
-    return generate_latest(_Scrape(ready, parts, receivers or {}))
+def render_metrics(
+    ready: bool, parts: Figures, receivers: Figures | None = None, tokens_expiring: int | None = None
+) -> bytes:
+    return generate_latest(_Scrape(ready, parts, receivers or {}, tokens_expiring))
