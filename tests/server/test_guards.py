@@ -6,6 +6,7 @@ import re
 import pytest
 import urllib3
 
+import statelog
 from statelog_schemas.limits import MESSAGE_BYTES_MAX
 from tests.support.server import Server, cli
 
@@ -13,13 +14,15 @@ TOKENS = ["--write-token", "write", "--read-token", "read", "--admin-token", "ad
 PUBLIC = {"/livez", "/healthz", "/readyz"}
 FOR_WRITERS = {("POST", "/v1/records"), ("POST", "/v1/mutations"), ("POST", "/v1/traces")}
 FOR_WRITERS |= {("POST", f"/v1/leases{rest}") for rest in ("", "/renew", "/release", "/records")}
-FOR_RESUMING = {("GET", "/v1/records"), ("GET", "/v1/replay"), ("POST", "/v1/sync")}
+FOR_WRITERS |= {("POST", "/v1/guard"), ("POST", "/v1/guard/rulings")}
+FOR_WRITERS |= {("GET", "/v1/guard/marks"), ("GET", "/v1/guard/verdict")}
+FOR_RESUMING = {("GET", "/v1/records"), ("GET", "/v1/replay"), ("POST", "/v1/sync"), ("GET", "/v1/whoami")}
 FOR_RESUMING |= {("POST", "/v1/heads"), ("GET", "/v1/replicas"), ("POST", "/v1/records/compare")}
 FOR_ADMINS = {("POST", "/v1/seal"), ("POST", "/v1/erase"), ("POST", "/v1/expire"), ("POST", "/v1/resolve")}
-FOR_ADMINS |= {("POST", f"/v1/{rest}") for rest in ("alerts/acknowledge", "silences", "silences/end")}
 FOR_ADMINS |= {("GET", "/v1/tokens"), *(("POST", f"/v1/tokens{rest}") for rest in ("", "/rotate", "/revoke"))}
 FOR_ADMINS |= {("GET", "/v1/access"), ("POST", "/v1/access/write-off")}
-FOR_RESUMING |= {("GET", "/v1/whoami")}
+FOR_OPERATORS = {("POST", f"/v1/{rest}") for rest in ("directives", "silences", "silences/end")}
+FOR_OPERATORS |= {("POST", f"/v1/alerts/{rest}") for rest in ("acknowledge", "acknowledge-matching")}
 
 
 @pytest.fixture(scope="module")
@@ -42,21 +45,25 @@ def status(server, method, path, **headers):
 def allowed_roles(route):
     if route in FOR_ADMINS:
         return {"admin"}
+    if route in FOR_OPERATORS:
+        return {"operate", "admin"}
     if route in FOR_RESUMING:
-        return {"write", "read", "admin"}
-    return {"write" if route in FOR_WRITERS else "read", "admin"}
+        return {"write", "read", "operate", "admin"}
+    return {"write", "admin"} if route in FOR_WRITERS else {"read", "operate", "admin"}
 
 
 def test_every_route_refuses_a_missing_wrong_or_weaker_token(guarded):
     paths = guarded.http.json("/openapi.json")["paths"]
     routes = [(method.upper(), path) for path in paths if path not in PUBLIC for method in paths[path]]
-    assert set(routes) >= FOR_ADMINS | FOR_RESUMING
+    assert set(routes) >= FOR_ADMINS | FOR_OPERATORS | FOR_RESUMING | FOR_WRITERS
+    tokens = {role: role for role in ("write", "read", "admin")}
+    tokens["operate"] = statelog.History(guarded.url, "admin").create_token("ops", role="operate")["token"]
     for method, template in routes:
         path = re.sub(r"\{\w+\}", "1", template)
         assert status(guarded, method, path) == 401, path
         assert status(guarded, method, path, Authorization="Bearer wrong") == 401, path
-        for role in ("write", "read", "admin"):
-            refused = status(guarded, method, path, Authorization=f"Bearer {role}") in (401, 403)
+        for role, token in tokens.items():
+            refused = status(guarded, method, path, Authorization=f"Bearer {token}") in (401, 403)
             assert refused == (role not in allowed_roles((method, template))), (method, path, role)
 
 
