@@ -54,7 +54,9 @@ def _states(seed, name, last):
 
 def _counts(history, told):
     for view, count in (("mutations", "count()"), ("activity", "count()"), ("agents", "sum(version + 1)")):
-        rows = history.sql(f"SELECT agent_id, {count} AS n FROM {view} GROUP BY agent_id")
+        rows = history.sql(
+            f"SELECT agent_id, {count} AS n FROM {view} WHERE agent_type = 'chaos' GROUP BY agent_id"
+        )
         same({row["agent_id"]: row["n"] for row in rows}, {name: told[name] + 1 for name in told}, view)
     assert history.sql("SELECT count() AS n FROM branches") == [{"n": 0}]
 
@@ -75,6 +77,7 @@ def _snapshots(stack, held):
     found = {
         name: (each.version, each.state_hash, state_hash(json.loads(each.state)))
         for name, each in latest_snapshots(stack.kafka).items()
+        if not name.startswith(script.GUARDED)
     }
     wanted = {name: (len(states) - 1, *2 * [state_hash(states[-1])]) for name, states in held.items()}
     return same(found, wanted, "snapshots")
@@ -89,7 +92,8 @@ def _dead_letters(stack, garbage):
 def _alerts(stack, history, told):
     stored = history.alerts()
     wanted = {(name, rule): n for name, last in told.items() for rule, n in script.planted(last).items() if n}
-    same(Counter((alert.agent_id, alert.rule) for alert in stored), wanted, "stored alerts")
+    planted = [alert for alert in stored if alert.agent_type != script.GUARDED]
+    same(Counter((alert.agent_id, alert.rule) for alert in planted), wanted, "stored alerts")
     for alert in stored:
         if alert.rule == "RiskOutOfRange":
             assert alert.version % script.RISK_EVERY == 0, alert

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
+from statelog import Conflict, History, NotFound, Unavailable
 from statelog_schemas.messages.parts import encode_part, is_part, split
 from tests.chaos.stack import PARTITIONS, SESSION_SECONDS
 
@@ -17,17 +18,21 @@ class Faults:
         self.stack, self.chance = stack, chance
         # The partition and offset of each piece of garbage that Kafka took.
         self.garbage = set()
+        # The directives that the server has acknowledged, and the agents that have none yet.
+        self.directives = []
+        self._unordered = [name for agents in stack.guarded for name in agents.names[1:]]
         self._producer = Producer({**stack.kafka.producer_config(), "log_level": 0})
 
     def run(self, report):
         faults = [self.kill_broker, self.kill_clickhouse, self.kill_server, self.add_worker]
         faults += [self.kill_worker, self.freeze_worker, self.kill_sink, self.freeze_sink]
         faults += 2 * [self.kill_agents, self.send_duplicates, self.send_garbage]
+        faults += [self.kill_guarded_agents, self.pause_agent, self.stop_agent, self.roll_agent_back]
         self.chance.shuffle(faults)
         due, begin, waiting = 2.0, time.monotonic(), []
         for order, fault in enumerate(faults):
             waiting.append((due, order, fault()))
-            due += self.chance.uniform(0.5, 3.5)
+            due += self.chance.uniform(0.4, 2.8)
         while waiting:
             due, order, steps = heapq.heappop(waiting)
             while (now := time.monotonic() - begin) < due:
@@ -54,6 +59,24 @@ class Faults:
         agents.kill()
         agents.start()
         yield from ()
+
+    def kill_guarded_agents(self):
+        agents = self.chance.choice(self.stack.guarded)
+        agents.kill()
+        agents.start()
+        yield from ()
+
+    def pause_agent(self):
+        yield from self._order("pause", self._next_agent())
+
+    def stop_agent(self):
+        yield from self._order("stop", self._next_agent())
+
+    def roll_agent_back(self):
+        name = self._next_agent()
+        yield from self._order("pause", name)
+        yield self.chance.uniform(1, 6)
+        yield from self._order("release", name, rollback_to=0)
 
     def kill_server(self):
         yield from self._kill([self.stack.server])
@@ -104,6 +127,21 @@ class Faults:
             topic = self.stack.kafka.mutations.name
             self._producer.produce(topic, value, key, on_delivery=taken, headers={"garbage": "yes"})
         yield from ()
+
+    def _next_agent(self):
+        return self._unordered.pop(self.chance.randrange(len(self._unordered)))
+
+    def _order(self, action, name, **options):
+        """As an operator would: again and again, until the server has acknowledged it."""
+        with History(self.stack.server.url, timeout_seconds=3) as history:
+            for _ in range(240):
+                try:
+                    return self.directives.append(getattr(history, action)(name, reason="chaos", **options))
+                except Conflict:  # An earlier try got through, and its answer did not.
+                    return None
+                except (Unavailable, NotFound):
+                    yield 0.5
+        raise AssertionError(f"The server never took the {action} of {name}.")
 
     def _kill(self, services):
         with self._held(services) as service:

@@ -16,6 +16,7 @@ from pathlib import Path
 from statelog_infra.local_cluster import LocalCluster
 from tests.chaos.checks import check
 from tests.chaos.faults import Faults
+from tests.chaos.orders import check_orders
 from tests.chaos.stack import Stack
 from tests.support.clickhouse import ClickHouseServer
 
@@ -33,9 +34,10 @@ def run_seed(seed, folder, cluster):
         faults.run(lambda line: print(time.strftime("%X"), line, file=diary))
         cluster.start()
         stack.wait_until_ready()
+        orders = check_orders(stack, faults.directives)
         told = {name: last for agents in stack.agents for name, last in agents.finish().items()}
         alerts = check(stack, told, faults.garbage)
-        figures = f"{sum(told.values()) + len(told):,} records, {alerts} alerts"
+        figures = f"{sum(told.values()) + len(told):,} records, {alerts} alerts, {orders}"
         return figures + "".join(f"; restarted {each}" for each in stack.exits)
 
 

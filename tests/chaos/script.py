@@ -7,10 +7,22 @@ from statelog import Cause
 RULES = """\
 rules:
   - alert: RiskOutOfRange
+    agents: {type: chaos}
     invariant: "state.risk <= 1.0"
   - alert: Looping
+    agents: {type: chaos}
     loop: {repeats: 3}
+  - alert: BigPayout
+    agents: {type: guarded}
+    call: "call.name != 'payout' || call.input.amount <= 500"
+    action: deny
+  - alert: TooManyPayouts
+    agents: {type: guarded, id: "*-0"}
+    invariant: "state.payouts < 40"
+    action: stop
 """
+# Guarded agents propose these amounts by chance. The rules refuse the last, and stop each agent "...-0".
+GUARDED, AMOUNTS = "guarded", (*range(100, 110), 900)
 # Each agent breaks the invariant for one version in so many, and loops once in so many.
 RISK_EVERY, LOOP_EVERY = 37, 50
 # One agent of each process holds more than a topic takes, and replaces it once in so many versions.

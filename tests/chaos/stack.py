@@ -22,15 +22,17 @@ WEBHOOK_SECRET = "whsec_Y2hhb3MgcnVucyBzaWduIHdpdGggdGhpcyBrZXk="
 
 
 class Agents:
+    module, count = "tests.chaos.agents", AGENTS_EACH
+
     def __init__(self, folder, seed, name, route):
         self.ledger, self.output = folder / f"{name}.ledger", folder / f"{name}.log"
-        names = [f"{name}-{number}" for number in range(AGENTS_EACH)]
+        self.names = names = [f"{name}-{number}" for number in range(self.count)]
         self.job = {"seed": seed, "names": names, "route": route}
         self.job |= {"journal": str(folder / name), "ledger": str(self.ledger)}
 
     def start(self):
         with self.output.open("a") as output:
-            command = [sys.executable, "-m", "tests.chaos.agents", json.dumps(self.job)]
+            command = [sys.executable, "-m", self.module, json.dumps(self.job)]
             root = Path(__file__).parents[2]
             self.process = subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, stderr=output)
         assert self.process.stdout.readline(), self.output.read_text()
@@ -39,16 +41,23 @@ class Agents:
         self.process.kill()
         self.process.communicate()
 
-    def finish(self):
-        """Stop writing, and return the last version of each agent that a call returned from."""
+    def stop(self):
+        """Returns the words of each line of the ledger."""
         self.process.terminate()
         assert self.process.wait(240) == 0, self.output.read_text()
+        return [line.split() for line in self.ledger.read_text().splitlines()]
+
+    def finish(self):
+        """Stop writing, and return the last version of each agent that a call returned from."""
         told = {}
-        for line in self.ledger.read_text().splitlines():
-            name, version = line.split()
+        for name, version in self.stop():
             assert int(version) >= told.get(name, 0), f"{name} resumed at {version}, behind {told[name]}"
             told[name] = int(version)
         return told
+
+
+class GuardedAgents(Agents):
+    module, count = "tests.chaos.guarded", 4
 
 
 class Stack(ExitStack):
@@ -59,7 +68,7 @@ class Stack(ExitStack):
         self.kafka = KafkaSettings(cluster.bootstrap, name)
         self.rules = folder / "rules.yml"
         self._store = ["--clickhouse", clickhouse.url, "--database", name]
-        self.workers, self.sinks, self.agents = [], [], []
+        self.workers, self.sinks, self.agents, self.guarded = [], [], [], []
         # Services that a fault holds down, and the ends of those that stopped by themselves.
         self.held, self.exits = set(), []
 
@@ -80,6 +89,11 @@ class Stack(ExitStack):
         direct = {"kafka": self.kafka.bootstrap, "kafka_prefix": self.kafka.prefix}
         for name, route in (("direct", direct), ("also-direct", direct), ("http", {"url": self.server.url})):
             self.agents.append(agents := Agents(self.folder, self.seed, name, route))
+            agents.start()
+            self.callback(agents.kill)
+        http = {"url": self.server.url}
+        for name, route in (("guarded-direct", direct | http), ("guarded-http", http)):
+            self.guarded.append(agents := GuardedAgents(self.folder, self.seed, name, route))
             agents.start()
             self.callback(agents.kill)
 
