@@ -3,11 +3,12 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 DEVELOPING := $(VENV)/.developing
+BIOME := node_modules/.bin/biome
 
 # Each process that the demo or a test starts would otherwise compile all its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo develop test lint lock bench chaos
+.PHONY: demo develop test lint format lock bench chaos
 
 demo: $(INSTALLED)
 	$(BIN)/statelog demo
@@ -19,15 +20,20 @@ WORKERS ?= 4
 test: $(DEVELOPING)
 	$(BIN)/pytest -q -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
-lint: $(DEVELOPING)
+lint: $(DEVELOPING) $(BIOME)
+	$(BIOME) ci --error-on-warnings
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+format: $(DEVELOPING) $(BIOME)
+	$(BIOME) check --write
+	$(BIN)/ruff format .
+
 # Both take long: see docs/performance.md and docs/guarantees.md.
 bench: $(DEVELOPING)
-	@for name in $(or $(ONLY),sdk growth_sdk spike rules langgraph adapters worker pipeline traffic reads growth_reads contention integrity); do \
+	@for name in $(or $(ONLY),sdk growth_sdk spike rules langgraph adapters worker pipeline traffic guards reads growth_reads contention integrity); do \
 		echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
 
 chaos: $(DEVELOPING)
@@ -37,6 +43,10 @@ chaos: $(DEVELOPING)
 lock: $(DEVELOPING)
 	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file requirements.lock
+
+$(BIOME): package-lock.json
+	npm ci --silent
+	@touch $@
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "statelog needs Python 3.11 or later: set PYTHON.")'
