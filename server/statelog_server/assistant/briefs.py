@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from statelog_schemas.api.causality import WhyAnswer
+from statelog_schemas.api.conversation import ConversationStep
 from statelog_schemas.api.fleet import AgentRow
 from statelog_schemas.api.reading import BlamedChange, CheckedRecord
 from statelog_schemas.api.records import AlertJson, AttributionJson, CauseJson
@@ -29,6 +30,12 @@ def record(found: CheckedRecord) -> dict[str, Any]:
         for op in found["ops"]
     ]
     return _attribution(found) | filled(changes=changes, parents=found["parents"], problem=found["problem"])
+
+
+def step(found: ConversationStep) -> dict[str, Any]:
+    changes = [_picked(each, "op", "path", "old", "new", "cut") for each in found["changes"]]
+    rest = _picked(found, "sources", "items_left_out", "changes_left_out")
+    return _picked(found, "version", "intent", "items") | filled(changes=changes) | rest
 
 
 def change(found: BlamedChange) -> dict[str, Any]:

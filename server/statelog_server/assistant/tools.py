@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from statelog import History
-from statelog_schemas.api import causality, fleet, reading
+from statelog_schemas.api import causality, conversation, fleet, reading
 from statelog_schemas.api.request import given
 from statelog_schemas.errors import NotFound
 from statelog_schemas.messages.alerts import AlertStatus
@@ -33,7 +33,7 @@ class Tools:
 
     def all(self) -> list[Callable[..., Any]]:
         return [
-            self.alerts, self.agents, self.log, self.state, self.blame,
+            self.alerts, self.agents, self.conversation, self.log, self.state, self.blame,
             self.why, self.sql, self.schema,
         ]  # fmt: skip
 
@@ -61,8 +61,22 @@ class Tools:
         found = self._history.ask(fleet.GetAgents(search=name, limit=limit, offset=offset))
         return {"total": found["total"], "agents": [briefs.agent(each) for each in found["agents"]]}
 
+    def conversation(
+        self,
+        agent_id: AgentId,
+        until_version: AtVersion = None,
+        limit: Limit = 15,
+        text_characters: Annotated[int, Field(ge=20, le=8000, description="Longer texts are cut.")] = 400,
+    ) -> Any:
+        """An agent's steps up to a version, oldest first: messages, tool calls, results, errors and cost."""
+        window = given(last=until_version, limit=limit, text_max=text_characters)
+        found = self._history.ask(conversation.GetConversation(agent=agent_id, **window))
+        earlier = found["first"] - 1 if found["first"] > found["earliest"] else None
+        steps = [briefs.step(each) for each in found["steps"]]
+        return filled(latest_version=found["latest"], earlier_until_version=earlier, steps=steps)
+
     def log(self, agent_id: AgentId, until_version: AtVersion = None, limit: Limit = 10) -> Any:
-        """An agent's records up to a version, oldest first: what each changed, and the call that caused it."""
+        """An agent's records up to a version, oldest first: what each changed, and its cause."""
         found = self._history.ask(reading.GetLog(agent=agent_id, limit=limit, **given(last=until_version)))
         records = [briefs.record(each) for each in found["records"]]
         return filled(earlier_until_version=found["next"], records=records)
@@ -82,7 +96,8 @@ class Tools:
     def blame(self, agent_id: AgentId, path: Path, version: AtVersion = None, limit: Limit = 10) -> Any:
         """The latest changes to one field up to a version, oldest first, each with its cause."""
         found = self._history.ask(reading.GetBlame(agent=agent_id, path=path, version=version, limit=limit))
-        return filled(earlier=found["next"]) | {"changes": [briefs.change(each) for each in found["changes"]]}
+        changes = [briefs.change(each) for each in reversed(found["changes"])]
+        return filled(earlier=found["next"]) | {"changes": changes}
 
     def why(self, agent_id: AgentId, version: Annotated[int, Field(ge=0)], limit: Limit = 25) -> Any:
         """The calls and messages that led to a record, across agents, back to the inputs that began it."""
