@@ -24,13 +24,23 @@
       <password from_env="READER_PASSWORD"/>
       <profile>statelog_reader</profile>
       <networks><ip>::/0</ip></networks>
-      <grants><query>GRANT SELECT ON statelog.*</query></grants>
+      <grants>
+        <query>GRANT SELECT ON statelog.*</query>
+        <query>REVOKE SELECT ON statelog.grant_log</query>
+        <query>REVOKE SELECT ON statelog.vouching_keys</query>
+      </grants>
     </reader>
     <grafana>
       <password from_env="READER_PASSWORD"/>
       <profile>statelog_grafana</profile>
       <networks><ip>::/0</ip></networks>
-      <grants><query>GRANT SELECT ON statelog.*</query></grants>
+      <!-- Whoever can open a dashboard can send any query as this user. -->
+      <grants>
+        <query>GRANT SELECT ON statelog.*</query>
+        <query>REVOKE SELECT ON statelog.grant_log</query>
+        <query>REVOKE SELECT ON statelog.vouching_keys</query>
+        <query>REVOKE SELECT ON statelog.access_log</query>
+      </grants>
     </grafana>
   </users>
 </clickhouse>

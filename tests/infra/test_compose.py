@@ -197,6 +197,13 @@ def test_the_services_run_together_and_every_dashboard_query_answers(deployed, t
         answer = urllib3.request("GET", f"http://127.0.0.1:{deployed.clickhouse.port}/", fields=fields)
         assert answer.status == 200, answer.data
         assert answer.data or "Quiet" in panel["title"], panel["title"]
+    assert {"action": "erase"} in history.sql("SELECT action FROM access")
+    private = ("grant_log", "vouching_keys")
+    for user, tables in (("reader", private), ("grafana", (*private, "access"))):
+        for table in tables:
+            fields = {"user": user, "password": login, "query": f"SELECT * FROM statelog.{table}"}
+            answer = urllib3.request("GET", f"http://127.0.0.1:{deployed.clickhouse.port}/", fields=fields)
+            assert b"ACCESS_DENIED" in answer.data, (user, table)
     assert [each.stop() for each in (deployed.worker, deployed.sink, server)] == [0, 0, 0]
     assert all(
         json.loads(line) for name in OURS for line in getattr(deployed, name).output.read_text().splitlines()
