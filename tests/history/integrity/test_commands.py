@@ -82,7 +82,9 @@ def test_timers_seal_and_expire_and_only_an_admin_may_do_so(tmp_path):
     with Server(tmp_path, *options, token="w") as server:
         server.send(counting("old", 5, anchors=[3], start_us=10**15).messages)
         history = statelog.History(server.url, token="r")
-        result = eventually(lambda: (result := history.verify()).cut_agents and [result])[0]
+        # Records that arrive as a round begins may be cut before they are sealed.
+        eventually(lambda: (result := history.verify()).cut_agents and not result.unsealed_records)
+        result = history.verify()
         assert (result.problems, result.records, result.unsealed_records) == ([], 3, 0)
         assert history.state("old", version=3) == {"n": 3}
         for token in "rw":
