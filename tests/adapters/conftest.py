@@ -3,6 +3,7 @@ import re
 import pytest
 
 import statelog
+from tests.adapters.orders import Bank, Operator
 from tests.support.frameworks import FRAMEWORKS
 
 
@@ -41,3 +42,13 @@ def history(module_server):
 def no_warnings(caplog):
     yield
     assert [each.getMessage() for each in caplog.get_records("call") if each.name == "statelog"] == []
+
+
+@pytest.fixture
+def bank():
+    return Bank()
+
+
+@pytest.fixture
+def operator(log, history, agent_id):
+    return Operator(log, history, agent_id)

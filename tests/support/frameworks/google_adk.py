@@ -26,7 +26,10 @@ class ScriptedLlm(BaseLlm):
     script: Any
 
     async def generate_content_async(self, llm_request, stream=False):
-        reply = self.script.next()
+        parts = [part for each in llm_request.contents for part in each.parts or ()]
+        asked = [each.function_call for each in parts if each.function_call]
+        results = [each.function_response for each in parts if each.function_response]
+        reply = self.script.next([each.id for each in asked], [(each.id, each.response) for each in results])
         for letter in reply.text if stream else "":
             yield LlmResponse(content=types.ModelContent(letter), partial=True)
         calls = [types.FunctionCall(id=call_id, name=name, args=args) for call_id, name, args in reply.calls]

@@ -37,8 +37,14 @@ class ScriptedChat(BaseChatModel):
     def _llm_type(self):
         return "scripted"
 
+    def _reply_to(self, messages):
+        asked = [call["id"] for each in messages for call in getattr(each, "tool_calls", ())]
+        return self.script.next(
+            asked, [(each.tool_call_id, each.content) for each in messages if each.type == "tool"]
+        )
+
     def _generate(self, messages, stop=None, run_manager=None, **_):
-        reply = self.script.next()
+        reply = self._reply_to(messages)
         calls = [{"id": call_id, "name": name, "args": args} for call_id, name, args in reply.calls]
         said = AIMessage(
             reply.text, tool_calls=calls, usage_metadata=USAGE, response_metadata={"model_name": MODEL}
@@ -46,7 +52,7 @@ class ScriptedChat(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=said)])
 
     def _stream(self, messages, stop=None, run_manager=None, **_):
-        reply = self.script.next()
+        reply = self._reply_to(messages)
         for letter in reply.text:
             yield ChatGenerationChunk(message=AIMessageChunk(letter))
         calls = [

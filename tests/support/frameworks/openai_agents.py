@@ -28,8 +28,10 @@ set_trace_processors([])
 
 
 def model_for(script, **options):
-    def respond(_call):
-        reply = script.next()
+    def respond(request):
+        items = [each for each in request.input if isinstance(each, dict) and "call_id" in each]
+        results = [(each["call_id"], each["output"]) for each in items if "output" in each]
+        reply = script.next([each["call_id"] for each in items], results)
         # An agent that is used as a tool takes its task as `input`.
         for call in (each for each in reply.calls if each[1] == "research"):
             call[2]["input"] = call[2].pop("request")
@@ -58,11 +60,11 @@ class Scripted(Driver):
         self.agent = agent_for("shop", self.script, self.tools, *more)
 
     def use(self, log):
-        self.log = log
+        self.runner = None if log is None else instrument(log, **self.options)
 
     def begin(self):
         """Returns the options of a run. The runner is the process's, and tests take turns at it."""
-        set_default_agent_runner(None) if self.log is None else instrument(self.log, **self.options)
+        set_default_agent_runner(self.runner)
         return {"session": self.session, "max_turns": 1000, "run_config": RunConfig(group_id=self.agent_id)}
 
     async def given(self, text, approves):

@@ -1,13 +1,21 @@
 import functools
 import json
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 
-from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, Tool, UsageLimits
+from pydantic_ai import (
+    Agent,
+    DeferredToolRequests,
+    DeferredToolResults,
+    Tool,
+    UsageLimits,
+    capture_run_messages,
+)
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 from pydantic_ai.usage import RequestUsage
 
+from statelog import Stopped
 from statelog.integrations.pydantic_ai import StatelogCapability
 from tests.support.frameworks.script import (
     INPUT_TOKENS,
@@ -37,14 +45,19 @@ class MeteredModel(FunctionModel):
 
 
 def model_for(script, model_name=MODEL):
+    def reply_to(messages):
+        parts = [part for each in messages for part in each.parts if hasattr(part, "tool_call_id")]
+        results = [(each.tool_call_id, each.content) for each in parts if each.part_kind != "tool-call"]
+        return script.next([each.tool_call_id for each in parts], results)
+
     async def respond(messages, info):
-        reply = script.next()
+        reply = reply_to(messages)
         calls = [ToolCallPart(name, args, call_id) for call_id, name, args in reply.calls]
         usage = RequestUsage(input_tokens=INPUT_TOKENS, output_tokens=OUTPUT_TOKENS)
         return ModelResponse(calls or [TextPart(reply.text)], usage=usage)
 
     async def stream(messages, info):
-        reply = script.next()
+        reply = reply_to(messages)
         for letter in reply.text:
             yield letter
         for index, (call_id, name, args) in enumerate(reply.calls):
@@ -105,10 +118,24 @@ class Scripted(Driver):
         return output
 
     def run_sync(self, text=None, approves=None):
-        result = self.agent.run_sync(text, **self.options_for(approves))
+        with self.keeping_if_stopped():
+            result = self.agent.run_sync(text, **self.options_for(approves))
         return self.keep(result, result.output)
 
     async def arun(self, text=None, approves=None):
+        with self.keeping_if_stopped():
+            return await self.answered(text, approves)
+
+    @contextmanager
+    def keeping_if_stopped(self):
+        with capture_run_messages() as messages:
+            try:
+                yield
+            except Stopped:
+                self.saved = ModelMessagesTypeAdapter.dump_json(messages)
+                raise
+
+    async def answered(self, text, approves):
         if self.style != "stream":
             result = await self.agent.run(text, **self.options_for(approves))
             return self.keep(result, result.output)

@@ -43,8 +43,11 @@ class Script:
 
     def __init__(self, replies):
         self._replies = iter(replies)
+        # By the id of each call in the latest prompt, the text of its result, or None if it had none.
+        self.results = {}
 
-    def next(self):
+    def next(self, asked=(), results=()):
+        self.results = dict.fromkeys(asked) | {call_id: str(result) for call_id, result in results}
         match reply := next(self._replies):
             case Fail(message):
                 raise RateLimited(message)
