@@ -1,6 +1,7 @@
 """Chromium, with every page watched for errors and for requests that leave the server."""
 
 from contextlib import contextmanager
+from urllib.parse import urlencode
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -33,3 +34,33 @@ def watched_page(browser, url, **options):
         )
         yield page
         assert errors == []
+
+
+def address(page, **params):
+    """address("agent", id="a") is "/#/agent?id=a"."""
+    return f"/#/{page}?{urlencode(params)}"
+
+
+def card(page, title):
+    return page.get_by_role("region", name=title, exact=True)
+
+
+def type_across_refresh(page, field, text):
+    """Replace a field's text key by key, and let the page refresh half way. fill() would hide a lost key."""
+    field.click()
+    page.keyboard.press("Control+A")
+    half = len(text) // 2
+    page.keyboard.type(text[:half])
+    with page.expect_request_finished(lambda request: "/v1/status" in request.url):
+        pass
+    page.evaluate("new Promise((drawn) => requestAnimationFrame(() => requestAnimationFrame(drawn)))")
+    page.keyboard.type(text[half:])
+
+
+def fits_the_screen(page):
+    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def forgive(page, *texts):
+    """Drop the errors that a test has caused on purpose, such as "404"."""
+    page.errors[:] = [error for error in page.errors if not any(text in error for text in texts)]

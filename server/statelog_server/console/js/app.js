@@ -1,70 +1,75 @@
-import { html, render, useEffect, useErrorBoundary, useState } from "../vendor/preact-htm.js";
-import { Agent } from "./agent.js";
-import { useApi } from "./api.js";
-import { DirectivesPage } from "./directives.js";
-import { Fleet } from "./fleet.js";
-import { Graph } from "./graph.js";
-import { Reference } from "./reference.js";
-import { current, link } from "./route.js";
-import { Sql } from "./sql.js";
-import { Badge, Card, Problem } from "./ui.js";
+// The frame around every page: who is signed in, whether the server is well, and which page is shown.
 
-const PAGES = { "/": Fleet, "/agent": Agent, "/directives": DirectivesPage, "/graph": Graph, "/sql": Sql, "/api": Reference };
-const TABS = { "/": "Fleet", "/directives": "Directives", "/graph": "Graph", "/sql": "SQL", "/api": "API" };
+import { Notice, Problem } from "./components/basics.js";
+import { Header } from "./components/header.js";
+import { Loaded } from "./components/loaded.js";
+import { age, classes } from "./lib/format.js";
+import { html, render, useErrorBoundary, useLayoutEffect, useState } from "./lib/preact.js";
+import { link, useRoute } from "./lib/route.js";
+import { keepScroll } from "./lib/scroll.js";
+import { mayRead, Session } from "./lib/session.js";
+import { useApi } from "./lib/use-api.js";
+import { PAGES } from "./pages/index.js";
+import { SignIn } from "./pages/sign-in/page.js";
+
+const HEARTBEAT = { every: 3, timeoutSeconds: 6 };
 
 function App() {
-  const [{ page, params }, setRoute] = useState(current);
-  const [locked, setLocked] = useState(false);
-  const [crash, recover] = useErrorBoundary((error) => console.error(error));
-  const status = useApi(!locked && "v1/status", {}, { every: 3 });
-  useEffect(() => {
-    addEventListener("hashchange", () => (recover(), setRoute(current())));
-    addEventListener("unauthorized", () => setLocked(true));
-    setRoute(current());
-  }, []);
-  document.title = `${params.id ?? TABS[page] ?? "Not found"} · statelog`;
+  const { page: path, params } = useRoute();
+  const refusal = useRefusal();
+  const whoami = useApi("v1/whoami");
+  const caller = refusal ? undefined : whoami.data;
+  const admitted = caller && mayRead(caller);
+  const status = useApi(admitted && "v1/status", {}, HEARTBEAT);
+  const page = PAGES.find((each) => each.path === path);
+  const tabs = PAGES.filter((each) => admitted && each.inMenu).map((each) => ({
+    label: each.title,
+    href: link(each.path),
+    current: each === page,
+  }));
+  document.title = `${(path === "/agent" && params.id) || page?.title || "Not found"} · statelog`;
 
-  let content = html`<${Problem} error=${{ message: "There is no such page." }} />`;
-  if (locked) content = html`<${SignIn} />`;
-  else if (crash) content = html`<${Problem} error=${{ message: `This page could not be drawn: ${crash.message}` }} />`;
-  else if (Object.hasOwn(PAGES, page)) content = html`<${PAGES[page]} key=${page + params.id} params=${params} status=${status.data} />`;
+  let content = html`<${Loaded} from=${whoami} />`;
+  if (admitted) {
+    content = html`
+      <${Session.Provider} value=${caller}>
+        <${ServerNotices} status=${status} />
+        <${Content} key=${path + params.id} page=${page} params=${params} status=${status.data} />
+      <//>
+    `;
+  } else if (refusal || caller) {
+    content = html`<${SignIn} refusal=${refusal} caller=${caller} />`;
+  }
   return html`
-    <header class="top">
-      <a class="brand" href=${link("/")}><img src="console/icon.svg" width="24" height="24" alt="" />statelog</a>
-      <nav>${Object.entries(TABS).map(([path, name]) => html`<a href=${link(path)} aria-current=${path === page ? "page" : null}>${name}</a>`)}</nav>
-      ${!locked && html`<${Health} ...${status} />`}
-      <button aria-label="Switch between light and dark" onClick=${switchTheme}>◐</button>
-    </header>
-    <main>${status.data?.problems.map((message) => html`<${Problem} error=${{ message }} />`)}${content}</main>
+    <${Header} tabs=${tabs} status=${status} caller=${caller} />
+    <main class=${classes(status.error && "disconnected")}>${content}</main>
   `;
 }
 
-function Health({ data, error }) {
-  if (error) return html`<${Badge} tone="bad" title=${error.message}>● No connection<//>`;
-  if (!data) return null;
-  return html`<${Badge} tone=${data.problems.length ? "warn" : "good"}>● ${data.problems.length ? "Not ready" : "Live"}, ${data.mode}<//>`;
+// The error of any request that the server has refused for its token.
+function useRefusal() {
+  const [refusal, setRefusal] = useState();
+  useLayoutEffect(() => addEventListener("unauthorized", (event) => setRefusal(event.detail)), []);
+  return refusal;
 }
 
-function SignIn() {
-  function submit(event) {
-    event.preventDefault();
-    sessionStorage.setItem("token", event.target.token.value.trim());
-    location.reload();
-  }
-  return html`<div class="narrow"><${Card} title="This server needs a token">
-    <p class="faint">${sessionStorage.getItem("token") && "That token was refused. "}Give one with the read or admin scope. It is kept until this tab closes.</p>
-    <form class="row" onSubmit=${submit}>
-      <input name="token" type="password" aria-label="Token" autocomplete="current-password" pattern="[ -~]+" required />
-      <button class="primary">Open</button>
-    </form>
-  <//></div>`;
+function ServerNotices({ status: { data, error, loadedAt } }) {
+  if (!error) return data?.problems.map((problem) => html`<${Notice}>${problem}<//>`) ?? null;
+  const since = loadedAt ? `What you see is at least ${age((Date.now() - loadedAt) / 1000)} old.` : "";
+  return html`<div class="notice connection" role="alert">${error.message} ${since} Trying again.</div>`;
 }
 
-function switchTheme() {
-  const root = document.documentElement.dataset;
-  const dark = root.theme ? root.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  localStorage.setItem("theme", (root.theme = dark ? "light" : "dark"));
+function Content({ page, params, status }) {
+  const [crash, recover] = useErrorBoundary((error) => console.error(error));
+  useLayoutEffect(() => {
+    if (crash) recover();
+  }, [params]);
+  if (!page) return html`<${Problem} error=${{ message: "There is no such page." }} />`;
+  if (crash)
+    return html`<${Problem} error=${{ message: `This page could not be drawn: ${crash.message}` }} />`;
+  return html`<${page.Page} params=${params} status=${status} />`;
 }
 
 document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "";
+keepScroll();
 render(html`<${App} />`, document.body);

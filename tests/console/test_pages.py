@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 import statelog
 from statelog import Cause
-from tests.support.browser import LAPTOP, PHONE, chromium, watched_page
+from tests.support.browser import LAPTOP, PHONE, card, watched_page
 from tests.support.chains import Chain
 from tests.support.programs import eventually
 from tests.support.server import Server
@@ -15,13 +15,7 @@ MARKUP = '<img src=x onerror="window.ran=1"><b>&amp;?#/'
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture(scope="module")
-def fleet(tmp_path_factory):
+def console(tmp_path_factory):
     folder = tmp_path_factory.mktemp("console")
     (folder / "rules.yml").write_text(
         "rules: [{alert: Risky, agents: {type: loan}, invariant: state.risk <= 1.0}]"
@@ -42,16 +36,6 @@ def fleet(tmp_path_factory):
             odd.receive(loan.send(MARKUP))
         eventually(lambda: len(statelog.History(server.url).alerts()) == 2)
         yield server
-
-
-@pytest.fixture
-def page(browser, fleet):
-    with watched_page(browser, fleet.url) as opened:
-        yield opened
-
-
-def card(page, title):
-    return page.get_by_role("region", name=title, exact=True)
 
 
 def test_from_an_alert_to_its_cause_then_scrub_blame_and_diff(page):
@@ -93,8 +77,8 @@ def test_sql_runs_explains_a_refusal_and_downloads(page):
 
 
 @pytest.mark.parametrize("viewport", [LAPTOP, PHONE])
-def test_markup_shows_as_text_and_every_page_fits(browser, fleet, viewport):
-    with watched_page(browser, fleet.url, viewport=viewport) as page:
+def test_markup_shows_as_text_and_every_page_fits(browser, console, viewport):
+    with watched_page(browser, console.url, viewport=viewport) as page:
         for address, texts in (
             ("/#/", [MARKUP, "neither saw the other"]),
             (f"/#/agent?{urlencode({'id': MARKUP, 'version': 2, 'path': ''})}", [f"← {MARKUP} {MARKUP}"]),
@@ -134,11 +118,11 @@ def test_search_theme_and_an_unknown_agent(page):
     assert "404" in page.errors.pop()
 
 
-def test_a_large_state_draws_only_what_is_near_its_change(page, fleet):
+def test_a_large_state_draws_only_what_is_near_its_change(page, console):
     state = {"orders": {f"order-{n}": {"text": "x" * 200, "status": "new"} for n in range(5000)}}
     chain = Chain("large", state)
     state["orders"]["order-4000"]["status"] = "sent"
-    fleet.send(chain.add(state).messages)
+    console.send(chain.add(state).messages)
     page.goto("/#/agent?id=large")
     expect(card(page, "State").locator(".changed")).to_have_text('status: "sent"')
     assert page.locator(".node").count() < 100

@@ -1,27 +1,36 @@
 // Records in causal order from left to right, with a lane for each agent.
 
-import { html, useEffect, useRef } from "../vendor/preact-htm.js";
-import { useApi } from "./api.js";
-import { agentLink, link } from "./route.js";
-import { AgentLink, AlertStatus, Card, Loaded, Table, causeName, cut, moment } from "./ui.js";
+import { AlertStatus } from "../../components/alert.js";
+import { AgentLink, Card } from "../../components/basics.js";
+import { Loaded } from "../../components/loaded.js";
+import { Table } from "../../components/table.js";
+import { causeName, cut, moment } from "../../lib/format.js";
+import { html, useEffect, useRef } from "../../lib/preact.js";
+import { agentLink, go, link } from "../../lib/route.js";
+import { useApi } from "../../lib/use-api.js";
 
 const LANE = 72;
 const COLUMN = 76;
 const name = (place) => JSON.stringify([place.agent_id, place.version]);
 
-export function Graph({ params: { agent, version, limit = 60 } }) {
+export function GraphPage({ params: { agent, version, limit = 60 } }) {
   const found = useApi("v1/graph", { agent, version, limit }, { every: 15 });
   const legend = html`<span class="message">— message</span><span class="spawn">— spawn or fork</span><span class="merge">— merge</span><span class="bad">╌ conflict</span>`;
   const columns = [
     ["Status", (conflict) => html`<${AlertStatus} alert=${conflict} />`],
-    ["Path", (conflict) => html`<a href=${agentLink(conflict.second.agent_id, conflict.second.version, { alert: conflict.id })}><code>${conflict.path || "all"}</code></a>`, "tight"],
+    [
+      "Path",
+      (conflict) =>
+        html`<a href=${agentLink(conflict.second.agent_id, conflict.second.version, { alert: conflict.id })}><code>${conflict.path || "all"}</code></a>`,
+      "tight",
+    ],
     ["Summary", (conflict) => conflict.summary, "wide"],
   ];
   return html`
     <div class="row">
       <h1 class="grow">${agent ? `Around ${cut(agent, 60)}${version ? ` v${version}` : ""}` : "Between agents"}</h1>
       ${agent && html`<a href=${link("/graph")}>The whole fleet</a>`}
-      <input aria-label="Agent" placeholder="An agent's id" value=${agent ?? ""} onChange=${(event) => (location.hash = link("/graph", { agent: event.target.value || null }))} />
+      <input aria-label="Agent" placeholder="An agent's id" value=${agent ?? ""} onChange=${(event) => go(link("/graph", { agent: event.target.value || null }))} />
     </div>
     <${Loaded} from=${found}>${(graph) => html`<div class="stack">
       <${Card} title="Causal graph" tools=${legend}>
@@ -40,7 +49,10 @@ function layout({ nodes, edges }) {
   const places = new Map();
   for (const node of nodes) {
     const earlier = (sources.get(name(node)) ?? []).map((edge) => places.get(name(edge.from))?.x ?? 0);
-    places.set(name(node), { x: Math.max(-COLUMN / 2, ...earlier) + COLUMN, y: (lanes.indexOf(node.agent_id) + 0.5) * LANE });
+    places.set(name(node), {
+      x: Math.max(-COLUMN / 2, ...earlier) + COLUMN,
+      y: (lanes.indexOf(node.agent_id) + 0.5) * LANE,
+    });
   }
   return { lanes, places, width: Math.max(...[...places.values()].map((place) => place.x)) + COLUMN };
 }
@@ -50,7 +62,11 @@ function Lanes({ graph, chosen }) {
   const disputed = new Set(graph.conflicts.flatMap((each) => [name(each.first), name(each.second)]));
   const line = (one, other, style, title) => {
     const [a, b] = [places.get(name(one)), places.get(name(other))];
-    return a && b && html`<path class="edge ${style}" d=${`M${a.x} ${a.y}C${(a.x + b.x) / 2} ${a.y} ${(a.x + b.x) / 2} ${b.y} ${b.x} ${b.y}`}><title>${title}</title></path>`;
+    return (
+      a &&
+      b &&
+      html`<path class="edge ${style}" d=${`M${a.x} ${a.y}C${(a.x + b.x) / 2} ${a.y} ${(a.x + b.x) / 2} ${b.y} ${b.x} ${b.y}`}><title>${title}</title></path>`
+    );
   };
   const holder = useRef();
   useEffect(() => {

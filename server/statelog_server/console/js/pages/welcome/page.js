@@ -1,9 +1,10 @@
-import { html } from "../vendor/preact-htm.js";
-import { Card } from "./ui.js";
+import { Card } from "../../components/basics.js";
+import { html } from "../../lib/preact.js";
+import { token } from "../../lib/token.js";
 
 export function Welcome() {
   const url = location.href.split("#")[0].replace(/\/$/, "");
-  const guarded = sessionStorage.getItem("token");
+  const guarded = token();
   const python = `import statelog
 
 with statelog.Log("${url}"${guarded ? ', token="WRITE_TOKEN"' : ""}) as log:

@@ -1,20 +1,12 @@
 // A state as a tree. Only what is open is drawn, and a long container shows a window of its items.
 
-import { html, useState } from "../vendor/preact-htm.js";
-import { Exact } from "./api.js";
-import { cut, number, spelled } from "./ui.js";
+import { cut, number } from "../lib/format.js";
+import { childPath, isContainer, spelled } from "../lib/json.js";
+import { html, useState } from "../lib/preact.js";
 
 const WINDOW = 50;
 const OPENED_MAX = 40;
 const TEXT_SHOWN = 240;
-
-const escaped = (key) => key.replaceAll("~", "~0").replaceAll("/", "~1");
-const isContainer = (value) => value !== null && typeof value === "object" && !(value instanceof Exact);
-
-export function valueAt(value, path) {
-  const keys = path.split("/").slice(1).map((token) => token.replaceAll("~1", "/").replaceAll("~0", "~"));
-  return keys.reduce((inner, key) => (isContainer(inner) && Object.hasOwn(inner, key) ? inner[key] : undefined), value);
-}
 
 function above(paths) {
   return new Set(paths.flatMap((path) => [...path.matchAll(/\//g)].map(({ index }) => path.slice(0, index))));
@@ -34,12 +26,15 @@ export function Tree({ value, marked, touched = [], chosen, onChoose }) {
 function Children({ path, value, shared }) {
   const [more, setMore] = useState({ before: 0, after: 0 });
   const keys = Object.keys(value);
-  const paths = keys.map((key) => `${path}/${escaped(key)}`);
-  const first = paths.findIndex((each) => shared.marked.has(each) || shared.opened.has(each) || each === shared.chosen);
+  const paths = keys.map((key) => childPath(path, key));
+  const first = paths.findIndex(
+    (each) => shared.marked.has(each) || shared.opened.has(each) || each === shared.chosen,
+  );
   const start = Math.max(0, (first < WINDOW ? 0 : first - 3) - more.before);
   const end = Math.min(keys.length, start + more.before + WINDOW + more.after);
   const rest = (count, side) =>
-    count > 0 && html`<li><button class="plain message" onClick=${() => setMore({ ...more, [side]: more[side] + 4 * WINDOW })}>${number(count)} more…</button></li>`;
+    count > 0 &&
+    html`<li><button class="plain accent" onClick=${() => setMore({ ...more, [side]: more[side] + 4 * WINDOW })}>${number(count)} more…</button></li>`;
   return html`${rest(start, "before")}
     ${keys.slice(start, end).map((key, at) => html`<${Node} key=${key} name=${key} path=${paths[start + at]} value=${value[key]} shared=${shared} />`)}
     ${rest(keys.length - end, "after")}`;
@@ -51,16 +46,24 @@ function Node({ name, path, value, shared }) {
   const long = typeof value === "string" && value.length > TEXT_SHOWN;
   const small = size <= 8 && (shared.marked.has(path) || path.lastIndexOf("/") === 0);
   const open = toggled ?? (size > 0 && (shared.opened.has(path) || small));
-  const style = [shared.marked.has(path) && "changed", shared.holding.has(path) && "holds", shared.chosen === path && "chosen"];
+  const style = [
+    shared.marked.has(path) && "changed",
+    shared.holding.has(path) && "holds",
+    shared.chosen === path && "chosen",
+  ];
   let shown;
-  if (size) shown = html`<span class="faint">${Array.isArray(value) ? `[${number(size)}]` : `{${number(size)}}`}</span>`;
-  else if (typeof value === "string") shown = html`<span class="string">"${open ? value : cut(value, TEXT_SHOWN)}"</span>`;
+  if (size)
+    shown = html`<span class="faint">${Array.isArray(value) ? `[${number(size)}]` : `{${number(size)}}`}</span>`;
+  else if (typeof value === "string")
+    shown = html`<span class="string">"${open ? value : cut(value, TEXT_SHOWN)}"</span>`;
   else shown = html`<span class="scalar">${spelled(value)}</span>`;
   return html`<li>
     <div class="node ${style.filter(Boolean).join(" ")}" data-path=${path}>
-      ${size || long
-        ? html`<button class="plain fold" aria-expanded=${open} aria-label=${`Open or close ${cut(name, 40)}`} onClick=${() => setToggled(!open)}>${open ? "▾" : "▸"}</button>`
-        : html`<span class="fold" />`}
+      ${
+        size || long
+          ? html`<button class="plain fold" aria-expanded=${open} aria-label=${`Open or close ${cut(name, 40)}`} onClick=${() => setToggled(!open)}>${open ? "▾" : "▸"}</button>`
+          : html`<span class="fold" />`
+      }
       <button class="plain" title="Show what changed this" onClick=${() => shared.onChoose(path)}><span class="key">${cut(name)}</span>: ${shown}</button>
     </div>
     ${open && size > 0 && html`<ul><${Children} path=${path} value=${value} shared=${shared} /></ul>`}

@@ -1,15 +1,19 @@
-import { html, useMemo } from "../vendor/preact-htm.js";
-import { useApi } from "./api.js";
-import { Chart, SERIES_MAX } from "./chart.js";
-import { amend, changed } from "./route.js";
-import { AgentLink, Ago, AlertNotice, AlertStatus, Badge, Card, Loaded, Table, alertLink, cut, moment, number } from "./ui.js";
-import { Welcome } from "./welcome.js";
+import { AlertNotice, AlertStatus, alertLink } from "../../components/alert.js";
+import { AgentLink, Ago, Badge, Card } from "../../components/basics.js";
+import { Chart, SERIES_MAX } from "../../components/chart.js";
+import { Loaded } from "../../components/loaded.js";
+import { Table } from "../../components/table.js";
+import { cut, moment, number } from "../../lib/format.js";
+import { html, useMemo } from "../../lib/preact.js";
+import { amend, changed, go } from "../../lib/route.js";
+import { useApi } from "../../lib/use-api.js";
+import { Welcome } from "../welcome/page.js";
 
 const RANGES = { "5m": 300, "15m": 900, "1h": 3600, "6h": 21600, "24h": 86400, "7d": 604800, "30d": 2592000 };
 const PAGE = 25;
 const live = { every: 5 };
 
-export function Fleet({ params, status }) {
+export function FleetPage({ params, status }) {
   const { type, range = "15m" } = params;
   const scope = { type, since: params.since ?? `${range} ago`, until: params.until };
   const agents = useApi("v1/agents", { type, limit: 1 }, live);
@@ -30,11 +34,11 @@ export function Fleet({ params, status }) {
   return html`
     <div class="row">
       <h1 class="grow">Fleet</h1>
-      <select aria-label="Agent type" value=${type ?? ""} onChange=${(event) => (location.hash = changed({ type: event.target.value || null, page: null }))}>
+      <select aria-label="Agent type" value=${type ?? ""} onChange=${(event) => go(changed({ type: event.target.value || null, page: null }))}>
         <option value="">All types</option>
         ${types.map((name) => html`<option value=${name}>${cut(name, 40)}</option>`)}
       </select>
-      <select aria-label="Time range" value=${params.since ? "" : range} onChange=${(event) => (location.hash = changed({ range: event.target.value, since: null, until: null }))}>
+      <select aria-label="Time range" value=${params.since ? "" : range} onChange=${(event) => go(changed({ range: event.target.value, since: null, until: null }))}>
         ${params.since && html`<option value="" disabled>From ${moment(params.since)}</option>`}
         ${Object.keys(RANGES).map((name) => html`<option value=${name}>Last ${name}</option>`)}
       </select>
@@ -73,7 +77,14 @@ function Alerts({ firing, scope, all }) {
   const columns = [
     ["Rule", (alert) => html`<a href=${alertLink(alert)}><strong>${alert.rule}</strong></a>`, "tight"],
     ["Status", (alert) => html`<${AlertStatus} alert=${alert} />`],
-    ["Agent", (alert) => (alert.agent_id ? html`<a href=${alertLink(alert)}>${cut(alert.agent_id, 40)} v${alert.version}</a>` : `all ${alert.agent_type}`), "tight"],
+    [
+      "Agent",
+      (alert) =>
+        alert.agent_id
+          ? html`<a href=${alertLink(alert)}>${cut(alert.agent_id, 40)} v${alert.version}</a>`
+          : `all ${alert.agent_type}`,
+      "tight",
+    ],
     ["Summary", (alert) => alert.summary, "wide"],
     ["Began", (alert) => html`<${Ago} time=${alert.started} />`, "number"],
   ];
@@ -91,11 +102,21 @@ function Rate({ data, params, seconds }) {
     const step = data.step_seconds;
     const end = Date.parse(params.until) / 1000 || Date.now() / 1000;
     const start = Math.floor((Date.parse(params.since) / 1000 || end - seconds) / step) * step;
-    const times = Array.from({ length: Math.min(Math.floor((end - start) / step) + 1, 10000) }, (_, at) => start + at * step);
+    const times = Array.from(
+      { length: Math.min(Math.floor((end - start) / step) + 1, 10000) },
+      (_, at) => start + at * step,
+    );
     const totals = new Map();
-    for (const row of data.rows) totals.set(row.agent_type, (totals.get(row.agent_type) ?? 0) + row.mutations);
-    const busiest = [...totals.keys()].sort((one, other) => totals.get(other) - totals.get(one)).slice(0, SERIES_MAX - 1).sort();
-    const names = [...busiest.map((name) => cut(name, 30) || "no type"), ...(totals.size > busiest.length ? ["others"] : [])];
+    for (const row of data.rows)
+      totals.set(row.agent_type, (totals.get(row.agent_type) ?? 0) + row.mutations);
+    const busiest = [...totals.keys()]
+      .sort((one, other) => totals.get(other) - totals.get(one))
+      .slice(0, SERIES_MAX - 1)
+      .sort();
+    const names = [
+      ...busiest.map((name) => cut(name, 30) || "no type"),
+      ...(totals.size > busiest.length ? ["others"] : []),
+    ];
     const values = names.map(() => times.map(() => 0));
     for (const row of data.rows) {
       const at = (Date.parse(row.time) / 1000 - start) / step;
@@ -119,13 +140,25 @@ function Ranking({ title, path, scope, columns, empty = "Nothing in this range."
 }
 
 function Agents({ params: { type, search = "", page: pageText } }) {
-  const page = Math.max(0, parseInt(pageText) || 0);
-  const found = useApi("v1/agents", { type, search, limit: PAGE, offset: page * PAGE }, { every: 10, settleMs: 150 });
+  const page = Math.max(0, parseInt(pageText, 10) || 0);
+  const found = useApi(
+    "v1/agents",
+    { type, search, limit: PAGE, offset: page * PAGE },
+    { every: 10, settleMs: 150 },
+  );
   const columns = [
-    ["Agent", (row) => html`<${AgentLink} id=${row.agent_id} /> ${row.diverged && html`<${Badge} tone="bad">diverged<//>`}`, "tight"],
+    [
+      "Agent",
+      (row) =>
+        html`<${AgentLink} id=${row.agent_id} /> ${row.diverged && html`<${Badge} tone="bad">diverged<//>`}`,
+      "tight",
+    ],
     ["Type", (row) => row.agent_type],
     ["Last did", (row) => (row.ended ? html`<${Badge}>ended<//>` : cut(row.intent || row.kind, 60)), "tight"],
-    ["Tags", (row) => Object.entries(row.tags).map((pair) => html`<${Badge}>${cut(pair.join("="), 40)}<//> `)],
+    [
+      "Tags",
+      (row) => Object.entries(row.tags).map((pair) => html`<${Badge}>${cut(pair.join("="), 40)}<//> `),
+    ],
     ["Version", (row) => number(row.version), "number"],
     ["When", (row) => html`<${Ago} time=${row.time} />`, "number"],
   ];
@@ -134,11 +167,14 @@ function Agents({ params: { type, search = "", page: pageText } }) {
   return html`<${Card} title="Agents" tools=${field}>
     <${Loaded} from=${found}>${({ agents, total }) => html`
       <${Table} tall columns=${columns} rows=${agents} empty="No agent fits." />
-      ${total > PAGE && html`<div class="row entry">
+      ${
+        total > PAGE &&
+        html`<div class="row entry">
         <span class="faint grow">${number(page * PAGE + 1)} to ${number(page * PAGE + agents.length)} of ${number(total)}</span>
         <button disabled=${!page} onClick=${() => amend({ page: page - 1 })}>Previous</button>
         <button disabled=${(page + 1) * PAGE >= total} onClick=${() => amend({ page: page + 1 })}>Next</button>
-      </div>`}
+      </div>`
+      }
     `}<//>
   <//>`;
 }

@@ -1,0 +1,69 @@
+// Back and Forward return to where the page and its `.scroll` boxes were. The browser cannot do that
+// alone, since the rows arrive after the step.
+
+import { current } from "./route.js";
+
+const RESTORE_MS_MAX = 10_000;
+
+// By history entry: a Map from a box's name to its offset.
+const offsets = new Map();
+let entry;
+let subject;
+let restoring;
+
+export const isRestoringScroll = () => restoring !== undefined && !restoring.aborted;
+
+export function keepScroll() {
+  history.scrollRestoration = "manual";
+  arrive();
+  addEventListener("hashchange", arrive);
+  addEventListener("scroll", remember, { capture: true, passive: true });
+  // A scroll event comes a frame late, and so may come after a click that leaves the page.
+  addEventListener("click", remember, { capture: true });
+}
+
+// A box is named by its card and its place in that card.
+function boxes() {
+  const found = new Map([["page", document.scrollingElement]]);
+  for (const box of document.querySelectorAll(".scroll")) {
+    let name = box.closest("[aria-label]")?.ariaLabel ?? "";
+    while (found.has(name)) name += "+";
+    found.set(name, box);
+  }
+  return found;
+}
+
+function remember() {
+  if (isRestoringScroll() || history.state?.entry !== entry) return;
+  const scrolled = [...boxes()].filter(([name, box]) => name === "page" || box.scrollTop);
+  offsets.set(entry, new Map(scrolled.map(([name, box]) => [name, box.scrollTop])));
+}
+
+function arrive() {
+  const { page, params } = current();
+  const earlier = subject;
+  subject = JSON.stringify([page, params.id]);
+  entry = history.state?.entry ?? Math.random();
+  history.replaceState({ ...history.state, entry }, "");
+  restoring = undefined;
+  if (offsets.has(entry)) restore(offsets.get(entry));
+  else if (subject !== earlier) scrollTo(0, 0);
+}
+
+// Tries in each frame until the page has grown enough, or the user takes over.
+function restore(wanted) {
+  const stop = new AbortController();
+  const signal = AbortSignal.any([stop.signal, AbortSignal.timeout(RESTORE_MS_MAX)]);
+  restoring = signal;
+  for (const name of ["wheel", "pointerdown", "keydown"])
+    addEventListener(name, () => stop.abort(), { signal });
+
+  requestAnimationFrame(function attempt() {
+    if (signal.aborted || restoring !== signal) return;
+    const found = boxes();
+    for (const [name, top] of wanted) found.get(name)?.scrollTo({ top });
+    const reached = [...wanted].every(([name, top]) => Math.abs(found.get(name)?.scrollTop - top) < 1);
+    if (reached && !document.querySelector(".loading")) stop.abort();
+    else requestAnimationFrame(attempt);
+  });
+}
