@@ -27,9 +27,9 @@ from statelog_schemas.state.pointer import MISSING
 require("google.adk", "google-adk")
 
 from google.adk.agents.invocation_context import LlmCallsLimitExceededError  # noqa: E402
-from google.adk.models import LlmResponse  # noqa: E402
+from google.adk.models.llm_response import LlmResponse  # noqa: E402
 from google.adk.plugins.base_plugin import BasePlugin  # noqa: E402
-from google.adk.tools import FunctionTool  # noqa: E402
+from google.adk.tools.function_tool import FunctionTool  # noqa: E402
 from google.genai import types  # noqa: E402
 
 __all__ = ["StatelogPlugin"]

@@ -53,7 +53,7 @@ class Attempts:
         self._has_started, watcher = True, self.watcher
         where = self._config["configurable"] | {WATCHER: watcher}
         config = self._config | {"configurable": where}
-        config["callbacks"] = _with(config.get("callbacks"), watcher, watcher.gate)
+        config["callbacks"] = _with(config.get("callbacks"), watcher, watcher.turnstile)
         with self.run.harmless():
             watcher.note_answers()
             watcher.tap.install(where, self._graph.store, self._options)

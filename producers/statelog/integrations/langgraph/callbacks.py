@@ -25,7 +25,7 @@ class _Waiter(NamedTuple):
     then: Callable[[], object] | None
 
 
-class Gate(AsyncCallbackHandler):
+class Turnstile(AsyncCallbackHandler):
     """Holds a node or a model back. In an event loop that takes a second handler, which can be awaited.
 
     LangChain calls this one right after the CallHandler, and skips it unless somebody has to wait.
@@ -77,7 +77,7 @@ class CallHandler(BaseCallbackHandler):
     run_inline = True
 
     def __init__(self) -> None:
-        self.gate = Gate()
+        self.turnstile = Turnstile()
         self._open: dict[UUID, tuple[Thread, OpenCall, object]] = {}
 
     def guard_of(self, thread: Thread) -> RunGuard:
@@ -125,7 +125,7 @@ class CallHandler(BaseCallbackHandler):
                 self._open[run_id] = thread, call, metadata.get("ls_provider")
                 thread.run.guard.meet_tools(lambda: _tool_names(about.get("invocation_params") or {}))
 
-        self.gate.hold(run_id, self.guard_of(thread), begin)
+        self.turnstile.hold(run_id, self.guard_of(thread), begin)
 
 
 def _tool_names(parameters: dict[str, Any]) -> Iterator[str]:

@@ -118,7 +118,8 @@ class Rewinder:
         if saved is not None:
             copy = {**saved.checkpoint, "id": copy["id"], "ts": copy["ts"]}
             metadata |= {name: value for name, value in saved.metadata.items() if name in _KEPT_METADATA}
-            parent_id = saved.parent_config and saved.parent_config["configurable"]["checkpoint_id"]
+            if saved.parent_config:
+                parent_id = saved.parent_config["configurable"]["checkpoint_id"]
         config = self._config(namespace, parent_id or None)
         self._ask(self._saver, "put", config, copy, metadata | {"source": "fork"}, {})
         return copy["id"]

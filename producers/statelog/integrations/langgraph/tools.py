@@ -69,7 +69,7 @@ class _ToolUse:
     def of(cls, tool: BaseTool, given: Any, keywords: dict[str, Any]) -> "_ToolUse | None":
         """None outside a logged graph. A call that brings its own callbacks is still found by its context."""
         around = var_child_runnable_config.get() or {}
-        found = (keywords.get("callbacks"), around.get("callbacks"))
+        found: tuple[Any, ...] = (keywords.get("callbacks"), around.get("callbacks"))
         handlers = (each for callbacks in found for each in getattr(callbacks, "handlers", callbacks) or ())
         if not (watchers := [each for each in handlers if isinstance(each, Watcher)]):
             return None
@@ -173,7 +173,8 @@ def _from_the_model(tool: BaseTool, arguments: Any) -> Any:
         return arguments
     if without_injected := getattr(tool, "_filter_injected_args", None):
         return without_injected(arguments)
-    injected = tool.get_input_schema().model_fields.keys() - tool.args.keys()
+    schema: Any = tool.get_input_schema()
+    injected = schema.model_fields.keys() - tool.args.keys()
     return {name: value for name, value in arguments.items() if name not in injected}
 
 

@@ -147,7 +147,7 @@ class Watcher(CallHandler):
         metadata, tags = about.get("metadata") or {}, about.get("tags") or ()
         if not any(tag.startswith("graph:step:") for tag in tags):
             if _is_task(about.get("name"), metadata) and (thread := self._thread_of(metadata)):
-                self.gate.hold(run_id, self.guard_of(thread))
+                self.turnstile.hold(run_id, self.guard_of(thread))
             return
         if self._is_another_graphs():
             return
@@ -159,7 +159,7 @@ class Watcher(CallHandler):
             if not graph.has_checkpoints:
                 graph.nodes.append(metadata.get("langgraph_node", ""))
         current_run.set(graph.thread.run)
-        self.gate.hold(run_id, self.guard_of(graph.thread))
+        self.turnstile.hold(run_id, self.guard_of(graph.thread))
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **_: Any) -> None:
         if (namespace := self._subgraph_runs.pop(run_id, None)) is not None:
@@ -205,7 +205,8 @@ class Watcher(CallHandler):
             if type(earlier) is not list or isinstance(self._specs.get(name), LastValue):
                 continue
             with suppress(StatelogError):
-                if (results := missing_results(earlier, news)) and self.run.look_back(was_cut_short):
+                results = missing_results(earlier, news)
+                if results and bool(self.run.look_back(was_cut_short)):
                     taken = loops.input_of_caller()
                     taken[name] = [*results, *_listed(taken[name])]
 

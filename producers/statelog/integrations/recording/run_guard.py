@@ -8,8 +8,8 @@ the next guard raises it again, and so does the adapter at the run's end.
 import asyncio
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Protocol
 
 from statelog import adapter
 from statelog.adapter import Encoded, Guard
@@ -17,11 +17,9 @@ from statelog.errors import Denied, Paused, Stopped
 from statelog.integrations.recording.calls import OpenCall
 from statelog.integrations.recording.forms import logged_form
 from statelog.integrations.recording.guarded import GuardedTools, as_json_arguments
+from statelog.integrations.recording.run_writer import RunWriter
 from statelog_schemas.errors import StatelogError
 from statelog_schemas.messages.rulings import DirectiveJson
-
-if TYPE_CHECKING:
-    from statelog.integrations.recording.run import RecordedRun
 
 # How often one who waits for one agent's release looks at the other agents, and at whether its run has ended.
 LOOK_AROUND_SECONDS = 0.25
@@ -31,11 +29,24 @@ class RollbackDue(Stopped):
     """Unwinds a run whose adapter then carries out the release in `directive`. To sub-agents it is a stop."""
 
 
+class GuardedRun(Protocol):
+    """What a guard uses of its RecordedRun."""
+
+    writer: RunWriter
+    is_finished: bool
+
+    def harmless(self) -> AbstractContextManager[None]: ...
+    def begin_tool(self, call: OpenCall, proposal: str = "") -> None: ...
+    def end(self, call: OpenCall, *, error: BaseException) -> None: ...
+    def settle(self) -> None: ...
+    async def asettle(self) -> None: ...
+
+
 class RunGuard:
     """Thread-safe. Nothing here may be called inside RecordedRun.harmless(), which would swallow a stop."""
 
     def __init__(
-        self, run: "RecordedRun", own: Guard, parent: "RunGuard | None", guarded: Iterable[GuardedTools]
+        self, run: GuardedRun, own: Guard, parent: "RunGuard | None", guarded: Iterable[GuardedTools]
     ) -> None:
         self._run, self.own, self._parent = run, own, parent
         # The guards of the runs that this one works for, the outermost first, and then itself.
