@@ -9,7 +9,7 @@ from statelog_processors.core.rule import AgentStep, Rule
 from statelog_processors.rules.progress import results
 from statelog_processors.rules.progress.repetition import Action, Outcome, Repetition, Stretch, is_batch
 from statelog_processors.rules.progress.results import DIGEST_LENGTH, GRAPH_STEP, parsed, short_digest
-from statelog_processors.rules.progress.tracker import IDS_MAX, CallTracker, Mention, keep_latest
+from statelog_processors.rules.progress.tracker import IDS_MAX, CallNews, CallTracker, keep_latest
 from statelog_processors.rules.source import Source
 from statelog_schemas.record.calls import KIND_SPELLINGS, StoredCall
 from statelog_schemas.record.marks import RUN, RUN_STATUS
@@ -92,7 +92,7 @@ class _CallRule(Rule):
         self.forget(memory)
         step.clear_all()
 
-    def on_call(self, step: AgentStep, memory: Any, cause: StoredCall, mention: Mention) -> None:
+    def on_call(self, step: AgentStep, memory: Any, cause: StoredCall, mention: CallNews) -> None:
         """Called when a watched call is first mentioned, and when it ends. That may be one mention."""
         raise NotImplementedError
 
@@ -155,7 +155,7 @@ class Loop(_CallRule):
     def on_rest(self, memory: Memory) -> None:
         memory.calls.drop_running()
 
-    def on_call(self, step: AgentStep, memory: Memory, cause: StoredCall, mention: Mention) -> None:
+    def on_call(self, step: AgentStep, memory: Memory, cause: StoredCall, mention: CallNews) -> None:
         self._forget_steps(step, memory)
         action = self._action(cause, mention, step.record.version)
         if mention.is_first:
@@ -190,7 +190,7 @@ class Loop(_CallRule):
             )
 
     @staticmethod
-    def _action(cause: StoredCall, mention: Mention, version: int) -> Action:
+    def _action(cause: StoredCall, mention: CallNews, version: int) -> Action:
         call = mention.call
         request, result = call.request, ""
         outcome: Outcome = "unknown"
@@ -335,7 +335,7 @@ class RepeatedFailure(_CallRule):
     def on_graph_step(self, step: AgentStep, memory: Memory) -> None:
         memory.decided = step.record.version
 
-    def on_call(self, step: AgentStep, memory: Memory, cause: StoredCall, mention: Mention) -> None:
+    def on_call(self, step: AgentStep, memory: Memory, cause: StoredCall, mention: CallNews) -> None:
         tool, number = shorten(cause.name, NAME_LENGTH_MAX), str(mention.call.number)
         streak, failure = memory.tools.get(tool), results.failure_of(cause)
         may_yet_fail = not mention.is_end and bool(cause.id or cause.stage)
@@ -359,7 +359,7 @@ class RepeatedFailure(_CallRule):
         step: AgentStep,
         memory: Memory,
         cause: StoredCall,
-        mention: Mention,
+        mention: CallNews,
         error: str,
         words: list[str],
     ) -> None:

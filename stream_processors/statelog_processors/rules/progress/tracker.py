@@ -29,7 +29,7 @@ class KnownCall:
     asked_again: bool = False
 
 
-class Mention(NamedTuple):
+class CallNews(NamedTuple):
     call: KnownCall
     is_first: bool
     # This record is the first to say how the call ended.
@@ -56,7 +56,7 @@ class CallTracker:
         )
         return cls(saved.get("count", 0), running, ids)
 
-    def mention(self, cause: StoredCall, version: int, *, wary: bool = False) -> Mention:
+    def mention(self, cause: StoredCall, version: int, *, wary: bool = False) -> CallNews:
         """With `wary`, a known id is a new call whenever its input is another, whatever the results."""
         if cause.stage:
             return self._staged(cause, version)
@@ -67,7 +67,7 @@ class CallTracker:
             is_end = bool(result and not known.result)
             known.asked_again = bool(known.result and not result)
             known.result = known.result or result
-            return Mention(known, False, is_end)
+            return CallNews(known, False, is_end)
         known = self._new(cause, version)
         known.result = result
         if cause.id:
@@ -75,7 +75,7 @@ class CallTracker:
             self.ids[name] = known
             while len(self.ids) > RUNNING_MAX or (len(self.ids) > IDS_MAX and self._oldest().began < version):
                 del self.ids[next(iter(self.ids))]
-        return Mention(known, True, bool(result))
+        return CallNews(known, True, bool(result))
 
     def new_turn(self, *, wary: bool = False) -> None:
         """The model or the user has spoken, so ids may be used again. With `wary`, even without a result."""
@@ -86,17 +86,17 @@ class CallTracker:
                 if (each.number == self.count if wary else not each.result)
             }
 
-    def _staged(self, cause: StoredCall, version: int) -> Mention:
+    def _staged(self, cause: StoredCall, version: int) -> CallNews:
         key = _short(cause.key or cause.id)
         if cause.stage == "ended" and (known := self.running.pop(key, None)):
-            return Mention(known, False, True)
+            return CallNews(known, False, True)
         if cause.stage != "begun":
-            return Mention(self._new(cause, version), True, True)
+            return CallNews(self._new(cause, version), True, True)
         if cause.key and key in self.running:
-            return Mention(self.running[key], False, False)
+            return CallNews(self.running[key], False, False)
         known = self.running[key] = self._new(cause, version)
         keep_latest(self.running, RUNNING_MAX)
-        return Mention(known, True, False)
+        return CallNews(known, True, False)
 
     def _new(self, cause: StoredCall, version: int) -> KnownCall:
         self.count += 1
