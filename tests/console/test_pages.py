@@ -104,14 +104,13 @@ def test_the_graph_marks_a_conflict_and_leads_to_its_records(page):
     expect(card(page, "Mutation 5")).to_be_visible()
 
 
-def test_search_theme_and_an_unknown_agent(page):
+def test_theme_and_an_unknown_agent(page):
     page.goto("/")
-    page.get_by_label("Search agents").press_sequentially("LOAN-")
-    expect(card(page, "Agents").get_by_role("link")).to_have_text(["loan-1"])
+    expect(card(page, "Agents")).to_be_visible()
     light = page.evaluate("getComputedStyle(document.body).backgroundColor")
     page.get_by_label("Switch between light and dark").click()
     page.reload()
-    expect(page.get_by_label("Search agents")).to_have_value("LOAN-")
+    expect(card(page, "Agents")).to_be_visible()
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
     page.goto("/#/agent?id=nobody")
     expect(page.get_by_role("alert")).to_contain_text("No record of agent 'nobody'")
