@@ -1,93 +1,102 @@
-// The standing directives with their status, and the buttons that give and lift them.
+// On an agent's page: what holds it, whether it obeys, and the buttons that pause, stop and release it.
 
-import { request } from "../lib/api.js";
-import { cut, number } from "../lib/format.js";
-import { html, useState } from "../lib/preact.js";
-import { link } from "../lib/route.js";
+import { html, useEffect, useState } from "../lib/preact.js";
+import { current, link } from "../lib/route.js";
 import { useApi } from "../lib/use-api.js";
-import { AgentLink, Ago, Badge, Card, Problem } from "./basics.js";
+import { Ago, Problem } from "./basics.js";
+import { Operate, useConfirmations, WhyOff } from "./confirm.js";
+import { ActionBadge, Author, isHold, Obedience, ObedienceInWords, Target } from "./directive.js";
+import { agentTarget, Order, Rollback, targetName } from "./order.js";
 
-const TONES = { obeyed: "good", heard: "warn", refused: "bad", not_listening: "bad" };
-const words = (status) => status.replace("_", " ");
-const named = ({ agent, family, type, tag }) =>
-  cut(agent ? `${family ? "the family of" : "agent"} ${agent}` : type ? `type ${type}` : `tag ${tag}`, 100);
-const targetOf = ({ target_kind: kind, target }) =>
-  kind === "family" ? { agent: target, family: true } : { [kind]: target };
+const PAST_MAX = 10;
 
-// With `target`, those that bind one agent, and `version` is the one on screen. Otherwise one by its id, or all.
-export function Directives({ target, version, id }) {
-  const [round, setRound] = useState(0);
-  const [order, setOrder] = useState();
-  const [answer, setAnswer] = useState();
-  const { data, error } = useApi("v1/directives", { ...target, id, round }, { every: 2 });
-  const last = useApi(answer?.id && "v1/directives", { id: answer?.id }, { every: 2 }).data?.directives[0];
-  const refusal = answer?.id && last?.agents.find((agent) => agent.status === "refused");
-  const found = data?.directives ?? [];
-  const obstacle = found
-    .flatMap((each) => each.agents)
-    .find((agent) => agent.cannot_roll_back)?.cannot_roll_back;
-  const button = (label, wanted, why) =>
-    html`<button disabled=${!!why} title=${why} onClick=${() => {
-      setOrder(wanted);
-      setAnswer();
-    }}>${label}</button>`;
+// `target` is {agent}, and `version` is the one on screen.
+export function Directives({ target: { agent }, version }) {
+  const { ask, shown, round } = useConfirmations();
+  const { data, error } = useApi("v1/directives", { agent }, { every: 2, watch: round });
+  const standing = data?.directives ?? [];
+  const past = usePast(agent, standing, round);
+  const holds = standing.filter(isHold);
+  const [latest] = [...standing, ...past].sort((one, other) => other.time.localeCompare(one.time));
+  const refusal = latest?.agents.find((answer) => answer.status === "refused");
+  const cannot = [...standing, ...past].flatMap((each) => each.agents)[0]?.cannot_roll_back;
+  const prevailing = holds.find((hold) => hold.action === "stop") ?? holds[0];
+  const entry = (each) => html`<${Entry} key=${each.id} directive=${each} />`;
 
-  async function confirm(event) {
-    event.preventDefault();
-    const body = { ...order, reason: event.target.reason.value };
-    setOrder();
-    try {
-      setAnswer(await request("v1/directives", { body }));
-    } catch (failure) {
-      setAnswer({ failure });
-    }
-    setRound(round + 1);
-  }
-
-  const tools =
-    target &&
-    html`
-    ${button("Pause", { action: "pause", ...target })}${button("Stop", { action: "stop", ...target })}
-    ${
-      found.length > 0 &&
-      html`${button("Release", { action: "release", ...target })}
-      ${button(`Roll back to version ${version} and release`, { action: "release", ...target, rollback_to: version }, obstacle)}`
-    }`;
-  return html`<${Card} title=${target ? "Directives" : id ? "This directive" : "Standing directives"} tools=${tools}>
-    ${error && html`<${Problem} error=${error} />`}
-    ${data && !found.length && html`<span class="faint">${target ? "Nothing holds this agent." : "Nothing is paused or stopped."}</span>`}
-    ${found.map(
-      (each) => html`<div class="entry">
+  return html`
+    <section class="card agent-directives ${prevailing?.action ?? ""}" aria-label="Directives">
       <div class="row">
-        <${Badge} tone=${each.standing ? { pause: "warn", stop: "bad" }[each.action] : "faint"}>${each.action}${each.rollback_to !== null && `, back to version ${each.rollback_to}`}<//>
-        <span>${named(targetOf(each))}, by ${each.author}, <${Ago} time=${each.time} /></span>
-        ${Object.entries(each.counts).map(([status, count]) => html`<${Badge} tone=${TONES[status]}>${!target && `${number(count)} `}${words(status)}<//>`)}
-        ${each.ended_by && html`<${Badge} tone="good">released<//>`}
-        <span class="grow" />
-        ${!target && each.standing && each.action !== "release" && button("Release", { action: "release", ...targetOf(each) })}
-        ${target && each.target_kind !== "agent" && html`<a href=${link("/directives", { id: each.id })}>All its agents</a>`}
+        <span class="grow">${data && html`<${Headline} hold=${prevailing} />`}</span>
+        <${Buttons} ...${{ agent, version, standing, cannot, ask }} />
       </div>
-      <div>${each.reason}</div>
-      ${!target && html`<div class="row">${each.agents.map((agent) => html`<span><${AgentLink} id=${agent.agent} /> <span class="faint">${words(agent.status)}</span></span>`)}</div>`}
-    </div>`,
-    )}
-    ${data?.total > found.length && html`<p class="faint">And ${number(data.total - found.length)} more.</p>`}
-    ${target && obstacle && html`<p class="faint">It cannot roll back: ${obstacle}</p>`}
-    ${
-      order &&
-      html`<form class="entry" onSubmit=${confirm}>
-      <p><strong>${order.action[0].toUpperCase() + order.action.slice(1)} ${named(order)}${"rollback_to" in order && `, and roll it back to version ${order.rollback_to}`}?</strong>
-        ${" "}${"rollback_to" in order ? "Only its state goes back." : order.action !== "release" && "It takes effect at the next guard."}
-        ${" "}Effects in the world, such as payments and messages, are not undone.</p>
-      <div class="row">
-        <input name="reason" aria-label="Reason" placeholder="Reason" size="50" maxlength="2000" required=${order.action !== "release"} />
-        <button class="primary">Confirm</button><button type="button" onClick=${() => setOrder()}>Cancel</button>
-      </div>
-    </form>`
-    }
-    ${answer?.failure && html`<${Problem} error=${answer.failure} />`}
-    ${refusal && html`<${Problem} error=${{ message: `The agent has refused the rollback, and stays held: ${refusal.detail}` }} />`}
-    ${answer?.notes?.map((note) => html`<p class="warn">${note}</p>`)}
-    ${answer?.still_held_by?.map((each) => html`<p class="warn">Still held by the ${each.action} of ${named(targetOf(each))}.</p>`)}
-  <//>`;
+      <${WhyOff} to="pause, stop or release" />
+      ${error && html`<${Problem} error=${error} />`}
+      ${refusal && html`<${Refusal} directive=${latest} answer=${refusal} isHeld=${holds.length > 0} />`}
+      ${cannot && html`<p class="faint">It has said that it cannot roll back: ${cannot}</p>`}
+      ${standing.map(entry)}
+      ${past.length > 0 && html`<details><summary class="faint">Earlier orders</summary>${past.map(entry)}</details>`}
+    </section>
+    ${shown}
+  `;
+}
+
+// The orders that no longer stand. They cost more to list, so they refresh often only while an answer is due.
+function usePast(agent, standing, round) {
+  const [isDue, setDue] = useState(false);
+  const ids = standing.map((each) => each.id);
+  const wanted = { agent, ended: true, limit: PAST_MAX };
+  const { data } = useApi("v1/directives", wanted, { every: isDue ? 2 : 30, watch: [round, ...ids].join() });
+  const past = data?.directives.filter((each) => !each.standing && !ids.includes(each.id)) ?? [];
+  useEffect(() => setDue(Boolean(past[0]?.counts.heard || past[0]?.counts.idle)), [data]);
+  return past;
+}
+
+function Headline({ hold }) {
+  if (!hold) return html`<span class="faint">Nothing holds this agent.</span>`;
+  const { action, counts } = hold;
+  const done = { pause: "Paused", stop: "Stopped" }[action];
+  const delay = counts.not_listening ? "but not listening" : "and has not obeyed yet";
+  return html`<strong>${counts.obeyed ? done : `Told to ${action}, ${delay}`}</strong>`;
+}
+
+function Buttons({ agent, version, standing, cannot, ask }) {
+  const holds = standing.filter(isHold);
+  const order = (action, remark) => () => ask(Order, { action, targets: [agentTarget(agent)], remark });
+  const wider = holds.find((hold) => hold.target_kind !== "agent");
+  const exemption =
+    wider && `Only this agent goes on. The ${wider.action} of ${targetName(wider)} stands for the others.`;
+  const callOff = "The agent will not go back, and keeps the state that it has.";
+  const onBranch =
+    "writer" in current().params && "A rollback goes to a version of the main line, not of a branch.";
+  return html`
+    ${!holds.length && html`<${Operate} onClick=${order("pause")}>Pause<//>`}
+    ${!holds.some((hold) => hold.action === "stop") && html`<${Operate} onClick=${order("stop")}>Stop<//>`}
+    ${holds.length > 0 && html`<${Operate} onClick=${order("release", exemption)}>Release<//>`}
+    ${standing.length > 0 && !holds.length && html`<${Operate} onClick=${order("release", callOff)}>Call off the rollback<//>`}
+    <${Operate} obstacle=${onBranch || cannot} onClick=${() => ask(Rollback, { agent, version, holds })}>
+      Roll back to version ${version}${holds.length > 0 && " and release"}
+    <//>
+  `;
+}
+
+function Refusal({ directive, answer, isHeld }) {
+  return html`<div class="notice" role="alert">
+    The agent has refused to go back to version ${directive.rollback_to}, and${" "}
+    ${isHeld ? "stays held" : "goes on as it was"}: ${answer.detail}
+  </div>`;
+}
+
+function Entry({ directive }) {
+  const [answer] = directive.agents;
+  return html`<div class="entry">
+    <div class="row">
+      <${ActionBadge} directive=${directive} />
+      ${directive.target_kind !== "agent" && html`<span>of <${Target} directive=${directive} /></span>`}
+      <span>by <${Author} directive=${directive} />, <${Ago} time=${directive.time} /></span>
+      ${answer && html`<${Obedience} status=${answer.status} />`}
+      ${answer && html`<span class="faint"><${ObedienceInWords} answer=${answer} /></span>`}
+      ${directive.target_kind !== "agent" && html`<a href=${link("/directives", { id: directive.id })}>All its agents</a>`}
+    </div>
+    ${directive.reason}
+  </div>`;
 }

@@ -2,6 +2,7 @@
 // A page gets `params`, from the address, and `status`, the latest answer of v1/status.
 
 import { AgentPage } from "./agent/page.js";
+import { AlertsPage } from "./alerts/page.js";
 import { DirectivesPage } from "./directives/page.js";
 import { FleetPage } from "./fleet/page.js";
 import { GraphPage } from "./graph/page.js";
@@ -10,6 +11,7 @@ import { SqlPage } from "./sql/page.js";
 
 export const PAGES = [
   { path: "/", title: "Fleet", Page: FleetPage, inMenu: true },
+  { path: "/alerts", title: "Alerts", Page: AlertsPage, inMenu: true },
   { path: "/directives", title: "Directives", Page: DirectivesPage, inMenu: true },
   { path: "/graph", title: "Graph", Page: GraphPage, inMenu: true },
   { path: "/sql", title: "SQL", Page: SqlPage, inMenu: true },
