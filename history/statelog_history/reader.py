@@ -29,7 +29,7 @@ _AGENT = "agent_id = %(agent)s"
 _OWN = f"{_AGENT} AND {NOT_OFF_LINE.format(agents=_AGENT)}"
 MAIN = f"{_OWN} AND _wrong_hash = ''"
 _BEST_FIRST = "_wrong_hash, _rank DESC"
-_BYTES = f"length(anchor_state) + length(cause_input) + {DELTA_BYTES_SQL}"
+RECORD_BYTES_SQL = f"length(anchor_state) + length(cause_input) + {DELTA_BYTES_SQL}"
 
 
 class Span(NamedTuple):
@@ -40,6 +40,9 @@ class Span(NamedTuple):
 
 
 class Reader:
+    # The condition for the records of the line that is read, without copies that have a wrong hash.
+    _sound = MAIN
+
     def __init__(self, store: Store) -> None:
         self.store = store
         self.engine = store.engine
@@ -111,7 +114,7 @@ class Reader:
         """
         direction = "DESC" if from_end else "ASC"
         sizes = self.engine.rows(
-            f"""SELECT version, {_BYTES} FROM records
+            f"""SELECT version, {RECORD_BYTES_SQL} FROM records
             WHERE {self._own(agent_id)} AND version BETWEEN %(first)s AND %(last)s
             ORDER BY agent_id {direction}, version {direction} LIMIT 1 BY version LIMIT %(limit)s""",
             {"agent": agent_id, "first": first, "last": last, "limit": limit},
@@ -193,7 +196,7 @@ class Reader:
         key = f"{time}, agent_id, version" if by_time else "agent_id, version"
         rest, leading = "1", time if by_time else None
         while sizes := self.engine.rows(
-            f"""SELECT toUnixTimestamp64Micro({time}), agent_id, version, {_BYTES} FROM records
+            f"""SELECT toUnixTimestamp64Micro({time}), agent_id, version, {RECORD_BYTES_SQL} FROM records
             WHERE {where} AND {rest} ORDER BY {key} LIMIT {PAGE_RECORDS * (5 if by_time else 1)}""",
             given,
         ):
@@ -260,14 +263,14 @@ class Reader:
 
     def _extreme(self, function: str, agent_id: str, where: str, parameters: dict[str, Any]) -> int | None:
         found: int | None = self.engine.rows(
-            f"SELECT {function}OrNull(version) FROM records WHERE {MAIN} AND ({where})",
+            f"SELECT {function}OrNull(version) FROM records WHERE {self._sound} AND ({where})",
             {"agent": agent_id, **parameters},
         )[0][0]
         return found
 
     def _edge(self, agent_id: str, direction: str) -> int:
         given, order = {"agent": agent_id}, f"ORDER BY agent_id {direction}, version {direction} LIMIT 1"
-        if found := self.engine.rows(f"SELECT version FROM records WHERE {MAIN} {order}", given):
+        if found := self.engine.rows(f"SELECT version FROM records WHERE {self._sound} {order}", given):
             return int(found[0][0])
         # `heads` is asked before the last look, or a first record that arrives in between would seem lost.
         known = self.engine.rows(f"SELECT version FROM heads WHERE {_AGENT}", given)

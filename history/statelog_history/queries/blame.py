@@ -52,6 +52,39 @@ def changes(reader: Reader, agent_id: str, path: str, version: int) -> Iterator[
             return
 
 
+class Sighting(NamedTuple):
+    """Where a value lay after a record, and what it was. That is MISSING once its list has lost it."""
+
+    record: Record
+    path: Tokens
+    value: Json
+
+
+def follow_back(reader: Reader, agent_id: str, tokens: Tokens, version: int) -> Iterator[Sighting]:
+    """The value that changes() follows, at a version and at each one before it."""
+    recent = reader.replay_records(agent_id, version)
+    trail = _Trail(chain.replay(recent).state, tokens)
+    for record in concatenated(reversed(recent), reader.walk_back(recent[0])):
+        check_cancelled()
+        yield Sighting(record, trail.tokens, trail.value)
+        trail.step_back(record)
+        if trail.ended:
+            return
+
+
+def follow_on(reader: Reader, agent_id: str, tokens: Tokens, version: int, last: int) -> Iterator[Sighting]:
+    """The same value at each later version up to `last`, or up to the one that takes it from its list."""
+    if last <= version:
+        return
+    walk = reader.walk(agent_id, version, last)
+    trail = _Trail(next(walk)[1].state, tokens)
+    for record, _ in walk:
+        trail.step_on(record)
+        yield Sighting(record, trail.tokens, trail.value)
+        if trail.ended:
+            return
+
+
 def page(reader: Reader, agent_id: str, path: str, version: int, limit: int) -> BlameAnswer:
     """As many of changes() as make a fair response. The values are already written as JSON, for orjson."""
     answer: BlameAnswer = {"agent_id": agent_id, "version": version, "changes": [], "next": None}
@@ -71,7 +104,7 @@ def page(reader: Reader, agent_id: str, path: str, version: int, limit: int) -> 
 
 
 class _Trail:
-    """Follows one value backward. Of a state that is an object, only the value's top key is kept current.
+    """Follows one value through records. Of a state that is an object, only its top key is kept current.
 
     The state is edited in place, so a step costs the size of its ops. A value that was handed out stays as
     it is, because a record that edits inside it does so through a new editor, which copies first.
@@ -104,6 +137,13 @@ class _Trail:
                 version=record.version,
                 problem="op",
             ) from None
+
+    def step_on(self, record: Record) -> None:
+        """The record must be known to apply."""
+        self._handed_out = True
+        for op in record.ops:
+            if not self.ended:
+                self._apply(op)
 
     def _apply(self, op: Op) -> None:
         target, tokens = pointer.parse(op.path), self.tokens

@@ -136,7 +136,7 @@ def log(
         problem = hash_problem(record) or (link_problem(before, record) if before else None)
         if not problem and before is None and record.anchor is None:
             problem = missing(agent_id, record.version - 1)
-        entries.append({**described(record), "problem": _shown(problem)})
+        entries.append({**described(record), "problem": problem_json(problem) if problem else None})
     if newest:
         if end < last:
             reader.record(agent_id, last)
@@ -151,5 +151,5 @@ def total_of(reader: Reader, source: str, shown: int, limit: int, offset: int) -
     return int(reader.engine.rows(f"SELECT count() FROM {source}")[0][0])
 
 
-def _shown(problem: BrokenChain | None) -> ChainProblem | None:
-    return cast(ChainProblem, {"message": str(problem), **problem.facts}) if problem else None
+def problem_json(problem: BrokenChain) -> ChainProblem:
+    return cast(ChainProblem, {"message": str(problem), **problem.facts})

@@ -3,11 +3,12 @@
 from typing import Any
 
 from statelog_history.queries import bulk
-from statelog_history.queries.browse import time_sql
+from statelog_history.queries.browse import problem_json, time_sql
 from statelog_history.queries.describe import named
 from statelog_history.queries.graphs import (
     FROM_ANOTHER,
     PATHS_SHOWN,
+    damage_at,
     graph_of,
     nodes_at,
     nodes_where,
@@ -18,9 +19,12 @@ from statelog_history.reader import Reader
 from statelog_schemas.api.causality import (
     GraphAnswer,
     GraphConflict,
+    GraphNode,
     ImpactAnswer,
     ReachedAgent,
 )
+from statelog_schemas.api.reading import ChainProblem
+from statelog_schemas.errors import BrokenChain
 from statelog_schemas.record import Ref
 from statelog_schemas.state import jsontext
 
@@ -46,8 +50,10 @@ def impact(reader: Reader, point: Ref, limit: int) -> ImpactAnswer:
 def around(reader: Reader, point: Ref | None, since_us: int, limit: int) -> GraphAnswer:
     """The latest links and conflicts of the fleet, or those of the agents that a record has to do with."""
     agents, nodes, where = None, [], f"time >= {time_sql(since_us)}"
+    truncated = False
     if point is not None:
-        near = [*why(reader, point, limit)["nodes"], *impact(reader, point, limit)["nodes"]]
+        back, on = why(reader, point, limit), impact(reader, point, limit)
+        near, truncated = [*back["nodes"], *on["nodes"]], back["truncated"] or on["truncated"]
         nodes = nodes_at(reader, (Ref(node["agent_id"], node["version"]) for node in near))
         agents = sorted({node.place.agent_id for node in nodes})
         where = "(agent_id = %(agent)s OR has(parents.agent_id, %(agent)s))"
@@ -56,8 +62,19 @@ def around(reader: Reader, point: Ref | None, since_us: int, limit: int) -> Grap
     conflicts = _conflicts(reader, agents, since_us if point is None else 0, limit)
     places = [Ref(**side) for each in conflicts for side in (each["first"], each["second"])]
     places += [ref for link in links[:limit] for ref in link.sources]
-    graph = graph_of([*nodes, *links[:limit], *nodes_at(reader, places)], len(links) > limit)
-    return {**graph, "conflicts": conflicts}
+    graph = graph_of([*nodes, *links[:limit], *nodes_at(reader, places)], truncated or len(links) > limit)
+    return {**graph, "conflicts": conflicts, "problems": _damage(reader, point, graph["nodes"])}
+
+
+def _damage(reader: Reader, point: Ref | None, nodes: list[GraphNode]) -> list[ChainProblem]:
+    """The shown records that fail their hashes, and what keeps the point's own state from being read."""
+    found = list(damage_at(reader, (Ref(node["agent_id"], node["version"]) for node in nodes)))
+    try:
+        if point is not None:
+            reader.head(*point)
+    except BrokenChain as problem:
+        found.insert(0, problem)
+    return list({str(problem): problem_json(problem) for problem in found}.values())
 
 
 def _conflicts(reader: Reader, agents: list[str] | None, since_us: int, limit: int) -> list[GraphConflict]:

@@ -1,24 +1,20 @@
-"""One field over time: who held a value, for how long, and a number as a series.
+"""One field over time: who held a value, and for how long.
 
 The view `field_spans` answers for every agent that only ever set the field or a parent. It cannot
 see an edit inside the value, an appended string or a list that shifts. Agents that did any of these
 are found in SQL and replayed here, as are all agents when the path holds a `*`.
 """
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
-from operator import itemgetter
 from typing import Any
 
 from statelog_history.queries.browse import equal_to, time_sql
 from statelog_history.queries.fleet import FleetRange
 from statelog_history.reader import Reader
 from statelog_schemas.api.fleet import DurationsAnswer, HeldAnswer
-from statelog_schemas.api.reading import SeriesAnswer
 from statelog_schemas.errors import BrokenChain, InvalidInput, NotFound
 from statelog_schemas.state import jsontext, pointer
 from statelog_schemas.state.jsontext import Json
@@ -119,62 +115,10 @@ def durations(reader: Reader, path: str, scope: FleetRange) -> DurationsAnswer:
     return {"statuses": _spreads(statuses), "transitions": _spreads(transitions), "skipped": skipped}
 
 
-def series(reader: Reader, agent_id: str, path: str, first: int, last: int, points: int) -> SeriesAnswer:
-    """A number's changes in at most `points` buckets of versions, each with its extremes and last value.
-
-    The first point is the value that holds at `first`. A value is None where the field is no number.
-    """
-    span = reader.span(agent_id)
-    first, last = max(first, span.first), min(last, span.last)
-    given = {"agent_id": agent_id, "path": path, "last": last}
-    if _to_replay(reader, path, {"agent_id": agent_id}, patterns=False) or not _gapless(
-        reader, given, span.first
-    ):
-        steps = _replayed_steps(reader, agent_id, pointer.parse(path), first, last) if first <= last else []
-    else:
-        # Not `field_spans`, whose windows would be worked out for every agent first.
-        rows = reader.engine.rows(
-            f"""SELECT version, {_US}(time), toFloat64OrNull(value) FROM field_values(path = %(path)s)
-            WHERE agent_id = %(agent_id)s AND version <= %(last)s ORDER BY version""",
-            given,
-        )
-        steps = [next(run) for _, run in groupby(rows, itemgetter(2))]
-    width = max(1, math.ceil((last - first + 1) / points))
-    buckets: dict[int, dict[str, Any]] = {}
-    for version, time_us, value in steps if first <= last else ():
-        number = (max(version, first) - first) // width
-        if number not in buckets or version <= first:
-            buckets[number] = {"min": None, "max": None}
-        bucket = buckets[number]
-        bucket.update(version=version, time=time_us, value=value)
-        if value is not None:
-            bucket["min"] = value if bucket["min"] is None else min(bucket["min"], value)
-            bucket["max"] = value if bucket["max"] is None else max(bucket["max"], value)
-    shown: list[Any] = [{**bucket, "time": format_us(bucket["time"])} for bucket in buckets.values()]
-    return {"first": first, "last": last, "versions_per_point": width, "points": shown}
-
-
-def _gapless(reader: Reader, given: dict[str, Any], first: int) -> bool:
-    stored = "SELECT count() FROM mutations WHERE agent_id = %(agent_id)s AND version <= %(last)s"
-    return bool(reader.engine.rows(stored, given)[0][0] == given["last"] - first + 1)
-
-
-def _replayed_steps(reader: Reader, agent_id: str, tokens: Tokens, first: int, last: int) -> list[list[Any]]:
-    steps: list[list[Any]] = []
-    for record, head in reader.walk(agent_id, first, last):
-        value = pointer.lookup(head.state, tokens)
-        number = value if type(value) in (int, float) else None
-        if number != (steps[-1][2] if steps else None):
-            steps.append([record.version, record.time_us, number])
-    return steps
-
-
-def _to_replay(
-    reader: Reader, path: str, filters: dict[str, Any], every: bool = False, patterns: bool = True
-) -> list[str]:
+def _to_replay(reader: Reader, path: str, filters: dict[str, Any], every: bool = False) -> list[str]:
     tokens = pointer.parse(path)
     where = equal_to(filters)
-    if every or (patterns and "*" in tokens):
+    if every or "*" in tokens:
         # Only an agent that has the path's first key in an anchor or in an op can ever have held it.
         top = tokens[0] if tokens and tokens[0] != "*" and pointer.index(tokens[0]) is None else None
         touched = "arrayExists(p -> p = '' OR startsWith(p || '/', %(top_path)s), ops.path)"

@@ -6,17 +6,20 @@ and values. Those can be as large as the fleet, and would make a graph cost the 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from statelog_history.queries import bulk
 from statelog_history.queries.describe import attribution, named
-from statelog_history.reader import Reader
+from statelog_history.reader import NOT_OFF_LINE, PAGE_BYTES, RECORD_BYTES_SQL, Reader, hash_problem
 from statelog_schemas.api.causality import Graph, GraphNode
+from statelog_schemas.cancellation import check_cancelled
+from statelog_schemas.errors import BrokenChain
 from statelog_schemas.record import Record, RecordCause, Ref
 from statelog_schemas.record.calls import CALLS
 from statelog_schemas.record.clocks import RECEIVED
+from statelog_sinks.clickhouse.rows import ENTRY_SQL, entry_of
 
 PATHS_SHOWN = 10
 
@@ -27,6 +30,7 @@ FROM_ANOTHER = "arrayExists(other -> other != agent_id, parents.agent_id)"
 _NODE_SQL = f"""agent_id, version, agent_type, toUnixTimestamp64Micro(time), time_unknown, kind, intent,
     trace_id, span_id, writer, has_cause, [cause_kind, cause_name, cause_id, cause_input, cause_error],
     arraySlice(ops.path, 1, {PATHS_SHOWN}), {SOURCES}, mapContains(ext, '{RECEIVED}'), ext['{CALLS}']"""
+_WANTED = f"(agent_id, version) IN (SELECT item.1, item.2 FROM {bulk.rows('wanted', 'Tuple(String, Int64)')})"
 _EDGE_KINDS = {"init": "spawn", "fork": "fork", "merge": "merge"}
 
 
@@ -43,10 +47,24 @@ def nodes_at(reader: Reader, places: Iterable[Ref]) -> list[ShownRecord]:
     """Those that are stored. One that was erased, or has expired or not arrived, is left out."""
     if not (wanted := sorted({tuple(place) for place in places})):
         return []
-    listed = f"SELECT item.1, item.2 FROM {bulk.rows('wanted', 'Tuple(String, Int64)')}"
-    return nodes_where(
-        reader, f"(agent_id, version) IN ({listed}) ORDER BY agent_id, version", bulk.packed(wanted=wanted)
+    return nodes_where(reader, f"{_WANTED} ORDER BY agent_id, version", bulk.packed(wanted=wanted))
+
+
+def damage_at(reader: Reader, places: Iterable[Ref]) -> Iterator[BrokenChain]:
+    """The error of each of these records that fails its hash. This reads them whole, a page at a time."""
+    source = f"records WHERE {_WANTED} AND _wrong_hash = '' AND {NOT_OFF_LINE.format(agents='1')}"
+    sizes = reader.engine.rows(
+        f"SELECT agent_id, version, max({RECORD_BYTES_SQL}) FROM {source} GROUP BY ALL ORDER BY 1, 2",
+        bulk.packed(wanted=map(tuple, places)),
     )
+    pages = defaultdict[int, list[list[Any]]](list)
+    for row, total in zip(sizes, accumulate(row[2] for row in sizes), strict=True):
+        pages[total // PAGE_BYTES].append(row[:2])
+    for page in pages.values():
+        for row in reader.engine.rows(f"SELECT {ENTRY_SQL} FROM {source}", bulk.packed(wanted=page)):
+            check_cancelled()
+            if problem := hash_problem(entry_of(row).record):
+                yield problem
 
 
 def nodes_where(reader: Reader, clauses: str, given: Mapping[str, Any]) -> list[ShownRecord]:

@@ -14,6 +14,7 @@ from statelog_schemas.api.parameters import (
     TimeText,
     Version,
 )
+from statelog_schemas.api.reading import ChainProblem
 from statelog_schemas.api.records import AttributionJson, RefJson
 from statelog_schemas.api.request import ApiRequest, Spec
 from statelog_schemas.messages.alerts import AlertStatus
@@ -108,7 +109,10 @@ class GraphConflict(TypedDict):
 
 
 class GraphAnswer(Graph):
+    """`problems` names each shown record that fails its hash, and any damage to the asked record's state."""
+
     conflicts: list[GraphConflict]
+    problems: list[ChainProblem]
 
 
 @dataclass(kw_only=True)

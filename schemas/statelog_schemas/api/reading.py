@@ -14,6 +14,7 @@ from statelog_schemas.record.framing import BATCH_MEDIA_TYPE
 POINT_TEXT = (
     "A version, a time, latest, checkpoint:NAME, before-alert:ID, before-cause:ID or before-change:PATH."
 )
+_Writer = Annotated[str | None, Spec("Read this writer's branch in place of the main line.", max_length=1000)]
 
 
 @dataclass(kw_only=True)
@@ -57,6 +58,7 @@ class StateAnswer(TypedDict):
 class GetState(PointRequest[StateAnswer]):
     route = "GET /v1/state"
     path: Pointer = ""
+    writer: _Writer = None
 
 
 class PatchStep(TypedDict):
@@ -78,6 +80,7 @@ class GetDiff(ApiRequest[DiffAnswer]):
     start: Annotated[str, Spec(POINT_TEXT, alias="from")]
     end: Annotated[str, Spec(POINT_TEXT, alias="to")] = "latest"
     old: Annotated[bool, Spec("Add the value that each step replaces or removes.")] = False
+    writer: _Writer = None
 
 
 class ChainProblem(TypedDict):
@@ -110,6 +113,7 @@ class GetLog(ApiRequest[LogAnswer]):
     last: Version = VERSION_MAX
     limit: Annotated[int, Spec(ge=1, le=5000)] = 100
     newest: Annotated[bool, Spec("Take the end of the range rather than its start.")] = True
+    writer: _Writer = None
 
 
 class BlamedChange(AttributionJson):
@@ -139,6 +143,7 @@ class GetBlame(PointRequest[BlameAnswer]):
     route = "GET /v1/blame"
     path: Pointer
     limit: Limit = 100
+    writer: _Writer = None
 
 
 class AnnotatedField(TypedDict):
@@ -174,6 +179,13 @@ class GetBisect(ApiRequest[BisectAnswer]):
     last: OptionalVersion = None
 
 
+class SeriesPlace(TypedDict):
+    """The version that set a number, and where it lay then."""
+
+    version: int
+    path: str
+
+
 class SeriesPoint(TypedDict):
     """The extremes and the last value of a bucket of versions. Null stands for what is no number."""
 
@@ -182,6 +194,9 @@ class SeriesPoint(TypedDict):
     version: int
     time: str
     value: float | None
+    path: str
+    min_at: SeriesPlace | None
+    max_at: SeriesPlace | None
 
 
 class SeriesAnswer(TypedDict):
@@ -199,6 +214,10 @@ class GetSeries(ApiRequest[SeriesAnswer]):
     first: Version = 0
     last: Version = VERSION_MAX
     points: Limit = 500
+    version: Annotated[
+        int | None, Spec("Follow the list item that lies at `path` in this version.", ge=0, le=VERSION_MAX)
+    ] = None
+    writer: _Writer = None
 
 
 class CheckpointRow(TypedDict):

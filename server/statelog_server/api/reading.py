@@ -5,10 +5,12 @@ States and values are in logged form: plain JSON, with a tagged object for each 
 
 from typing import Any
 
-from statelog_history.queries import blame, browse, fields
+from statelog_history.queries import blame, browse
 from statelog_history.queries.bisect import bisect
+from statelog_history.queries.branches import line_of
 from statelog_history.queries.describe import described
 from statelog_history.queries.points import LATEST, Point
+from statelog_history.queries.series import series
 from statelog_history.queries.travel import locate
 from statelog_history.reader import Reader, hash_problem, unknown_agent
 from statelog_schemas.api import reading as api
@@ -74,6 +76,7 @@ def get_records(request: api.GetRecords, reader: ReaderDep) -> bytes:
 @routes.add(READ)
 def get_state(request: api.GetState, reader: ReaderDep) -> api.StateAnswer:
     """The state at a point, or one value in it. Without a point, the latest."""
+    reader = line_of(reader, request.agent, request.writer)
     agent, path = request.agent, request.path
     tokens = pointer.parse(path)
     head = reader.head(agent, _version(reader, request))
@@ -92,6 +95,7 @@ def get_state(request: api.GetState, reader: ReaderDep) -> api.StateAnswer:
 @routes.add(READ)
 def get_diff(request: api.GetDiff, reader: ReaderDep) -> api.DiffAnswer:
     """The RFC 6902 patch from one point to another."""
+    reader = line_of(reader, request.agent, request.writer)
     agent, points = request.agent, (request.start, request.end)
     before, after = (reader.head(agent, locate(reader, agent, Point.parse(text))) for text in points)
     patch: list[Any] = diff_logged(before.state, after.state)
@@ -107,6 +111,7 @@ def get_log(request: api.GetLog, reader: ReaderDep) -> api.LogAnswer:
 
     Old and new values and a cause's input are JSON text. A damaged record has a `problem`.
     """
+    reader = line_of(reader, request.agent, request.writer)
     return browse.log(reader, request.agent, request.first, request.last, request.limit, request.newest)
 
 
@@ -117,6 +122,7 @@ def get_blame(request: api.GetBlame, reader: ReaderDep) -> api.BlameAnswer:
     `old` or `new` is left out where there was no value. `next` holds the `version` and `path` of the
     next page.
     """
+    reader = line_of(reader, request.agent, request.writer)
     return blame.page(reader, request.agent, request.path, _version(reader, request), request.limit)
 
 
@@ -138,7 +144,10 @@ def get_bisect(request: api.GetBisect, reader: ReaderDep) -> api.BisectAnswer:
 @routes.add(READ, lanes.SCANS)
 def get_series(request: api.GetSeries, reader: ReaderDep) -> api.SeriesAnswer:
     """A number over a range of versions. Each point has the extremes and the last value of its bucket."""
-    return fields.series(reader, request.agent, request.path, request.first, request.last, request.points)
+    reader = line_of(reader, request.agent, request.writer)
+    return series(
+        reader, request.agent, request.path, request.first, request.last, request.points, request.version
+    )
 
 
 @routes.add(READ)
