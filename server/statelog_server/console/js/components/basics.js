@@ -1,6 +1,6 @@
 // Small parts that every page uses. Text only ever enters the page as text nodes and attributes.
 
-import { age, cut, cutMiddle, isUnknownTime, moment } from "../lib/format.js";
+import { age, cutMiddle, isUnknownTime, moment } from "../lib/format.js";
 import { html } from "../lib/preact.js";
 import { agentLink } from "../lib/route.js";
 
@@ -49,14 +49,4 @@ export function Ago({ time }) {
   const seconds = (Date.now() - Date.parse(time)) / 1000;
   const text = seconds < -5 || seconds > AGO_SECONDS_MAX ? time.slice(0, 10) : `${age(seconds)} ago`;
   return html`<time title=${moment(time)}>${text}</time>`;
-}
-
-// Old and new values as JSON text. Either may be absent.
-export function OldNew({ before, after }) {
-  const has = (text) => text !== undefined && text !== null;
-  return [
-    has(before) && html`<del>${cut(before, 400)}</del>`,
-    has(before) && has(after) && " → ",
-    has(after) && html`<ins>${cut(after, 400)}</ins>`,
-  ];
 }

@@ -3,8 +3,9 @@ import { html } from "../lib/preact.js";
 
 // Each column is [heading, function of a row, class], and the classes are number, tight and wide.
 // `rowKey` names a row, so that it keeps the focus when others arrive. A `tall` table may be higher
-// before it scrolls. On a phone each row becomes a block, unless the table is a `grid`.
-export function Table({ columns, rows, rowKey, empty, tall, grid }) {
+// before it scrolls. On a phone each row becomes a block, unless the table is a `grid`. Numbers keep their
+// headings there, and in a `labelled` table all cells do.
+export function Table({ columns, rows, rowKey, empty, tall, grid, labelled }) {
   if (!rows.length) return html`<p class="faint">${empty}</p>`;
   const heading = ([name, , style]) => html`<th class=${style}>${name}</th>`;
   const line = (row, at) => html`
@@ -17,7 +18,7 @@ export function Table({ columns, rows, rowKey, empty, tall, grid }) {
   `;
   return html`
     <div class=${classes("scroll", tall && "tall")}>
-      <table class=${classes(!grid && "blocks")}>
+      <table class=${classes(!grid && "blocks", labelled && "labelled")}>
         <thead><tr>${columns.map(heading)}</tr></thead>
         <tbody>${rows.map(line)}</tbody>
       </table>

@@ -4,8 +4,9 @@ import { html, useEffect, useState } from "../lib/preact.js";
 // Otherwise, and after Back or Forward, it shows `value`.
 //
 // onType(text) is called at each key. onCommit(text) is called at Enter, and on leaving after an edit.
-// Escape drops an edit that has not been committed. Other properties go to the element.
-export function TextInput({ value, onType, onCommit, ...attributes }) {
+// Escape drops an edit that has not been committed. With `multiline` it is a text area, in which
+// Ctrl+Enter commits and leaving does not. Other properties go to the element.
+export function TextInput({ value, onType, onCommit, multiline, ...attributes }) {
   const [draft, setDraft] = useState();
   const text = draft?.text ?? String(value ?? "");
 
@@ -20,8 +21,8 @@ export function TextInput({ value, onType, onCommit, ...attributes }) {
     onType?.(target.value);
   }
 
-  function onKeyDown({ key, target, isComposing }) {
-    if (isComposing || !["Enter", "Escape"].includes(key)) return;
+  function onKeyDown({ key, target, isComposing, ctrlKey, metaKey }) {
+    if (isComposing || !["Enter", "Escape"].includes(key) || (multiline && !ctrlKey && !metaKey)) return;
     if (key === "Enter") onCommit?.(target.value);
     setDraft();
   }
@@ -29,10 +30,10 @@ export function TextInput({ value, onType, onCommit, ...attributes }) {
   function onBlur({ target }) {
     // A look at another window is not the end of an edit.
     if (document.activeElement === target) return;
-    if (draft?.edited) onCommit?.(target.value);
+    if (draft?.edited && !multiline) onCommit?.(target.value);
     setDraft();
   }
 
   const onFocus = () => setDraft((last) => last ?? { text });
-  return html`<input autocomplete="off" ...${{ ...attributes, onInput, onKeyDown, onBlur, onFocus }} value=${text} />`;
+  return html`<${multiline ? "textarea" : "input"} autocomplete="off" ...${{ ...attributes, onInput, onKeyDown, onBlur, onFocus }} value=${text} />`;
 }

@@ -16,6 +16,20 @@ export function cutMiddle(text, length = 60) {
   return text.length > length ? `${text.slice(0, start)}…${text.slice(start - length)}` : text;
 }
 
+// Short forms of some ids, in the same order. Ids that cutMiddle() would make alike keep the part that differs.
+export function distinctly(ids, length) {
+  const short = ids.map((id) => cutMiddle(id, length));
+  return ids.map((id, at) => {
+    const alike = ids.filter((other, place) => other !== id && short[place] === short[at]);
+    if (!alike.length) return short[at];
+    const shared = Math.max(
+      ...alike.map((other) => id.split("").findIndex((unit, place) => unit !== other[place])),
+    );
+    const start = Math.max(0, shared - Math.floor(length / 3));
+    return `${start ? "…" : ""}${cut(id.slice(start), length)}`;
+  });
+}
+
 export const moment = (time) => `${time.slice(0, 23).replace("T", " ").replace("Z", "")} UTC`;
 
 export const isUnknownTime = (time) => time.startsWith("1970-01-01T00:00:00");

@@ -13,6 +13,18 @@ let restoring;
 
 export const isRestoringScroll = () => restoring !== undefined && !restoring.aborted;
 
+// Brings an element into view in its scrolling box, and with `onPage` in the window too.
+export function reveal(element, box, { onPage }) {
+  if (isRestoringScroll()) return;
+  const [inner, outer] = [element, box].map((each) => each.getBoundingClientRect());
+  const shownHeight = Math.min(inner.height, outer.height / 2);
+  if (inner.top < outer.top || inner.top + shownHeight > outer.bottom) {
+    box.scrollTop += inner.top - outer.top - outer.height / 4;
+  }
+  const { top } = element.getBoundingClientRect();
+  if (onPage && (top < 0 || top + shownHeight > innerHeight)) scrollBy(0, top - innerHeight / 3);
+}
+
 export function keepScroll() {
   history.scrollRestoration = "manual";
   arrive();

@@ -1,7 +1,10 @@
 import { request } from "./api.js";
-import { useEffect, useState } from "./preact.js";
+import { useEffect, useRef, useState } from "./preact.js";
 
 const RETRY_SECONDS_MAX = 5;
+// A view that follows something rests this many times as long as its last request took.
+const FOLLOWING_REST = 4;
+const FOLLOWING_CHECK_MS = 500;
 
 // Loads a route, and again when its parameters change. Without a path, nothing is loaded.
 //
@@ -10,6 +13,8 @@ const RETRY_SECONDS_MAX = 5;
 //   settleMs  how long new parameters must stay before they are sent, for typing and scrubbing
 //   retry     false, if a request that found no server must not be sent again by itself
 //   watch     a value whose change causes a refresh, though the parameters are the same
+//   follow    the same for a costly route and a value that keeps changing, such as an agent's version.
+//             A request is never cut short for it, and the server gets a rest before the next.
 //
 // It returns:
 //   data      the last answer, which stays until the next has come
@@ -17,7 +22,13 @@ const RETRY_SECONDS_MAX = 5;
 //   error     why the last request failed. If there is `data` too, that is old.
 //   loadedAt  when `data` came, in milliseconds
 //   reload()  asks again now
-export function useApi(path, params = {}, { every, settleMs = 0, retry = true, watch, ...options } = {}) {
+export function useApi(
+  path,
+  params = {},
+  { every, settleMs = 0, retry = true, watch, follow, ...options } = {},
+) {
+  const followed = useRef();
+  followed.current = follow;
   const key = JSON.stringify([path || null, params, options.body]);
   const [state, setState] = useState({});
   const [round, setRound] = useState(0);
@@ -31,6 +42,7 @@ export function useApi(path, params = {}, { every, settleMs = 0, retry = true, w
 
     async function load() {
       let seconds = every;
+      const [began, seen] = [Date.now(), followed.current];
       try {
         const data = await request(path, { ...options, params, signal });
         if (signal.aborted) return;
@@ -38,12 +50,20 @@ export function useApi(path, params = {}, { every, settleMs = 0, retry = true, w
         setState({ key, data, loadedAt: Date.now() });
       } catch (error) {
         if (signal.aborted) return;
-        failures += 1;
-        if (retry && error.passing) seconds = Math.min(failures, RETRY_SECONDS_MAX);
+        failures = retry && error.passing ? failures + 1 : 0;
+        if (failures) seconds = Math.min(failures, RETRY_SECONDS_MAX);
         // What the server now refuses, such as an erased agent, must not stay on screen.
         setState((last) => (last.key === key && error.passing ? { ...last, error } : { key, error }));
       }
-      if (seconds) timer = setTimeout(loadWhenVisible, seconds * 1000);
+      if (followed.current !== undefined && !failures) {
+        const due = Date.now() + (seconds ?? Infinity) * 1000;
+        timer = setTimeout(awaitChange, FOLLOWING_REST * (Date.now() - began), seen, due);
+      } else if (seconds) timer = setTimeout(loadWhenVisible, seconds * 1000);
+    }
+
+    function awaitChange(seen, due) {
+      if (followed.current !== seen || Date.now() >= due) loadWhenVisible();
+      else timer = setTimeout(awaitChange, FOLLOWING_CHECK_MS, seen, due);
     }
 
     function loadWhenVisible() {

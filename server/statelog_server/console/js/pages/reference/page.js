@@ -59,7 +59,7 @@ function Route({ route, schemas }) {
   return html`<details class="entry">
     <summary><${Badge} tone=${route.method === "get" ? "accent" : "good"}>${route.method.toUpperCase()}<//> <code>${route.path}</code> <span class="faint">${gist}</span></summary>
     ${more.map((text) => html`<p>${text}</p>`)}
-    <${Table} columns=${columns} rows=${fields} empty="No parameters." />
+    <${Table} labelled columns=${columns} rows=${fields} empty="No parameters." />
     ${answer.properties && html`<p>Answers with <code>${typeOf(answer)}</code></p>`}
   </details>`;
 }

@@ -1,68 +1,102 @@
-import { AgentLink, Card, Problem } from "../../components/basics.js";
+// The address holds `q`, the query that was run, and `draft`, an edit of it that has not been.
+
+import { AgentLink, Card, Notice } from "../../components/basics.js";
 import { Loaded } from "../../components/loaded.js";
 import { Table } from "../../components/table.js";
-import { cut, number } from "../../lib/format.js";
+import { TextInput } from "../../components/text-input.js";
+import { LongText } from "../../components/value.js";
+import { counted, number } from "../../lib/format.js";
 import { spelled } from "../../lib/json.js";
-import { html, useEffect, useRef, useState } from "../../lib/preact.js";
-import { link } from "../../lib/route.js";
-import { token } from "../../lib/token.js";
+import { html, useState } from "../../lib/preact.js";
+import { amend, current, go, link } from "../../lib/route.js";
 import { useApi } from "../../lib/use-api.js";
+import { downloadCsv } from "./csv.js";
 
-const FIRST =
-  "SELECT time, agent_id, version, intent, path, old, new\nFROM changes\nWHERE time > now() - INTERVAL 1 HOUR\nORDER BY time DESC\nLIMIT 100";
+const FIRST_QUERY = `SELECT time, agent_id, version, intent, path, old, new
+FROM changes
+WHERE time > now() - INTERVAL 1 HOUR
+ORDER BY time DESC
+LIMIT 100`;
 const ROWS_SHOWN = 1000;
+// The server ends a query sooner than this, and says why.
+const QUERY_SECONDS_MAX = 330;
 
-export function SqlPage({ params: { q } }) {
-  const editor = useRef();
+const textOf = ({ draft, q }) => draft ?? q ?? FIRST_QUERY;
+
+export function SqlPage({ params }) {
+  const { q, draft } = params;
+  const options = { body: { sql: q }, exact: true, retry: false, timeoutSeconds: QUERY_SECONDS_MAX };
+  // A parameter rather than reload(), so that the last result is dimmed while a query runs again.
   const [round, setRound] = useState(0);
-  const [failure, setFailure] = useState();
-  const result = useApi(q && "v1/sql", { round }, { body: { sql: q }, exact: true });
-  const [schema, cookbook] = [useApi("v1/schema"), useApi("v1/cookbook")];
-  useEffect(() => {
-    editor.current.value = q ?? FIRST;
-  }, [q]);
+  const result = useApi(q && "v1/sql", { round }, options);
+  // The parameters of an unrun query that a recipe has taken the place of.
+  const [displaced, setDisplaced] = useState();
 
   function run() {
-    setFailure();
-    if (editor.current.value === q) setRound(round + 1);
-    location.hash = link("/sql", { q: editor.current.value });
-  }
-  async function download() {
-    const file = await (
-      await fetch("v1/sql", {
-        method: "POST",
-        headers: { Authorization: `Bearer ${token()}`, "Content-Type": "application/json" },
-        body: JSON.stringify({ sql: editor.current.value, format: "csv" }),
-      })
-    ).blob();
-    const href = URL.createObjectURL(file);
-    Object.assign(document.createElement("a"), { href, download: "statelog.csv" }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+    const text = textOf(current().params);
+    amend({ draft: null });
+    if (text === q) setRound(round + 1);
+    else go(link("/sql", { q: text }));
   }
 
-  const tools = html`<button onClick=${() => download().then(setFailure, setFailure)}>Download CSV</button><button class="primary" title="Ctrl+Enter" onClick=${run}>Run</button>`;
-  return html`<h1>SQL</h1><div class="sql-columns">
-    <div class="stack">
-      <${Card} title="Query" tools=${tools}>
-        <textarea ref=${editor} aria-label="SQL" spellcheck=${false} onKeyDown=${(event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && run()} />
-        ${failure && html`<${Problem} error=${failure} />`}
+  const onType = (text) => amend({ draft: text === q ? null : text });
+  const tools = html`<button type="button" class="primary" title="Ctrl+Enter" onClick=${run}>Run</button>`;
+  const download = html`
+    <button type="button" disabled=${!result.data || result.stale} onClick=${() => downloadCsv(result.data)}>
+      Download CSV
+    </button>
+  `;
+  return html`
+    <h1>SQL</h1>
+    <div class="sql-columns">
+      <div class="stack">
+        <${Card} title="Query" tools=${tools}>
+          <${TextInput} multiline aria-label="SQL" spellcheck=${false} value=${textOf(params)} onType=${onType} onCommit=${run} />
+          ${
+            displaced &&
+            displaced.draft !== textOf(params) &&
+            html`<a href=${link("/sql", displaced)} onClick=${() => setDisplaced()}>Back to the query that you were writing</a>`
+          }
+        <//>
+        ${
+          q &&
+          html`<${Card} title="Result" tools=${download}>
+            ${draft !== undefined && result.data && html`<${Notice} tone="accent">The query has been edited since this result.<//>`}
+            <${Loaded} from=${result}>${(found) => html`<${Result} ...${found} />`}<//>
+          <//>`
+        }
+      </div>
+      <div class="stack">
+        <${Cookbook} onChoose=${() => draft && setDisplaced({ q, draft })} />
+        <${Schema} />
+      </div>
+    </div>
+  `;
+}
+
+function Cookbook({ onChoose }) {
+  const entry = ({ sql, question }) =>
+    html`<a class="entry" href=${link("/sql", { q: sql })} onClick=${onChoose}>${question}</a>`;
+  return html`
+    <${Card} title="Cookbook">
+      <${Loaded} from=${useApi("v1/cookbook")}>
+        ${({ recipes }) => html`<div class="scroll">${recipes.map(entry)}</div>`}
       <//>
-      ${q && html`<${Card} title="Result"><${Loaded} from=${result}>${(found) => html`<${Result} ...${found} />`}<//><//>`}
-    </div>
-    <div class="stack">
-      <${Card} title="Cookbook"><${Loaded} from=${cookbook}>${({ recipes }) => html`<div class="scroll">
-        ${recipes.map((recipe) => html`<a class="entry" href=${link("/sql", { q: recipe.sql })}>${recipe.question}</a>`)}
-      </div>`}<//><//>
-      <${Card} title="Schema"><${Loaded} from=${schema}>${({ tables }) =>
-        tables.map(
-          (table) => html`<details>
-        <summary><code>${table.name}${table.parameters.length > 0 && `(${table.parameters.map((each) => each.name).join(", ")})`}</code></summary>
-        <p class="faint">${table.comment}</p>
-        <dl class="mono">${table.columns.map((column) => html`<dd>${column.name}</dd><dd class="faint">${column.type}</dd>`)}</dl>
-      </details>`,
-        )}<//><//>
-    </div>
-  </div>`;
+    <//>
+  `;
+}
+
+function Schema() {
+  const view = ({ name, parameters, comment, columns }) => html`
+    <details>
+      <summary><code>${name}${parameters.length > 0 && `(${parameters.map((each) => each.name).join(", ")})`}</code></summary>
+      <p class="faint">${comment}</p>
+      <dl class="mono">${columns.map((column) => html`<dd>${column.name}</dd><dd class="faint">${column.type}</dd>`)}</dl>
+    </details>
+  `;
+  return html`
+    <${Card} title="Schema"><${Loaded} from=${useApi("v1/schema")}>${({ tables }) => tables.map(view)}<//><//>
+  `;
 }
 
 function Result({ meta, data }) {
@@ -72,19 +106,19 @@ function Result({ meta, data }) {
       const value = row[at];
       if (value === null) return html`<span class="faint">NULL</span>`;
       if (name === "agent_id" && typeof value === "string")
-        return html`<${AgentLink} id=${value} version=${row[version]} />`;
-      return cut(typeof value === "string" ? value : spelled(value), 500);
+        return html`<${AgentLink} id=${value} version=${row[version]} length=${200} />`;
+      return html`<${LongText} text=${typeof value === "string" ? value : spelled(value)} />`;
     }
-    return [
-      name,
-      cell,
-      /^(Nullable\()?(U?Int|Float|Decimal)/.test(type)
-        ? "number"
-        : /Date/.test(type) || name === "agent_id"
-          ? "tight"
-          : "",
-    ];
+    return [name, cell, styleOf(name, type)];
   });
-  return html`<${Table} tall columns=${columns} rows=${data.slice(0, ROWS_SHOWN)} empty="No rows." />
-    ${data.length > 0 && html`<p class="faint entry">${number(data.length)} row${data.length > 1 && "s"}${data.length > ROWS_SHOWN && `, of which ${number(ROWS_SHOWN)} are shown. The CSV has them all.`}</p>`}`;
+  const cutShort = `, of which ${number(ROWS_SHOWN)} are shown. The CSV has them all.`;
+  return html`
+    <${Table} tall labelled columns=${columns} rows=${data.slice(0, ROWS_SHOWN)} empty="No rows." />
+    ${data.length > 0 && html`<p class="faint entry">${counted(data.length, "row")}${data.length > ROWS_SHOWN && cutShort}</p>`}
+  `;
+}
+
+function styleOf(name, type) {
+  if (/^(Nullable\()?(U?Int|Float|Decimal)/.test(type)) return "number";
+  return /Date/.test(type) || name === "agent_id" ? "tight" : "";
 }
