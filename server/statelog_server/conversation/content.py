@@ -138,7 +138,7 @@ def _attachment_in(block: Any) -> Attachment | None:
     data = "" if facts.get("type") == "text" else fact("data", "base64", "file_data")
     if inline := _DATA_URL.match(url or data):
         media_type, data, url = inline[1] or media_type, (url or data)[inline.end() :], ""
-    name = name_of(facts, "filename", "display_name", "title", "file_id")
+    name = name_of(facts, "filename", "display_name", "title", "file_id", "path")
     # A tool's own result may well be {"type": "file", "path": ...}, which is no attachment.
     if not (data or name_of(facts, "file_id") or media_type or (url and kind != "file")):
         return Attachment(True, name=fact("path")) if kind in _IMAGES and "source" in block else None

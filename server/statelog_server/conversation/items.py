@@ -6,8 +6,10 @@ from typing import Any
 from statelog_schemas.api.conversation import ItemKind
 from statelog_schemas.record import Record, Ref
 from statelog_schemas.record.cause import Usage
+from statelog_schemas.state import jsontext
+from statelog_schemas.state.ops import Op
 from statelog_schemas.state.pointer import MISSING
-from statelog_server.conversation.content import Content
+from statelog_server.conversation.content import Content, untagged
 
 
 @dataclass
@@ -16,6 +18,11 @@ class FieldChange:
     path: str
     old: Any = MISSING
     new: Any = MISSING
+
+    @classmethod
+    def of(cls, op: Op) -> "FieldChange":
+        old, new = (untagged(jsontext.loads(text)) if text else MISSING for text in (op.old, op.new))
+        return cls(op.op, op.path, old, new)
 
 
 @dataclass(eq=False)

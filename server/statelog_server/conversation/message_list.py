@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from statelog_schemas.state import type_tags
+from statelog_schemas.state import pointer, type_tags
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.pointer import Tokens
+from statelog_server.conversation.content import paragraphs
 from statelog_server.conversation.utterances import utterance_of
 
 KEYS_SEARCHED_MAX = 50
@@ -17,6 +18,23 @@ def messages_path(state: Json) -> Tokens | None:
     if type(state) is dict and (inside := _list_in(state.get("messages"))) is not None:
         return ("messages", *inside)
     return next(_candidates(state, ()), None)
+
+
+def holds_messages(state: Json) -> bool:
+    messages = _messages_in(state)
+    return any(type(each) is not str and utterance_of(each) for each in messages[:3] + messages[-3:])
+
+
+def system_prompt(state: Json) -> str:
+    """What the system has said among a state's messages."""
+    said = filter(None, map(utterance_of, _messages_in(state)))
+    return paragraphs(*(each.content.text if each.role == "system" else each.system for each in said))
+
+
+def _messages_in(state: Json) -> list[Json]:
+    path = messages_path(state)
+    found: list[Json] = [] if path is None else pointer.lookup(state, path)
+    return found
 
 
 def _list_in(value: Json) -> Tokens | None:

@@ -46,7 +46,7 @@ def conversation_page(reader: Reader, request: GetConversation, prices: Prices) 
         else:
             last = _reach(reader, agent_id, first, last, request.limit)
         start = _reach(reader, agent_id, first - 1, earliest, CONTEXT_RECORDS) if first > earliest else first
-        story = _storyline(reader, agent_id, start, last, is_earliest=start == earliest)
+        story = storyline_of(reader, agent_id, start, last, is_earliest=start == earliest)
         _link_children(reader, agent_id, story.steps, last)
         _link_successors(reader, story.steps)
         shower = StepShower(prices, request.text_max, request.image_bytes_max)
@@ -79,7 +79,7 @@ def _reach(reader: Reader, agent_id: str, start: int, goal: int, limit: int) -> 
     return int(rows[taken][0] - 1 if way > 0 else rows[taken - 1][0])
 
 
-def _storyline(reader: Reader, agent_id: str, start: int, last: int, *, is_earliest: bool) -> Storyline:
+def storyline_of(reader: Reader, agent_id: str, start: int, last: int, *, is_earliest: bool) -> Storyline:
     walk = reader.walk(agent_id, start if is_earliest else start - 1, last)
     story = Storyline() if is_earliest else Storyline(next(walk)[1].state)
     for record, head in walk:

@@ -30,7 +30,7 @@ ANSWER_BYTES_MAX = 4 * MIB
 STEP_BYTES_MAX = 32 * MIB
 TEXT_LENGTH_MIN = 20
 
-_SUMMED = ("input_tokens", "output_tokens", "cost_usd")
+SUMMED = ("input_tokens", "output_tokens", "cost_usd")
 _SIGNATURES = {
     b"\x89PNG": "image/png",
     b"\xff\xd8\xff": "image/jpeg",
@@ -60,12 +60,6 @@ class StepShower:
             else:
                 self.text_max = max(TEXT_LENGTH_MIN, min(self.text_max, MIB) // 4)
 
-    def _usage(self, item: StoryItem) -> dict[str, Any]:
-        if item.usage is None:
-            return {}
-        cost = self.prices.cost_usd(item.name, item.usage, item.step.time_us)
-        return item.usage.known() | ({} if cost is None else {"cost_usd": cost})
-
     def _run_totals(self, steps: Sequence[StoryStep]) -> dict[StoryItem, dict[str, Any]]:
         """For the item that ends a run, what the run has used. That needs its start to be among the steps."""
         totals: dict[StoryItem, dict[str, Any]] = {}
@@ -75,7 +69,9 @@ class StepShower:
             for item in step.items:
                 sums = used[step.run_id]
                 sums |= {
-                    name: sums.get(name, 0) + it for name, it in self._usage(item).items() if name in _SUMMED
+                    name: sums.get(name, 0) + it
+                    for name, it in usage_of(item, self.prices).items()
+                    if name in SUMMED
                 }
                 if item.kind == "run" and item.status == "started":
                     starts[item.id] = step
@@ -100,15 +96,12 @@ class StepShower:
             "intent": step.intent[:NAME_LENGTH_MAX],
             "run_id": step.run_id[:NAME_LENGTH_MAX],
             "items": [*map(self._item, step.items[-ITEMS_MAX:])],
-            "changes": [*map(self._change, step.changes[:CHANGES_MAX])],
+            "changes": [shown_change(each, self.text_max) for each in step.changes[:CHANGES_MAX]],
         }
         return cast(ConversationStep, shown | _filled(optional))
 
     def _item(self, item: StoryItem) -> ConversationItem:
-        if item.kind in ("tool_call", "approval", "handoff", "directive"):
-            texts, attachments = _of_call(item)
-        else:
-            texts, attachments = _of_message(item)
+        texts, attachments = texts_of(item)
         names = {"role": item.role, "author": item.author, "name": item.name, "id": item.id}
         shown = {
             "kind": item.kind,
@@ -116,39 +109,16 @@ class StepShower:
             "status": _status(item, texts),
             **{member: text[: self.text_max] for member, text in texts.items()},
             "attachments": [*map(self._attachment, attachments[:ATTACHMENTS_MAX])],
-            "usage": self._totals.get(item) or self._usage(item),
+            "usage": self._totals.get(item) or usage_of(item, self.prices),
             "agents": item.agents,
             "count": item.count,
             "last_version": item.last_version if item.last_version > item.step.version else None,
             "cut": any(len(text) > self.text_max for text in texts.values()),
         }
         if item.kind == "edit":
-            shown["old"], shown["text"] = self._where_they_differ(texts["old"], texts["text"])
+            shown["old"], shown["text"] = where_they_differ(texts["old"], texts["text"], self.text_max)
         went_back = {} if item.to_version is None else {"to_version": item.to_version}
         return cast(ConversationItem, _filled(shown) | went_back)
-
-    def _change(self, change: FieldChange) -> StepChange:
-        values = {side: it for side, it in (("old", change.old), ("new", change.new)) if it is not MISSING}
-        is_text = all(type(value) is str for value in values.values())
-        texts = {
-            side: as_text(it) if is_text or type(it) is not str else jsontext.dumps(it)
-            for side, it in values.items()
-        }
-        cut = {"cut": True} if any(len(text) > self.text_max for text in texts.values()) else {}
-        if len(texts) == 2:
-            texts["old"], texts["new"] = self._where_they_differ(texts["old"], texts["new"])
-        else:
-            texts = {side: text[: self.text_max] for side, text in texts.items()}
-        shown = {"op": change.op, "path": change.path[:URL_LENGTH_MAX], **texts, "is_text": is_text, **cut}
-        return cast(StepChange, shown)
-
-    def _where_they_differ(self, old: str, new: str) -> tuple[str, str]:
-        if max(len(old), len(new)) <= self.text_max:
-            return old, new
-        shared = next(compress(count(), map(ne, old, new)), min(len(old), len(new)))
-        skipped = max(0, shared - self.text_max // 4)
-        mark = "…" if skipped else ""
-        return (mark + old[skipped:])[: self.text_max], (mark + new[skipped:])[: self.text_max]
 
     def _attachment(self, attachment: Attachment) -> AttachmentJson:
         size = len(attachment.base64.rstrip("=")) * 3 // 4
@@ -162,6 +132,44 @@ class StepShower:
         if attachment.is_image and 0 < size <= self.image_bytes_max:
             shown |= _image(attachment.base64)
         return cast(AttachmentJson, _filled(shown))
+
+
+def usage_of(item: StoryItem, prices: Prices) -> dict[str, Any]:
+    if item.usage is None:
+        return {}
+    cost = prices.cost_usd(item.name, item.usage, item.step.time_us)
+    return item.usage.known() | ({} if cost is None else {"cost_usd": cost})
+
+
+def texts_of(item: StoryItem) -> tuple[dict[str, str], list[Attachment]]:
+    """An item's texts by the names that they have in the API, and its images and files."""
+    is_call = item.kind in ("tool_call", "approval", "handoff", "directive")
+    return _of_call(item) if is_call else _of_message(item)
+
+
+def shown_change(change: FieldChange, text_max: int) -> StepChange:
+    values = {side: it for side, it in (("old", change.old), ("new", change.new)) if it is not MISSING}
+    is_text = all(type(value) is str for value in values.values())
+    texts = {
+        side: as_text(it) if is_text or type(it) is not str else jsontext.dumps(it)
+        for side, it in values.items()
+    }
+    cut = {"cut": True} if any(len(text) > text_max for text in texts.values()) else {}
+    if len(texts) == 2:
+        texts["old"], texts["new"] = where_they_differ(texts["old"], texts["new"], text_max)
+    else:
+        texts = {side: text[:text_max] for side, text in texts.items()}
+    shown = {"op": change.op, "path": change.path[:URL_LENGTH_MAX], **texts, "is_text": is_text, **cut}
+    return cast(StepChange, shown)
+
+
+def where_they_differ(old: str, new: str, text_max: int) -> tuple[str, str]:
+    if max(len(old), len(new)) <= text_max:
+        return old, new
+    shared = next(compress(count(), map(ne, old, new)), min(len(old), len(new)))
+    skipped = max(0, shared - text_max // 4)
+    mark = "…" if skipped else ""
+    return (mark + old[skipped:])[:text_max], (mark + new[skipped:])[:text_max]
 
 
 def _filled(members: dict[str, Any]) -> dict[str, Any]:

@@ -10,10 +10,10 @@ from statelog_schemas.state.diff import changed_spans, diff_ops
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.ops import Editor, Op
 from statelog_schemas.state.pointer import MISSING, Tokens
-from statelog_server.conversation.content import Content, paragraphs, same_text, untagged
+from statelog_server.conversation.content import Content, paragraphs, same_text
 from statelog_server.conversation.dialogue import Dialogue, Placement, said_by
 from statelog_server.conversation.items import FieldChange, StoryStep
-from statelog_server.conversation.message_list import messages_path
+from statelog_server.conversation.message_list import holds_messages, messages_path
 from statelog_server.conversation.utterances import Utterance, utterance_of
 from statelog_server.ingest.importing.entries import CallResult
 
@@ -43,8 +43,7 @@ class Storyline:
 
     @property
     def has_messages(self) -> bool:
-        messages = _messages(self._state, self._path)
-        if any(type(each) is not str and utterance_of(each) for each in messages[:3] + messages[-3:]):
+        if holds_messages(self._state):
             return True
         items = (item for step in self.steps for item in step.items if item.role in ("user", "assistant"))
         return any(item.content or item.output for item in items)
@@ -60,12 +59,14 @@ class Storyline:
                 self._dialogue.hear(call)
         self._note(record)
 
-        path = messages_path(state) or (self._path if _is_list(state, self._path) else None)
+        path = messages_path(state)
+        if path is None and _is_list(state, self._path):
+            path = self._path
         before, after = _messages(self._state, self._path), _messages(state, path)
         ops = self._other_ops(record, state, path)
         if before is not after:
             ops += self._follow(before, after, pointer.join(path or self._path or ()))
-        step.changes = [FieldChange(op, at, _value(old), _value(new)) for op, at, old, new in ops]
+        step.changes = [*map(FieldChange.of, ops)]
         self._state, self._path = state, path
 
         for call in self._calls:
@@ -126,7 +127,8 @@ class Storyline:
         inside = pointer.join(path or ()) + "/"
         if path == self._path and not any(inside.startswith(op.path + "/") for op in record.ops):
             return [op for op in record.ops if not op.path.startswith(inside)]
-        return diff_ops(_without(self._state, self._path or path), _without(state, path or self._path))
+        was_at, is_at = (path if self._path is None else self._path), (self._path if path is None else path)
+        return diff_ops(_without(self._state, was_at), _without(state, is_at))
 
     def _follow(self, before: list[Json], after: list[Json], path: str) -> list[Op]:
         """Tell the dialogue how the messages have changed. Returns the changes to values that are none."""
@@ -221,10 +223,6 @@ def _without(state: Json, path: Tokens | None) -> Json:
     editor = Editor(state)
     editor.put(path, MISSING if path else None)
     return editor.state
-
-
-def _value(text: str) -> Json:
-    return untagged(jsontext.loads(text)) if text else MISSING
 
 
 def _call_ids(said: Utterance) -> set[str]:

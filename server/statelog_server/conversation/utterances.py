@@ -17,7 +17,7 @@ from statelog_server.conversation.content import (
     untagged,
 )
 from statelog_server.ingest.importing.entries import CallRequest, CallResult, SourceEntry
-from statelog_server.ingest.importing.fields import dig, name_of, objects, text_at, text_of
+from statelog_server.ingest.importing.fields import dig, name_of, objects, text_at, text_of, typed
 from statelog_server.ingest.importing.readers import adk, openhands, pydantic_ai
 from statelog_server.ingest.importing.readers.messages import is_message, message_entry
 from statelog_server.ingest.importing.readers.response_items import ItemSequence, is_item, is_response
@@ -84,9 +84,7 @@ def _read(message: Any) -> Utterance | None:
         case {"type": str(kind), "content": _} if kind in _LANGCHAIN_TYPES and "role" not in message:
             return _chat({**message, "role": kind})
         case {"source": "system" | "user" | "agent" as source, "step_id": _}:
-            # A step of ATIF. Its record has its tool calls.
-            thought = Content(reasoning=text_at(message, "reasoning_content"))
-            return Utterance(_role(source), content_of(message.get("message")) + thought)
+            return _atif(message, _role(source))
     if is_response(message):
         pieces = (_read(item) for item in objects(message, "output"))
         content = sum((piece.content for piece in pieces if piece), Content())
@@ -172,6 +170,19 @@ def _gemini(event: dict[str, Any], content: dict[str, Any]) -> Utterance:
     author = name_of(event, "author")
     role = _role(text_at(content, "role") or ("user" if author == "user" else "model"))
     return _with_calls(Utterance(role, content_of(parts), "" if author == "user" else author), entry)
+
+
+def _atif(step: dict[str, Any], role: str) -> Utterance:
+    """Its record has the step's tool calls. What was observed without any is kept too."""
+    said = Utterance(
+        role, content_of(step.get("message")) + Content(reasoning=text_at(step, "reasoning_content"))
+    )
+    if not step.get("tool_calls"):
+        seen = (each for each in objects(typed(step, "observation", dict), "results") if each.get("content"))
+        said.results = [
+            CallResult(id=name_of(each, "source_call_id"), output=each["content"]) for each in seen
+        ]
+    return said
 
 
 def _openhands(event: dict[str, Any]) -> Utterance | None:
