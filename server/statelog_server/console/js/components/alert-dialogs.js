@@ -1,11 +1,10 @@
 // The confirmations that acknowledge and silence alerts. Open them with useConfirmations().
 
 import { request } from "../lib/api.js";
-import { counted, cutMiddle, moment, number } from "../lib/format.js";
+import { counted, moment } from "../lib/format.js";
 import { html } from "../lib/preact.js";
-import { Confirm, Field, useBatch } from "./confirm.js";
+import { Confirm, Field, firstFew, useBatch } from "./confirm.js";
 
-const NAMED_MAX = 8;
 const MATCHERS = { rule: "Rule", agent: "Agent", type: "Type", tags: "Tags" };
 
 // For the alerts with these `ids`, or for about `count` alerts that are `matching` some filters.
@@ -67,26 +66,19 @@ export function Silence({ scopes, warning, onDone, onClose }) {
           <input name=${name} autocomplete="off" defaultValue=${values(name)[0]}
             placeholder=${name === "tags" ? "Any, or name=value" : "Any"} />
         <//>`
-      : html`<div class="field"><span class="faint">${label}</span>${some(values(name))}</div>`;
+      : html`<div class="field"><span class="faint">${label}</span>${firstFew(values(name).map((text) => text || "any"))}</div>`;
   return html`<${Confirm} title="Silence notifications?" verb="Silence" onConfirm=${send} onClose=${onClose}>
     <p>
       Receivers will not hear of the alerts that fit all of this, including new ones. The alerts are still
       listed here, and their rules still act. An empty field fits any.
     </p>
     ${warning && html`<p class="warn">${warning}</p>`}
-    <div class="fields">${Object.entries(MATCHERS).map(matcher)}</div>
+    <div class="fields matchers">${Object.entries(MATCHERS).map(matcher)}</div>
     <${Field} label="For how long">
       <input name="duration" required autocomplete="off" list="durations" defaultValue="2h" />
     <//>
     <datalist id="durations">${["30m", "2h", "8h", "1d", "7d"].map((it) => html`<option value=${it} />`)}</datalist>
   <//>`;
-}
-
-function some(names) {
-  const shown = names.slice(0, NAMED_MAX).map((name) => cutMiddle(name, 40) || "any");
-  return (
-    shown.join(", ") + (names.length > NAMED_MAX ? `, and ${number(names.length - NAMED_MAX)} more` : "")
-  );
 }
 
 export function EndSilence({ silence, onDone, onClose }) {

@@ -39,7 +39,9 @@ export function Severity({ name }) {
 // What the rule's action did then. Whether the agent is still held is for its directive to say.
 export function Outcome({ alert: { action, outcome, outcome_note: note, directive } }) {
   if (!outcome) return null;
-  const [tone, text] = DONE.includes(outcome) ? ["accent", outcome] : ["warn", NOT_DONE[action] ?? outcome];
+  const [tone, text] = DONE.includes(outcome)
+    ? ["accent", `was ${outcome}`]
+    : ["warn", NOT_DONE[action] ?? outcome];
   const badge = html`<${Badge} tone=${tone} title=${note}>${text}<//>`;
   return directive ? html`<a href=${link("/directives", { id: directive })}>${badge}</a>` : badge;
 }

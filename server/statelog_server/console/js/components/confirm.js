@@ -1,9 +1,11 @@
 // What all changes made from the console share: the role that they need, a confirmation, and a receipt.
 
+import { number } from "../lib/format.js";
 import { html, useLayoutEffect, useRef, useState } from "../lib/preact.js";
 import { useSession } from "../lib/session.js";
 import { Problem } from "./basics.js";
 
+const NAMED_MAX = 3;
 const NAME_KEY = "statelog-author";
 const UNKNOWN_OUTCOME = "It may have been done all the same, so look before you try again.";
 
@@ -18,6 +20,11 @@ export function WhyOff({ to }) {
   const { mayOperate, name } = useSession();
   if (mayOperate) return null;
   return html`<p class="faint why-off">The buttons are off: to ${to} takes the role operate, and ${name} may only read.</p>`;
+}
+
+export function firstFew(names) {
+  const more = names.length > NAMED_MAX ? `, and ${number(names.length - NAMED_MAX)} more` : "";
+  return names.slice(0, NAMED_MAX).join(", ") + more;
 }
 
 export function Field({ label, children }) {

@@ -5,7 +5,7 @@ import { counted, cutMiddle } from "../lib/format.js";
 import { html, useState } from "../lib/preact.js";
 import { agentLink } from "../lib/route.js";
 import { useApi } from "../lib/use-api.js";
-import { Confirm, Field, useBatch } from "./confirm.js";
+import { Confirm, Field, firstFew, useBatch } from "./confirm.js";
 
 const NOTES_MAX = 5;
 const VERBS = { pause: "Pause", stop: "Stop", release: "Release" };
@@ -26,17 +26,26 @@ export const targetName = ({ target_kind: kind, target }) => `${kindName(kind)} 
 const targetFields = ({ target_kind: kind, target }) =>
   kind === "family" ? { agent: target, family: true } : { [kind]: target };
 
-function receiptFor(given) {
-  const what = given.length > 1 ? counted(given.length, "target") : targetName(given[0]);
-  const notes = given.flatMap((each) => [
+// `given` are the server's answers, and `skipped` says why other targets had nothing to release.
+function receiptFor(given, skipped = []) {
+  // A later release of the same batch may have lifted what an earlier one left.
+  const lifted = (hold, at) => given.slice(at + 1).some((later) => targetName(later) === targetName(hold));
+  const notes = given.flatMap((each, at) => [
     ...each.notes,
-    ...each.still_held_by.map((hold) => `The ${hold.action} of ${targetName(hold)} still stands.`),
+    ...each.still_held_by
+      .filter((hold) => !lifted(hold, at))
+      .map((hold) => `The ${hold.action} of ${targetName(hold)} still stands.`),
   ]);
-  const distinct = [...new Set(notes)];
+  const distinct = [...new Set([...notes, ...skipped])];
   const more =
     distinct.length > NOTES_MAX ? [`And ${counted(distinct.length - NOTES_MAX, "more note")}.`] : [];
-  const order = given[0].rollback_to === null ? given[0].action : "rollback";
-  return [`Ordered the ${order} of ${what}.`, ...distinct.slice(0, NOTES_MAX), ...more];
+  return [orderedInWords(given), ...distinct.slice(0, NOTES_MAX), ...more];
+}
+
+function orderedInWords([first, ...others]) {
+  if (!first) return "Nothing was ordered.";
+  const whom = others.length ? counted(others.length + 1, "target") : targetName(first);
+  return `Ordered the ${first.rollback_to === null ? first.action : "rollback"} of ${whom}.`;
 }
 
 function Effects({ children }) {
@@ -55,14 +64,22 @@ export function Order({ action, targets, remark, onDone, onClose }) {
       ...targetFields(each),
       ...(family && { family: true }),
     }));
-    onDone(
-      receiptFor(await inTurn(bodies, (body) => request("v1/directives", { body: { ...body, ...said } }))),
-    );
+    const answers = await inTurn(bodies, async (body) => {
+      try {
+        return { given: await request("v1/directives", { body: { ...body, ...said } }) };
+      } catch (error) {
+        // One target that somebody has released meanwhile must not hold up the rest.
+        if (error.status === 409 && targets.length > 1) return { skipped: error.message };
+        throw error;
+      }
+    });
+    onDone(receiptFor(...["given", "skipped"].map((name) => answers.flatMap((each) => each[name] ?? []))));
   }
 
   const title = `${VERBS[action]} ${targets.length > 1 ? counted(targets.length, "target") : targetName(first)}?`;
   return html`<${Confirm} title=${title} verb=${VERBS[action]} reason=${action === "release" ? "optional" : "required"}
     onConfirm=${send} onClose=${onClose}>
+    ${targets.length > 1 && html`<p class="faint">${firstFew(targets.map(targetName))}</p>`}
     <${Effects}>${remark ?? EFFECTS[action]}<//>
     ${mayWiden && html`<label><input type="checkbox" name="family" /> Its whole family, with all that were spawned</label>`}
   <//>`;

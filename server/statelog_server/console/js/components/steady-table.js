@@ -22,7 +22,7 @@ export function SteadyTable({ rows, rowKey, ...properties }) {
     <div ref=${holder}><${Table} ...${properties} rows=${shown.current} rowKey=${rowKey} /></div>
     ${
       isBehind &&
-      html`<p class="entry warn" role="status">
+      html`<p class="entry warn kept-in-place" role="status">
         This list has changed, and is kept in place while you are in it.${" "}
         <button type="button" class="plain accent" onClick=${catchUp}>Show the latest</button>
       </p>`

@@ -1,8 +1,5 @@
-import { cutMiddle } from "./format.js";
+import { distinctly } from "./format.js";
 
-// A Map from each name to a short label. Names that would look alike once they are cut stay whole.
-export function distinctLabels(names, length) {
-  const alike = Map.groupBy(new Set(names), (name) => cutMiddle(name, length));
-  const labelOf = (name) => (alike.get(cutMiddle(name, length)).length > 1 ? name : cutMiddle(name, length));
-  return new Map(names.map((name) => [name, labelOf(name)]));
-}
+// A Map from each name to a short label that tells it from the others.
+export const distinctLabels = (names, length) =>
+  new Map(distinctly(names, length).map((label, at) => [names[at], label]));

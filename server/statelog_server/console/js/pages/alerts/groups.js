@@ -103,7 +103,7 @@ function ForAll({ groups, counts, choice, as_of, obstacle, ask }) {
     ask(Acknowledge, { matching: { ...choice, as_of }, count: counts.acknowledged, withdraw: true });
   return html`<span class="small-buttons">
     <${Operate} obstacle=${obstacle} onClick=${count ? acknowledge : withdraw}>
-      ${count ? `Acknowledge all ${number(count)}` : "Withdraw all"}
+      ${count ? `Acknowledge ${count > 1 ? "all " : ""}${number(count)}` : "Withdraw all"}
     <//>
     ${" "}<${Operate} obstacle=${obstacle} onClick=${() => ask(Silence, silenceFor(groups, choice))}>Silence all<//>
   </span>`;
@@ -125,7 +125,9 @@ function Group({ group, at, params, choice: wider, ...shared }) {
   const [beginsOpen] = useState(at < OPEN_GROUPS_MAX && group.alerts <= OPEN_ALERTS_MAX);
   const said = params[`open.${rule}`];
   const isOpen = said ? said === "yes" : beginsOpen || params.rule === rule;
-  const whom = [group.agents && counted(group.agents, "agent"), cut(group.types.join(", "), 80)];
+  const whom = [group.agents && counted(group.agents, "agent"), cut(group.types.join(", "), 80)]
+    .filter(Boolean)
+    .join(": ");
   return html`
     <section class="card alert-group" aria-label=${rule}>
       <div class="row">
@@ -134,8 +136,8 @@ function Group({ group, at, params, choice: wider, ...shared }) {
             onClick=${() => amend({ [`open.${rule}`]: isOpen ? "no" : "yes" })}>${rule}</button>
         </h2>
         <${Severity} name=${group.severity} /><${AlertCounts} counts=${group} />
-        <span class="faint">${whom.filter(Boolean).join(": ")} · latest <${Ago} time=${group.latest} /></span>
-        <${ForAll} ...${shared} groups=${[group]} counts=${group} choice=${choice} />
+        <span class="faint">${whom && `${whom} · `}latest <${Ago} time=${group.latest} /></span>
+        ${!(isOpen && group.alerts === 1) && html`<${ForAll} ...${shared} groups=${[group]} counts=${group} choice=${choice} />`}
       </div>
       ${
         isOpen

@@ -46,7 +46,7 @@ export function AlertRows({ choice, params, ask, round }) {
   const list = ({ alerts, total }) => {
     const labels = distinctLabels(
       alerts.map((alert) => alert.agent_id),
-      36,
+      44,
     );
     const subject = (alert) =>
       alert.agent_id

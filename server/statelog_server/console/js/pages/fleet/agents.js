@@ -107,6 +107,6 @@ function Ranking({ title, path, scope, columnsFor, empty = "Nothing in this rang
   const found = useApi(`v1/fleet/${path}`, { ...scope, limit: 6 }, { every: 10 });
   const rowKey = (row) => JSON.stringify([row.agent_id, row.agent_type, row.path]);
   const list = ({ rows }) =>
-    html`<${SteadyTable} columns=${columnsFor(rows)} rows=${rows} rowKey=${rowKey} empty=${empty} />`;
+    html`<${SteadyTable} key=${JSON.stringify(scope)} columns=${columnsFor(rows)} rows=${rows} rowKey=${rowKey} empty=${empty} />`;
   return html`<${Card} title=${title}><${Loaded} from=${found}>${list}<//><//>`;
 }

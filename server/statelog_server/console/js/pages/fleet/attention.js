@@ -50,7 +50,7 @@ export function Alerts({ firing, scope: { type, since, until }, inRange }) {
     const all = link("/alerts", { type, status: inRange ? "all" : null });
     return html`
       ${hasMore && !inRange && html`<${Rules} groups=${firing.data?.groups ?? []} type=${type} />`}
-      <${SteadyTable} columns=${columns} rows=${alerts} rowKey=${(alert) => alert.id}
+      <${SteadyTable} key=${JSON.stringify([type, which])} columns=${columns} rows=${alerts} rowKey=${(alert) => alert.id}
         empty=${inRange ? "No alert was open in this range." : "Nothing is firing."} />
       ${hasMore && html`<${More} shown=${alerts.length} total=${total} href=${all} label="Sort through them" />`}
     `;
@@ -91,7 +91,7 @@ export function Held({ agents, type }) {
   ];
   const all = link("/directives", { tab: "agents", search: type });
   return html`<${Card} title="Paused and stopped">
-    <${SteadyTable} columns=${columns} rows=${rows} rowKey=${(it) => it.agent} />
+    <${SteadyTable} key=${type} columns=${columns} rows=${rows} rowKey=${(it) => it.agent} />
     ${agents.length > ROWS_MAX && html`<${More} shown=${ROWS_MAX} total=${agents.length} href=${all} label="See them all" />`}
   <//>`;
 }

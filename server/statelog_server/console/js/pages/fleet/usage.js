@@ -73,7 +73,7 @@ export function Usage({ scope, params }) {
         "A call's cost is unknown if it reports no tokens, or if its model has no price. Add prices with statelog serve --prices.",
     ].filter(Boolean);
     return html`
-      <${SteadyTable} key=${by} columns=${columns.filter(Boolean)} rows=${rows} rowKey=${(row) => row.key}
+      <${SteadyTable} key=${JSON.stringify([scope, by, params.usage])} columns=${columns.filter(Boolean)} rows=${rows} rowKey=${(row) => row.key}
         empty="No call or run in this range." />
       ${notes.length > 0 && html`<div class="entry faint">${notes.join(" ")}</div>`}
     `;
