@@ -123,6 +123,11 @@ ROUTES = {
     ),
     "POST /v1/heads": shows(lambda at, by: {"agents": [at.agent]}),
     "POST /v1/sync": answers(),
+    "POST /v1/search": shows(
+        lambda at, by: {"text": at.marker, "limit": 1000},
+        lambda at, by: {"text": "-", "agent": at.agent},
+        lambda at, by: {"text": "-", "type": at.type, "tag": [f"team={at.marker}"]},
+    ),
     # One agent
     "GET /v1/replay": shows(*POINTS[:2]),
     "GET /v1/records": shows(agent()),
@@ -130,6 +135,9 @@ ROUTES = {
     "GET /v1/diff": shows(agent(**{"from": "0"})),
     "GET /v1/log": shows(agent()),
     "GET /v1/conversation": shows(agent()),
+    "GET /v1/compare": shows(
+        lambda at, by: {"agents": [at.agent, at.agent]}, lambda at, by: {"agents": [by.agent, at.agent]}
+    ),
     "GET /v1/blame": shows(agent(path="/status")),
     "GET /v1/annotate": shows(agent()),
     "GET /v1/bisect": shows(agent(expression="state.risk > 1")),

@@ -26,6 +26,7 @@ TABLES_BY_VERSION = [
     *(table.name for table in DERIVED),
     "branch_growth",
     "replayed_states",
+    "word_index",
 ]
 TABLES_BY_AGENT = [
     "divergences",

@@ -32,29 +32,42 @@ def streaming_agents_sql(pattern: TextPattern, agents: str) -> str:
     completes = pattern.completed_sql("JSONExtractString(new)")
     appending = f"""agent_id IN (SELECT agent_id FROM records WHERE ({agents})
         AND arrayExists((op, new) -> op = 'append' AND {completes}, ops.op, ops.new))"""
+    first_half = f"""SELECT agent_id FROM records WHERE {appending} AND (
+        arrayExists(new -> {pattern.first_half_sql("new")}, ops.new)
+        OR {pattern.first_half_sql("anchor_state")})"""
+    return completing_agents_sql(pattern, stretches_sql(appending), first_half)
+
+
+def stretches_sql(records: str, section: str = "0") -> str:
+    """A query for the stretches of some records. One also ends where the expression `section` changes."""
     # Where there are branches, the order of versions does not say which piece follows which.
     pieces = f"""SELECT DISTINCT agent_id, version, hash, place, o.op AS op, o.path AS path,
             if(op = 'append', JSONExtractString(o.new), '') AS piece,
             op != 'append' OR agent_id IN (SELECT agent_id FROM off_line) AS breaks
         FROM records ARRAY JOIN ops AS o, arrayEnumerate(ops) AS place
-        WHERE {appending} AND (o.op != 'replace' OR left(o.new, 1) IN ('"', '[', '{{'))"""
-    stretches = f"""SELECT agent_id, max(op = 'trim') AS trimmed,
+        WHERE {records} AND (o.op != 'replace' OR left(o.new, 1) IN ('"', '[', '{{'))"""
+    return f"""SELECT agent_id, {section} AS section, max(op = 'trim') AS trimmed,
             arrayStringConcat(arrayMap(p -> p.3, arraySort(groupArray((version, place, piece))))) AS joined
         FROM (
             SELECT *, sum(breaks) OVER (PARTITION BY agent_id ORDER BY version, hash, place) AS stretch
             FROM ({pieces})
-        ) WHERE op IN ('append', 'trim') GROUP BY agent_id, stretch, path"""
+        ) WHERE op IN ('append', 'trim') GROUP BY agent_id, section, stretch, path"""
+
+
+def completing_agents_sql(pattern: TextPattern, stretches: str, first_half: str) -> str:
+    """A query for the agents whose stretches may complete the text, in order.
+
+    `first_half` is a query for the agents with a record that may hold the first half of the text.
+    """
     # A stretch that supplies less than half of the text needs the first half from somewhere. A record holds
     # that, or a stretch, or it lies across the start of a stretch that ends inside the text or was trimmed.
-    first_half = f"""arrayExists(new -> {pattern.first_half_sql("new")}, ops.new)
-        OR {pattern.first_half_sql("anchor_state")}"""
     return f"""SELECT agent_id FROM (
             SELECT agent_id,
                 {pattern.held_sql("joined")} OR {pattern.completed_sql("joined", most_of_it=True)} AS sure,
                 {pattern.completed_sql("joined")} AS completing,
                 trimmed OR {pattern.first_half_sql("joined")} OR {pattern.inside_sql("joined")} AS beginning
             FROM ({stretches})
-            UNION ALL SELECT agent_id, 0, 0, 1 FROM records WHERE {appending} AND ({first_half})
+            UNION ALL SELECT agent_id, 0, 0, 1 FROM ({first_half})
         ) GROUP BY agent_id HAVING max(sure) OR (max(completing) AND max(beginning)) ORDER BY agent_id"""
 
 

@@ -6,10 +6,14 @@ after it. ClickHouse picks candidates, and may pick too many. Python has the las
 """
 
 import re
+import string
 import unicodedata
 from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import Any
 
-from statelog_schemas.errors import InvalidInput, LimitExceeded
+from statelog_schemas.errors import InvalidInput, LimitExceeded, Unavailable
+from statelog_sinks.clickhouse.engine import Engine, QueryFailed
 
 TEXT_LENGTH_MAX = 200
 EXCERPT_MARGIN = 60
@@ -24,6 +28,12 @@ _ACCENTED = re.compile(".[\u0300-\u036f]+")
 # What is left of an escape whose beginning lies in an earlier piece of a stream.
 _REST_OF_ESCAPE = r"""[\\%~u0-9a-f\x{300}-\x{36f}]*[\\nrt"'/0-9a-f\x{300}-\x{36f}]"""
 _PLAIN = re.compile("[A-Za-z0-9]+")
+# With white space, these end a word of the word index, whose stored rows depend on them. An address or an
+# id stays in one piece, since its parts are often common.
+_BETWEEN_WORDS = "".join(each for each in string.punctuation if each not in "@._-%")
+_WORD = re.compile("[A-Za-z0-9@._%\x80-\U0010ffff-]+")
+# The longest words of a text tell the most, and each further one costs a little.
+_WORDS_ASKED_MAX = 6
 
 
 class TextPattern:
@@ -58,6 +68,9 @@ class TextPattern:
             start = found.start() + 1
         return None
 
+    def as_spelled_in(self, excerpt: str) -> str:
+        return found[0] if (found := self._regex.search(excerpt)) else excerpt
+
     def replaced(self, text: str, stand_in: str) -> str:
         return self._regex.sub(lambda _: stand_in, text)
 
@@ -66,6 +79,13 @@ class TextPattern:
 
     def first_half_sql(self, column: str) -> str:
         return _held_sql(column, self._units[: self._half])
+
+    def among_words_sql(self, column: str) -> str:
+        """Whether a text could hold this one, if the column has its words as words_sql() gives them."""
+        return _among_words_sql(column, self._text)
+
+    def first_half_among_words_sql(self, column: str) -> str:
+        return _among_words_sql(column, "".join(self._units[: self._half]))
 
     def completed_sql(self, column: str, *, most_of_it: bool = False) -> str:
         """Whether the column begins with an ending of the text: any, or one that starts in its first half."""
@@ -90,6 +110,61 @@ class TextPattern:
         return f"""(length({column}) <= {self.length_max} AND (match({column}, {escaped})
             OR positionCaseInsensitiveUTF8({text}, substringUTF8({column}, 6, lengthUTF8({column}) - 6)) > 0
             OR lengthUTF8({column}) <= 6))"""
+
+
+def words_sql(text: str) -> str:
+    """The array of a text's words, with ASCII letters in lower case."""
+    before, after = (
+        _BETWEEN_WORDS + string.ascii_uppercase,
+        " " * len(_BETWEEN_WORDS) + string.ascii_lowercase,
+    )
+    return f"splitByWhitespace(translate({text}, {_hidden(before)}, '{after}'))"
+
+
+def ask_privately(engine: Engine, query: str) -> list[list[Any]]:
+    """The text may be what somebody wants erased, so it stays out of the query log and out of errors."""
+    try:
+        return engine.rows(f"{query} SETTINGS log_queries = 0")
+    except (QueryFailed, Unavailable) as error:
+        if not (reason := error.facts.get("reason")):
+            raise
+        raise type(error)(f"ClickHouse could not search the log: {reason}.", reason=reason) from None
+
+
+def _among_words_sql(column: str, text: str) -> str:
+    """Each word of the text is inside one of the column's, unless an escape such as \\u00e9 has cut it up."""
+
+    def has_any(pieces: list[str]) -> str:
+        return f"multiSearchAny({column}, [{', '.join(map(_hidden, pieces))}])"
+
+    quick, exact = [], []
+    for word in sorted(dict.fromkeys(_WORD.findall(text)), key=len, reverse=True)[:_WORDS_ASKED_MAX]:
+        runs = sorted(dict.fromkeys(_PLAIN.findall(word.encode().lower().decode())), key=len, reverse=True)
+        quick += [f"position({column}, {_hidden(run)}) > 0" for run in runs[:_WORDS_ASKED_MAX]]
+        if others := _PLAIN.sub("", word):
+            forms = {form for each in others for form in _forms(each)}
+            cut = has_any(sorted({f"u{each.encode('utf-16-be')[:2].hex()}" for each in forms}))
+            whole = f"match({column}, {_hidden('(?i)' + ''.join(map(_spellings, word)))})"
+            if not word.isascii():  # A search for one of its letters is much quicker than the pattern.
+                letter = _forms(max(others))
+                coded = ["".join(f"%{byte:02x}" for byte in each.encode()) for each in letter]
+                whole = f"({has_any([*letter, *coded])} AND {whole})"
+            exact.append(f"({whole} OR {cut})")
+    return f"({' AND '.join([*quick, *exact]) or 1})"
+
+
+@lru_cache(1024)
+def _forms(character: str) -> list[str]:
+    """A character in each case, and the accents that it may be written with. Each spelling has one."""
+    cases = {character, *re.findall(re.escape(character), _cased_letters(), re.IGNORECASE)}
+    parts = unicodedata.normalize("NFD", character)
+    accents = parts[1:] if _ACCENTED.fullmatch(parts) else ""
+    return sorted({*cases, *(form for accent in accents for form in _forms(accent))})
+
+
+@cache
+def _cased_letters() -> str:
+    return "".join(each for each in map(chr, range(0x20000)) if each.lower() != each.upper())
 
 
 def _held_sql(column: str, units: Sequence[str]) -> str:

@@ -11,6 +11,7 @@ from statelog.history import pages, results
 from statelog.history.access import AccessMethods
 from statelog.history.arguments import Time, tag_pairs, time_text
 from statelog.history.causality import CausalityMethods
+from statelog.history.comparing import ComparingMethods
 from statelog.history.conversation import ConversationMethods
 from statelog.history.directives import DirectiveMethods
 from statelog.history.fleet import Fleet
@@ -19,6 +20,7 @@ from statelog.history.on_call import AlertFilters, OnCallMethods, alert_fields
 from statelog.history.pages import blame_pages as blame_pages
 from statelog.history.pages import list_pages as list_pages
 from statelog.history.results import Change, Field, LogEntry, StoredAlert
+from statelog.history.search import SearchMethods
 from statelog.history.sql import SqlMethods
 from statelog.history.streams import StreamMethods
 from statelog.history.tokens import TokenMethods
@@ -52,10 +54,12 @@ class When(TypedDict, total=False):
 class History(
     AccessMethods,
     CausalityMethods,
+    ComparingMethods,
     ConversationMethods,
     DirectiveMethods,
     IntegrityMethods,
     OnCallMethods,
+    SearchMethods,
     SqlMethods,
     StreamMethods,
     TokenMethods,

@@ -5,11 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from statelog_schemas.api.causality import WhyAnswer
+from statelog_schemas.api.comparing import CompareAnswer, ComparedRow
 from statelog_schemas.api.conversation import ConversationStep
 from statelog_schemas.api.fleet import AgentRow
 from statelog_schemas.api.reading import BlamedChange, CheckedRecord
 from statelog_schemas.api.records import AlertJson, AttributionJson, CauseJson
 from statelog_server.assistant.answers import filled
+
+STATE_DIFFERENCES_MAX = 10
 
 
 def alert(found: AlertJson) -> dict[str, Any]:
@@ -50,6 +53,30 @@ def trail(found: WhyAnswer) -> dict[str, Any]:
     return _picked(found, "origins", "truncated", "outside") | filled(steps=steps, between_agents=links)
 
 
+def comparison(found: CompareAnswer) -> dict[str, Any]:
+    gap = found["parting"]["state"] if found["parting"] else found["end_state"]
+    differences = [
+        {"path": each["path"]} | filled(a=each.get("old"), b=each.get("new"))
+        for each in gap["changes"][:STATE_DIFFERENCES_MAX]
+    ]
+    more = len(gap["changes"]) + gap["changes_left_out"] - len(differences)
+    rows = [{"row": at} | _compared(row) for at, row in enumerate(found["rows"], found["offset"])]
+    return (
+        {"parted_at": found["parted_at"]}
+        | _picked(found, "summary", "a", "b", "total_rows", "differing_rows")
+        | filled(rows=rows if found["parting"] else None)
+        | {"states": {"versions": gap["versions"], "differences": differences} | filled(more=more or None)}
+    )
+
+
+def _compared(row: ComparedRow) -> dict[str, Any]:
+    """Of a call that both made, one account is enough."""
+    told = ("kind", "name", "version", "input", "output", "error", "pending")
+    a, b = row["a"] or {}, row["b"] or {}
+    of_b = ("version",) if row["status"] == "same" else told
+    return _picked(row, "status", "differs") | filled(a=_picked(a, *told), b=_picked(b, *of_b))
+
+
 def _attribution(found: AttributionJson) -> dict[str, Any]:
     causes = [found["cause"], *found.get("other_causes", ())]
     run = found.get("run")
@@ -74,3 +101,7 @@ def _picked(found: Mapping[str, Any], *names: str) -> dict[str, Any]:
 
 def _value(text: str | None) -> Any:
     return json.loads(text) if text else None
+
+
+def hit(found: Mapping[str, Any]) -> dict[str, Any]:
+    return _picked(found, "agent_id", "version", "time", "part", "path", "call_name", "snippet", "on_branch")

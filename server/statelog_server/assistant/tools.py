@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from statelog import History
-from statelog_schemas.api import causality, conversation, fleet, reading
+from statelog_schemas.api import causality, comparing, conversation, fleet, reading, search
 from statelog_schemas.api.request import given
 from statelog_schemas.errors import NotFound
 from statelog_schemas.messages.alerts import AlertStatus
@@ -23,6 +23,7 @@ Path = Annotated[str, Field(description="A JSON Pointer, such as /status or /mes
 Time = Annotated[str | None, Field(description='ISO 8601, or as in "2h ago".')]
 Limit = Annotated[int, Field(ge=1, le=50)]
 Offset = Annotated[int, Field(ge=0, description="How many to skip, for the next page.")]
+Run = Annotated[str | int | None, Field(description=f"{comparing.RUN_TEXT} By default, all of the agent.")]
 
 SQL_ROWS_MAX = 50
 
@@ -33,8 +34,8 @@ class Tools:
 
     def all(self) -> list[Callable[..., Any]]:
         return [
-            self.alerts, self.agents, self.conversation, self.log, self.state, self.blame,
-            self.why, self.sql, self.schema,
+            self.alerts, self.agents, self.search, self.conversation, self.log, self.state, self.blame,
+            self.why, self.compare, self.sql, self.schema,
         ]  # fmt: skip
 
     def alerts(
@@ -60,6 +61,21 @@ class Tools:
         """List agents, the latest to write first."""
         found = self._history.ask(fleet.GetAgents(search=name, limit=limit, offset=offset))
         return {"total": found["total"], "agents": [briefs.agent(each) for each in found["agents"]]}
+
+    def search(
+        self,
+        text: Annotated[str, Field(description="Plain text, found in any case and also inside a word.")],
+        agent_id: str | None = None,
+        agent_type: str | None = None,
+        since: Time = None,
+        until: Time = None,
+        limit: Limit = 15,
+        cursor: Annotated[str | None, Field(description="An earlier answer's, for the next page.")] = None,
+    ) -> Any:
+        """Find where any agent wrote a text into its state, removed it, or had it in a call."""
+        filters = given(agent=agent_id, agent_type=agent_type, since=since, until=until, cursor=cursor)
+        found = self._history.ask(search.PostSearch(text=text, limit=limit, **filters))
+        return {"hits": [briefs.hit(each) for each in found["hits"]]} | filled(cursor=found["next"])
 
     def conversation(
         self,
@@ -102,6 +118,25 @@ class Tools:
     def why(self, agent_id: AgentId, version: Annotated[int, Field(ge=0)], limit: Limit = 25) -> Any:
         """The calls and messages that led to a record, across agents, back to the inputs that began it."""
         return briefs.trail(self._history.ask(causality.GetWhy(agent=agent_id, version=version, limit=limit)))
+
+    def compare(
+        self,
+        a: AgentId,
+        b: Annotated[str, Field(description="Another agent's id, or the same to compare two of its runs.")],
+        run_a: Run = None,
+        run_b: Run = None,
+        tools_only: Annotated[bool, Field(description="Leave out what models and users said.")] = False,
+        offset: Annotated[
+            int | None, Field(ge=0, description="By default, rows begin at the parting.")
+        ] = None,
+    ) -> Any:
+        """Line up the calls of two runs, such as a good and a bad one, ignoring ids and times.
+
+        Gives the versions at which they parted, the calls around there, and how their states then differed.
+        """
+        runs = {name: str(run) for name, run in given(run_a=run_a, run_b=run_b).items()}
+        options = given(tools_only=tools_only, offset=offset, limit=8, text_max=300, **runs)
+        return briefs.comparison(self._history.ask(comparing.GetCompare(agents=[a, b], **options)))
 
     def sql(
         self,

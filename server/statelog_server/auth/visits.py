@@ -26,10 +26,10 @@ DETAIL_CHARACTERS_MAX = 7 * TEXT_CHARACTERS_MAX
 ITEMS_MAX = 1000
 
 _ERASE = "POST /v1/erase"
+_SEARCH = "POST /v1/search"
 _ACTIONS: dict[str, AccessAction] = {
     "POST /v1/sql": "query",
-    "GET /v1/search": "query",
-    "POST /v1/search": "query",
+    _SEARCH: "query",
     "GET /v1/export": "export",
     _ERASE: "erase",
     "POST /v1/expire": "erase",
@@ -77,6 +77,10 @@ def visit_of(
     action = action_of(route, access)
     if route == _ERASE:
         fields = _without_the_erased(fields, stand_in)
+    elif route == _SEARCH:
+        # People search for a person after the erasure too, and nothing would take that out again.
+        # A cursor holds an agent's id, in a form that an erasure would not know.
+        fields = {name: value for name, value in fields.items() if name not in ("text", "cursor")}
     elif action == "write":  # Its other fields are the agent's content.
         fields = {name: fields[name] for name in fields.keys() & {"agent"}}
     named = {name: _bounded(value) for name, value in fields.items() if _is_telling(value)}

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from statelog_history.auditor import Auditor
+from statelog_history.queries import word_index
 from statelog_history.queries.states import refresh_states
 from statelog_schemas.errors import Unavailable
 from statelog_schemas.times import now_us
@@ -183,6 +184,8 @@ def _start_chores(chores: Background, services: Services) -> None:
         chores.every(STATES_SECONDS, "replay of latest states", lambda: refresh_states(services.store))
     if not settings.kafka:
         chores.start("list of agents", lambda: chores.persist(services.active.learn_ids))
+    indexer = word_index.WordIndexer(services.store)
+    chores.every(word_index.ROUND_SECONDS, "indexing of words", lambda: indexer.tick(chores.stopping.is_set))
     chores.start("directives", lambda: services.directives.run(chores.stopping, services.pipeline.publish))
     chores.start("logging of spans", lambda: services.spans.run(chores.stopping))
     chores.every(CHECK_SECONDS, "check for new silences", services.silencer.poll)

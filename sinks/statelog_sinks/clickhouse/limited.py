@@ -72,6 +72,7 @@ def filters(team: Team, database: str) -> dict[str, str]:
         "branch_growth": of_own_agent,
         "sealed_heads": of_own_agent,
         "replayed_states": of_own_agent,
+        "word_index": of_own_agent,
         "alert_log": alerts,
         "acknowledgement_log": of_own_alert,
         "outcome_log": of_own_alert,

@@ -186,6 +186,7 @@ class Store:
             where = "1" if full else self._last_batch()
             if full:
                 self.engine.command("TRUNCATE TABLE replayed_states")
+                self.engine.command("TRUNCATE TABLE word_index")
             for table in DERIVED:
                 self.engine.command(table.refill(where))
             claims = f"SELECT agent_id, agent_type, tags, team, seniority FROM owner_claims WHERE {where}"
