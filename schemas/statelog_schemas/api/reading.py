@@ -255,6 +255,9 @@ class AgentDetails(TypedDict):
     started: str
     checkpoints: list[CheckpointRow]
     branches: list[BranchRow]
+    # Whether its latest records have calls, and whether it reads as a conversation.
+    has_calls: NotRequired[bool]
+    has_messages: NotRequired[bool]
 
 
 @dataclass(kw_only=True)

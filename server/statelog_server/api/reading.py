@@ -26,6 +26,7 @@ from statelog_server.api import lanes
 from statelog_server.api.context import CallerDep, ReaderDep, SelfLimitedServicesDep
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import READ, RESUME
+from statelog_server.conversation.traits import traits_of
 
 routes = Routes("reading")
 
@@ -153,4 +154,6 @@ def get_series(request: api.GetSeries, reader: ReaderDep) -> api.SeriesAnswer:
 @routes.add(READ)
 def get_agent(request: api.GetAgent, reader: ReaderDep) -> api.AgentDetails:
     """One agent's latest record, the extent of its history, its checkpoints and its branches."""
-    return browse.summary(reader, request.agent)
+    found = browse.summary(reader, request.agent)
+    found["has_calls"], found["has_messages"] = traits_of(reader, request.agent, found["version"])
+    return found

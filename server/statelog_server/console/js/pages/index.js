@@ -3,6 +3,7 @@
 
 import { AgentPage } from "./agent/page.js";
 import { AlertsPage } from "./alerts/page.js";
+import { ComparePage } from "./compare/page.js";
 import { DirectivesPage } from "./directives/page.js";
 import { FleetPage } from "./fleet/page.js";
 import { GraphPage } from "./graph/page.js";
@@ -16,5 +17,6 @@ export const PAGES = [
   { path: "/graph", title: "Graph", Page: GraphPage, inMenu: true },
   { path: "/sql", title: "SQL", Page: SqlPage, inMenu: true },
   { path: "/api", title: "API", Page: ReferencePage, inMenu: true },
+  { path: "/compare", title: "Compare", Page: ComparePage },
   { path: "/agent", title: "Agent", Page: AgentPage },
 ];
