@@ -1,4 +1,3 @@
-import { AlertNotice } from "../../components/alert.js";
 import { Badge, Problem, Tabs } from "../../components/basics.js";
 import { Directives } from "../../components/directives.js";
 import { Loaded, Outdated } from "../../components/loaded.js";
@@ -7,6 +6,7 @@ import { html } from "../../lib/preact.js";
 import { changed, link } from "../../lib/route.js";
 import { useApi } from "../../lib/use-api.js";
 import { branchOf } from "./branches.js";
+import { LinkedAlert } from "./linked-alert.js";
 import { chosenTab, tabsOf } from "./tabs.js";
 import { Verification } from "./verification.js";
 
@@ -25,7 +25,6 @@ function Known({ agent, params }) {
   const version = params.version
     ? Number(params.version)
     : (branchOf(agent, params)?.last_version ?? agent.version);
-  const alert = useApi(params.alert && "v1/alerts", { id: params.alert }, { every: 5 });
   const tabs = tabsOf(agent);
   const tab = chosenTab(tabs, params);
   const links = tabs.map((each) => ({
@@ -42,7 +41,7 @@ function Known({ agent, params }) {
       <span class="grow" />
       <${Verification} agent=${agent} />
     </div>
-    <${AlertNotice} from=${alert} />
+    ${params.alert && html`<${LinkedAlert} id=${params.alert} agentId=${id} />`}
     ${params.writer === undefined && html`<${Directives} target=${{ agent: id }} version=${version} />`}
     ${tabs.length > 1 && html`<${Tabs} label="Views" tabs=${links} />`}
     <${tab.View} agent=${agent} version=${version} params=${params} />
