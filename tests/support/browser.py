@@ -15,7 +15,9 @@ expect.set_options(timeout=30_000)
 
 @contextmanager
 def chromium():
-    program = require("chromium", "chromium-browser", "google-chrome", install="Chromium")
+    # The headless shell is Chromium without its windows, and opens a page for a third of the CPU time.
+    names = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
+    program = require(*names, install="Chromium")
     with sync_playwright() as driver, driver.chromium.launch(executable_path=program, args=QUIET) as browser:
         yield browser
 
