@@ -76,6 +76,12 @@ def test_a_client_finds_the_cause_of_the_demos_alert(server):
             query = "SELECT agent_id FROM calls WHERE name = {tool:String} GROUP BY 1 HAVING count() > 5"
             counted = await ask("sql", query=query, parameters={"tool": cause["name"]})
             assert counted["rows"] == [[fleet.RUNAWAY]]
+            loans = (await ask("agents", name="loan"))["agents"]
+            other = next(each["agent_id"] for each in loans if each["agent_id"] != fleet.RUNAWAY)
+            compared = await ask("compare", a=other, b=fleet.RUNAWAY)
+            parted = next(row for row in compared["rows"] if row["status"] != "same")
+            assert compared["parted_at"][1] == parted["b"]["version"] < alert["version"]
+            assert compared["states"]["differences"]
 
     asyncio.run(investigate())
 
@@ -90,6 +96,7 @@ def test_it_keeps_to_its_token_and_to_short_answers(server):
                 item.get("text") for s in steps for item in s.get("items", ())
             ]
             assert "error" in await ask("state", agent_id=fleet.RUNAWAY)
+            assert "error" in await ask("compare", a="support-1", b=fleet.RUNAWAY)
             assert (await ask("sql", query="SELECT DISTINCT agent_type FROM mutations"))["rows"] == [
                 ["support"]
             ]

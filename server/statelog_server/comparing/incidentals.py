@@ -18,6 +18,7 @@ _TIMES = re.compile(
     \d{{4}}-\d\d-\d\d[T\ ]{_CLOCK}(?:Z|[+-]\d\d:?\d\d)?                      # ISO 8601, with seconds
     | (?:[A-Z][a-z]{{2}},\ \d\d?\ [A-Z][a-z]{{2}}\ \d{{4}}\ )?{_CLOCK}       # HTTP's dates, and clocks
     | (?<![.,])(?:\d+\.\d+\ ?(?:m?s|seconds)|\d+\ ?ms)\b                     # how long something took
+    | PT\d+\.\d+S
     )""",
     re.VERBOSE,
 )

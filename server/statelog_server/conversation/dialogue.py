@@ -265,7 +265,7 @@ class Dialogue:
             *(item for item in near if same_text(item.content.text, text) and (text or self._is_new(item))),
             *(item for item in near if self._is_new(item) or not (text or self._has_result_since(item))),
         ]
-        if fitting and not (call.error and not self._is_new(fitting[0])):
+        if fitting and (not call.error or self._is_new(fitting[0]) or self._broke_off(fitting[0])):
             fitting[0].role = "assistant"
             return fitting[0]
         # Each piece of a stream may have the model as its cause.
@@ -277,6 +277,10 @@ class Dialogue:
         asked = (at for at, it in enumerate(self.step.items) if it.kind == "tool_call" and it.is_pending)
         self.step.items.insert(next(asked, len(self.step.items) - 1), self.step.items.pop())
         return item
+
+    def _broke_off(self, reply: StoryItem) -> bool:
+        """A stream that fails may leave an empty message, a record before its call is logged."""
+        return not reply.content and reply is self._recent[-1]
 
     def _use_of(self, call: StoredCall) -> StoryItem:
         kind, given = _OWN_KINDS.get(call.kind, "tool_call"), _input_text(value_of(call.input))

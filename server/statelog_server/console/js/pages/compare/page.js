@@ -16,7 +16,16 @@ const VERBS = { add: "only in B", remove: "only in A" };
 
 export function ComparePage({ params }) {
   const { a, b, run_a, run_b, tools_only, exact, offset } = params;
-  const wanted = { agents: [a, b], run_a, run_b, tools_only, exact, offset, limit: PAGE_ROWS };
+  const wanted = {
+    agents: [a, b],
+    run_a,
+    run_b,
+    tools_only,
+    exact,
+    offset,
+    limit: PAGE_ROWS,
+    text_max: 20_000,
+  };
   const found = useApi(a && b && "v1/compare", wanted, { timeoutSeconds: 120 });
   const again = found.data && html`<button type="button" onClick=${found.reload}>Refresh</button>`;
   return html`

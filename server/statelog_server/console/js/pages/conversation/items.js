@@ -35,7 +35,8 @@ export function Item({ item, agentId }) {
   return html`<${View[item.kind] ?? Call} item=${item} agentId=${agentId} />`;
 }
 
-const versionLink = (version, text) => html`<a href=${changed({ version })}>${text} v${version}</a>`;
+const versionLink = (version, text) =>
+  html`<a class="chooses" href=${changed({ version })}>${text} v${version}</a>`;
 
 const part = (name, content) =>
   content && html`<div class="part"><span class="part-name">${name}</span><div>${content}</div></div>`;
@@ -71,6 +72,7 @@ function Message({ item }) {
 function Call({ item }) {
   const [input, output] = PART_NAMES[item.kind] ?? ["Input", "Result"];
   const tone = TONES[item.status];
+  const hasEndedLater = item.last_version && !["pending", "unanswered"].includes(item.status);
   const agents = item.agents?.map((id) => html`<div><${AgentLink} id=${id} /></div>`);
   return html`
     <div class=${classes("item call", `call-${item.kind}`, tone === "bad" && "failed")}>
@@ -80,7 +82,7 @@ function Call({ item }) {
         ${item.status && html`<${Badge} tone=${tone}>${item.status}<//>`}
         <span class="grow" />
         <${Usage} usage=${item.usage} />
-        ${item.last_version && html`<span class="usage">${versionLink(item.last_version, "until")}</span>`}
+        ${hasEndedLater && html`<span class="usage">${versionLink(item.last_version, "ended at")}</span>`}
       </div>
       ${part(input, value(item.input))}
       ${part(output, item.output && html`<${Value} text=${item.output} />`)}

@@ -17,8 +17,9 @@ export function Step({ step: brief, agentId, isChosen }) {
   const version = step.last_version;
   const stateLink = (path) => agentLink(agentId, version, { tab: "state", path });
 
+  // A link that leads away chooses its step too, so that Back returns to it.
   function choose({ target }) {
-    if (!target.closest("a, button") && getSelection().isCollapsed) amend({ version });
+    if (!target.closest(".chooses, button") && getSelection().isCollapsed) amend({ version });
   }
 
   const source = (each) => html`
@@ -34,7 +35,7 @@ export function Step({ step: brief, agentId, isChosen }) {
   return html`
     <li class=${classes("step", isChosen && "chosen")} data-version=${step.version} onClick=${choose}>
       <div class="step-place">
-        <a href=${changed({ version })} aria-current=${isChosen ? "step" : null} title=${step.intent}>v${version}</a>
+        <a class="chooses" href=${changed({ version })} aria-current=${isChosen ? "step" : null} title=${step.intent}>v${version}</a>
         ${step.time && html`<time class="faint" title=${moment(step.time)}>${step.time.slice(11, 19)}</time>`}
         <a class="to-state" href=${stateLink()} aria-label=${`The state at version ${version}`}>State</a>
       </div>

@@ -1,7 +1,6 @@
 // Keeps the reader's place in the box of steps while steps arrive above and below.
 
 import { useLayoutEffect, useRef } from "../../lib/preact.js";
-import { isRestoringScroll } from "../../lib/scroll.js";
 
 const END_PIXELS = 24;
 const MARGIN_PIXELS = 48;
@@ -25,7 +24,6 @@ export function usePlace(box, chosen, followsEnd) {
     const toEnd = followsEnd && (wasAtEnd || wantsEnd.current || !anchor?.isConnected);
     shown.current = chosen;
     if (followsEnd) wantsEnd.current = false;
-    if (isRestoringScroll()) return;
     if (toEnd) element.scrollTop = element.scrollHeight;
     else if (step && !(anchor?.isConnected && isInView(step, element))) {
       element.scrollTop += offsetOf(step, element) - MARGIN_PIXELS;

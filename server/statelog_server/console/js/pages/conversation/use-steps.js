@@ -4,7 +4,7 @@ import { request } from "../../lib/api.js";
 import { useEffect, useState } from "../../lib/preact.js";
 
 const PAGE_VERSIONS = 60;
-const IMAGE_BYTES_MAX = 400_000;
+const SIZES = { text_max: 20_000, image_bytes_max: 400_000 };
 // Past this, the steps at the far end are dropped.
 const STEPS_MAX = 400;
 const RETRY_MS = 3000;
@@ -25,7 +25,7 @@ export function useSteps(agent, version, isAtEnd) {
     const { signal } = stop;
     const ask = (params) =>
       request("v1/conversation", {
-        params: { agent: agent.agent_id, limit: PAGE_VERSIONS, image_bytes_max: IMAGE_BYTES_MAX, ...params },
+        params: { agent: agent.agent_id, limit: PAGE_VERSIONS, ...SIZES, ...params },
         signal,
       });
     let timer;

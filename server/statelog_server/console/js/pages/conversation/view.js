@@ -30,7 +30,7 @@ export function ConversationView({ agent, version, params }) {
 
   const tools = html`
     ${steps && html`<${Totals} steps=${steps} isWhole=${!found.hasEarlier && !found.hasLater} />`}
-    <a href=${link("/compare", { a: agent.agent_id })}>Compare with another run</a>
+    <a title="Compare with another run" href=${link("/compare", { a: agent.agent_id })}>Compare</a>
     <button type="button" onClick=${start}>Start</button>
     <button type="button" onClick=${follow}>Latest, v${agent.version}</button>
   `;
@@ -43,7 +43,7 @@ export function ConversationView({ agent, version, params }) {
   const row = (step) =>
     html`<${SteadyStep} key=${step.version} step=${step} agentId=${agent.agent_id} isChosen=${step.version === chosen} />`;
   const list = () => html`
-    <div class=${classes("scroll conversation", hasChanges && "with-changes", loading === "open" && "stale")} ref=${box}>
+    <div class=${classes("conversation", hasChanges && "with-changes", loading === "open" && "stale")} ref=${box}>
       <div>${beginning}</div>
       <ol>${steps.map(row)}</ol>
       ${!steps.length && html`<p class="faint">Nothing was said or changed in these versions.</p>`}
@@ -80,7 +80,7 @@ function Totals({ steps, isWhole }) {
   const tools = items.filter((item) => item.kind === "tool_call").length;
   const errors = items.filter((item) => item.error).length;
   return html`
-    <span class="usage faint">${!isWhole && "In the steps loaded: "}${counted(tools, "tool call")}</span>
+    <span class="usage faint">${!isWhole && "In the steps loaded: "}${tools > 0 && counted(tools, "tool call")}</span>
     ${errors > 0 && html`<span class="usage bad">${counted(errors, "error")}</span>`}
     <${Usage} usage=${usage} />
   `;
