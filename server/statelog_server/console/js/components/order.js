@@ -3,7 +3,7 @@
 import { request } from "../lib/api.js";
 import { counted, cutMiddle } from "../lib/format.js";
 import { html, useState } from "../lib/preact.js";
-import { agentLink } from "../lib/route.js";
+import { changed } from "../lib/route.js";
 import { useApi } from "../lib/use-api.js";
 import { Confirm, Field, firstFew, useBatch } from "./confirm.js";
 
@@ -107,7 +107,7 @@ export function Rollback({ agent, version, holds, onDone, onClose }) {
       tooLate &&
       html`<p class="warn">
         ${alert.rule} began at version ${alert.version}, so this does not go back to before that.${" "}
-        <a href=${agentLink(agent, alert.version - 1)} onClick=${onClose}>Look at version ${alert.version - 1}</a>
+        <a href=${changed({ version: alert.version - 1 })} onClick=${onClose}>Look at version ${alert.version - 1}</a>
       </p>`
     }
   <//>`;

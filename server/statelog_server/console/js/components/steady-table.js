@@ -19,7 +19,7 @@ export function SteadyTable({ rows, rowKey, ...properties }) {
   }
 
   return html`
-    <div ref=${holder}><${Table} ...${properties} rows=${shown.current} rowKey=${rowKey} /></div>
+    <div class="steady" ref=${holder}><${Table} ...${properties} rows=${shown.current} rowKey=${rowKey} /></div>
     ${
       isBehind &&
       html`<p class="entry warn kept-in-place" role="status">
