@@ -152,7 +152,8 @@ def test_the_pieces_of_a_text_diff_add_up_to_both_texts(page):
         const without = (pieces, kind) => pieces.filter((it) => it.kind !== kind).map((it) => it.text);
         const wrong = pairs.filter(([before, after]) => {
             const pieces = textPieces(before, after);
-            return without(pieces, "added").join("") !== before || without(pieces, "removed").join("") !== after
+            return without(pieces, "added").join("") !== before
+                || without(pieces, "removed").join("") !== after
                 || pieces.some((it) => !it.text.isWellFormed());
         });
         return { wrong: wrong.slice(0, 3), changed: without(textPieces(...pairs.at(-1)), "same") };

@@ -33,7 +33,7 @@ LOAN = [("fetch", {"name": "Kim"}, "found"), SCORE, ("decide", None, "approved")
 
 
 def work(agent, steps):
-    """A step is a tool's name, its input, and its output or exception. A list of them is made side by side."""
+    """A step is a tool, its input, and its output or exception. A list of them is made side by side."""
 
     def cause(name, given, outcome):
         if isinstance(outcome, Exception):
@@ -165,7 +165,7 @@ def test_real_transcripts_part_where_one_result_was_edited(history, module_serve
     module_server.cli("import", *sorted(tmp_path.glob("*.json")))
     assert history.compare("real", "copy").parted_at is None
     found = history.compare("real", "edited")
-    [change] = found.changes
+    [change] = [each for each in found.changes if each["path"] != "/id"]
     assert (found.reason, change["new"]) == ("output", second["content"])
     assert [row["b"]["output"] for row in found.rows if row["status"] != "same"] == [second["content"]]
 

@@ -100,7 +100,7 @@ function Run({ item, agentId }) {
     <div class="item milestone">
       <div class="item-head">
         <span class=${TONES[item.status] ?? "faint"} title=${item.id}>Run ${item.status}</span>
-        <span class="rule" />
+        <span class="divider" />
         <${Usage} usage=${item.usage} />
         ${item.status === "started" && html`<a class="usage" href=${compare}>Compare this run</a>`}
       </div>
@@ -133,7 +133,7 @@ function Rollback({ item }) {
     <div class="item milestone item-head">
       <strong class="warn">${name}</strong>
       ${item.to_version !== undefined && versionLink(item.to_version, "to")}
-      <span class="rule" />
+      <span class="divider" />
     </div>
   `;
 }
@@ -144,7 +144,7 @@ function Note({ item }) {
       <div class="item-head">
         <strong class=${item.error ? "bad" : ""}>${NOTES[item.name] ?? item.name}</strong>
         <span>${cut(item.text ?? "")}</span>
-        <span class="rule" />
+        <span class="divider" />
       </div>
       ${failure(item.error)}
     </div>

@@ -37,7 +37,7 @@ export function Value({ text }) {
     html`<${LongText} mono lines=${6} text=${typeof inner === "string" && inner ? inner : indented(inner)} />`;
   if (!fields.length || fields.length > FIELDS_MAX) return shown(value ?? text);
   const field = ([name, inner]) => html`<dt>${name}</dt><dd>${shown(inner)}</dd>`;
-  return html`<dl class="fields mono">${fields.map(field)}</dl>`;
+  return html`<dl class="value-fields mono">${fields.map(field)}</dl>`;
 }
 
 function containerIn(text) {
