@@ -157,7 +157,10 @@ def test_the_index_passes_every_usual_spelling_and_little_else(chdb_store):
     index(chdb_store)
     for text, agents in spelled.items():
         ranges, streaming = candidates(chdb_store.engine, TextPattern(text), "1")
-        assert ({each.agent_id for each in ranges}, streaming) == ({a.head.agent_id for a in agents}, set())
+        assert ({each.agent_id for each in ranges}, streaming) == (
+            {a.common["agent_id"] for a in agents},
+            set(),
+        )
 
 
 def test_hits_are_where_the_text_came_and_went_on_each_engine_and_for_a_team(store):

@@ -32,7 +32,7 @@ def places(store, text, *conditions):
 def apply(agent, *ops):
     """Log exactly these ops, each given as its name, path, old value and new value."""
     ops = [Op(op, path, *("" if v is None else json.dumps(v) for v in values)) for op, path, *values in ops]
-    record = Record(**agent.common, time_us=agent.head.time_us, ops=ops)
+    record = Record(**agent.common, time_us=agent.head.time_us + agent.step_us, ops=ops)
     agent.head, _ = chain.extend(agent.head, record, apply_ops(agent.head.state, ops))
     agent.records.append(record)
     agent.states.append(agent.head.state)

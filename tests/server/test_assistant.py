@@ -96,6 +96,10 @@ def test_it_keeps_to_its_token_and_to_short_answers(server):
                 item.get("text") for s in steps for item in s.get("items", ())
             ]
             assert "error" in await ask("state", agent_id=fleet.RUNAWAY)
+            hit, *_ = (await ask("search", text="LEFT THE WAREHOUSE"))["hits"]
+            held = await ask("state", agent_id=hit["agent_id"], version=hit["version"], path=hit["path"])
+            assert "left the warehouse" in held["value"] and "left the warehouse" in hit["snippet"]
+            assert await ask("search", text="attempt", agent_id=fleet.RUNAWAY) == {"hits": []}
             assert "error" in await ask("compare", a="support-1", b=fleet.RUNAWAY)
             assert (await ask("sql", query="SELECT DISTINCT agent_type FROM mutations"))["rows"] == [
                 ["support"]

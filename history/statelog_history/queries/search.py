@@ -162,6 +162,7 @@ def _shown(hit: Hit, pattern: TextPattern) -> SearchHitJson:
         "snippet": hit.excerpt,
         "matched": pattern.as_spelled_in(hit.excerpt),
         "on_branch": hit.on_branch,
+        "writer": hit.writer,
         "call_kind": KIND_SPELLINGS.get(call.kind, call.kind) if call else "",
         "call_name": call.name if call else "",
         "call_id": call.id if call else "",

@@ -137,18 +137,20 @@ def _among_words_sql(column: str, text: str) -> str:
     def has_any(pieces: list[str]) -> str:
         return f"multiSearchAny({column}, [{', '.join(map(_hidden, pieces))}])"
 
+    def escapes(characters: list[str]) -> list[str]:
+        return sorted({f"u{each.encode('utf-16-be')[:2].hex()}" for each in characters})
+
     quick, exact = [], []
     for word in sorted(dict.fromkeys(_WORD.findall(text)), key=len, reverse=True)[:_WORDS_ASKED_MAX]:
         runs = sorted(dict.fromkeys(_PLAIN.findall(word.encode().lower().decode())), key=len, reverse=True)
         quick += [f"position({column}, {_hidden(run)}) > 0" for run in runs[:_WORDS_ASKED_MAX]]
         if others := _PLAIN.sub("", word):
-            forms = {form for each in others for form in _forms(each)}
-            cut = has_any(sorted({f"u{each.encode('utf-16-be')[:2].hex()}" for each in forms}))
-            whole = f"match({column}, {_hidden('(?i)' + ''.join(map(_spellings, word)))})"
             if not word.isascii():  # A search for one of its letters is much quicker than the pattern.
                 letter = _forms(max(others))
                 coded = ["".join(f"%{byte:02x}" for byte in each.encode()) for each in letter]
-                whole = f"({has_any([*letter, *coded])} AND {whole})"
+                quick.append(has_any([*letter, *coded, *escapes(letter)]))
+            whole = f"match({column}, {_hidden('(?i)' + ''.join(map(_spellings, word)))})"
+            cut = has_any(escapes([form for each in others for form in _forms(each)]))
             exact.append(f"({whole} OR {cut})")
     return f"({' AND '.join([*quick, *exact]) or 1})"
 

@@ -60,8 +60,9 @@ class Hit(NamedTuple):
     # Whether the record is off the main line.
     on_branch: bool
     excerpt: str
-    # Those of the record. An alert has neither.
+    # Those of the record. An alert has none of them.
     agent_type: str = ""
+    writer: str = ""
     time_us: int = 0
     call: StoredCall | None = None
 
@@ -190,7 +191,8 @@ def _in_records(
 
 def _found(record: Record, place: TextPlace, on_branch: bool) -> _Found:
     where = record.agent_id, record.version, place.path, place.part, on_branch
-    return Hit(*where, place.excerpt, record.agent_type, record.time_us, place.call), place.repeats
+    hit = Hit(*where, place.excerpt, record.agent_type, record.writer, record.time_us, place.call)
+    return hit, place.repeats
 
 
 class _ListFinder:

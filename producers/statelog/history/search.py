@@ -25,6 +25,7 @@ class SearchHit:
     # The match as the snippet spells it.
     matched: str
     on_branch: bool
+    writer: str
     # These are empty for a hit in the state.
     call_kind: str
     call_name: str

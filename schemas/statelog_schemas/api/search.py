@@ -26,8 +26,9 @@ class SearchHitJson(TypedDict):
     snippet: str
     # The match as the snippet spells it.
     matched: str
-    # Whether the record is off the main line.
+    # Whether the record is off the main line. A branch is read by its writer's id.
     on_branch: bool
+    writer: str
     # These are empty for a hit in the state.
     call_kind: str
     call_name: str

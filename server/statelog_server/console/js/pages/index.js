@@ -8,11 +8,13 @@ import { DirectivesPage } from "./directives/page.js";
 import { FleetPage } from "./fleet/page.js";
 import { GraphPage } from "./graph/page.js";
 import { ReferencePage } from "./reference/page.js";
+import { SearchPage } from "./search/page.js";
 import { SqlPage } from "./sql/page.js";
 
 export const PAGES = [
   { path: "/", title: "Fleet", Page: FleetPage, inMenu: true },
   { path: "/alerts", title: "Alerts", Page: AlertsPage, inMenu: true },
+  { path: "/search", title: "Search", Page: SearchPage, inMenu: true },
   { path: "/directives", title: "Directives", Page: DirectivesPage, inMenu: true },
   { path: "/graph", title: "Graph", Page: GraphPage, inMenu: true },
   { path: "/sql", title: "SQL", Page: SqlPage, inMenu: true },
