@@ -183,7 +183,13 @@ def test_a_detector_of_ones_own(tmp_path):
         ("%s", SECRET, "[masked]"),
         ('{"password": "%s"}', "Qq7 Qq8 Qq9", "[masked]"),
         ("token=%s", "Qq7Qq8Qq9Qq", "[masked]"),
-        ("redis://u:%s@db", "Qq7Qq8Qq9Qq", "[masked]"),
+        ("redis://u:%s@db", "Qq7Qq8/q9Qq", "[masked]"),
+        ("https://%s@git", "Qq7" * 9, "[masked]"),
+        ("https://shop/a?sig=%s", "Qq7" * 9, "[masked]"),
+        ("PASSWORD '%s'", "Qq7Qq8Qq9Qq", "[masked]"),
+        ("**Password:** `%s`", "Qq7Qq8Qq9Qq", "[masked]"),
+        ('[{"name": "API_KEY", "value": "%s"}]', "Qq7Qq8Qq9Qq", "[masked]"),
+        ('[["X-Api-Key", "%s"]]', "Qq7Qq8Qq9Qq", "[masked]"),
     ],
 )
 def test_streamed_text_does_not_slip_through_in_pieces(template, hidden, marker, size, private):

@@ -8,17 +8,39 @@ import re
 import string
 from collections.abc import Iterator
 from functools import cache
+from urllib.parse import unquote
 
-from statelog_schemas.record.masking.names import NAME_LENGTH_MAX, SecretNames, looks_like_credential
+from statelog_schemas.record.masking import unnamed
+from statelog_schemas.record.masking.names import (
+    NAME_LENGTH_MAX,
+    SecretNames,
+    is_no_identifier,
+    looks_like_credential,
+)
 from statelog_schemas.record.masking.stretches import MARKER, MASKED_TEXT, Stretch
 
 _NAME_CHARACTERS = string.ascii_letters + string.digits + "_-"
-# From a name's stem to its value: the rest of the name, its closing quote, and a sign. In the last two
-# branches, the name must turn out to be an XML tag or a command's flag.
+# From a name's stem to its value: the rest of the name, its closing quote, and a sign.
 _TO_VALUE = (
     r"""(?=(?P<rest>[\w-]{0,24}+)(?:(?P<quote>\\{0,15}+["'])"""
     r"""(?:\s{0,40}+(?:=>|:)\s{0,80}+|\]? ?=(?!=) ?)"""
-    r"""|[ \t]{0,40}+(?:=>|:=|:(?!:)|=(?!=))[ \t]{0,40}+|(?P<tag>>)|(?P<flag> )(?!-))(?P<value>))"""
+    # Markdown may close its emphasis before the sign, or after it.
+    r"""|(?:\*\*|`)?[ \t]{0,40}+(?:=>|:=|:(?!:)(?:\*\*?(?= |\Z))?|=(?!=))[ \t]{0,40}+"""
+    # The field "value" follows, as in name="password" value="...".
+    r"""|(?:\\{0,15}+["'],?|\r?\n)\s{0,80}+(?P<field>\\{0,15}+["'])?value\\{0,15}+["']? ?[:=] ?"""
+    # The name is an item of a list, or the value of a field. pairs.py has these for what can be parsed.
+    r"""|(?P<listed>\\{0,15}+["'])\s{0,80}+[,}]\s{0,80}+"""
+    # As in SQL.
+    r"""|(?<=password) (?=["'][^\s"']{3,200}+(?:["']|\Z))"""
+    # The name must turn out to be an XML tag, or a command's flag.
+    r"""|(?P<tag>>)|(?P<flag> )(?!-))(?P<value>))"""
+)
+_PAIR_START = re.compile(r"""[(\[]\s{0,80}+b?\\{0,15}+["']\Z""")
+_PAIR_END = re.compile(r"""b?\\{0,15}+["']([^"'\\\n]{1,4000}+)(?:\\{0,15}+["']\s{0,80}+(?:[)\]]|\Z)|\Z)""")
+_ARGUMENT = re.compile(r"""\\{0,15}+["'](?![-<\[])([^"'\\\s]++)(?! )""")
+# In backticks, or a block of YAML.
+_SET_OFF = re.compile(
+    r"`(?P<word>[^`\s]++)(?:`|\Z)|[|>][+-]?\r?\n(?P<indent> ++)(?P<block>.++(?:\n(?P=indent).++)*+)"
 )
 # In `input("Password: ")` and `"password=" + given`, the quote closes a string instead.
 _OPENING_QUOTE = re.compile(r"""(?:SecretStr\(|[bru])?(\\{0,15}+)(["'])(?![)},](?:\s|\Z)| [+%] )""")
@@ -35,17 +57,19 @@ _CODE = re.compile(
     r"|\$?\{|\$\(|<[A-Za-z_ -]{1,40}+>|[\[(](?:\s|\Z|\])"
 )
 _WORDS = re.compile(r"(?:[A-Z]?[a-z]{2,20}+[_.]{0,2}+|_){1,12}+")
-_URL_PASSWORD = re.compile(r"""://[^\s/:@"']{0,200}+:([^\s/"']{1,200})@""")
 # The end of a text where a secret may follow that is known for one only once it is complete.
-_UNDECIDED = re.compile(r"""(?i)(?:://[^\s/:@]*+:|bearer |token\\?["']? ?[:=] ?\\?["']?)([^\s/@"']*+)\Z""")
-_BEARER = re.compile(r"bearer ([a-z0-9._~+/-]{8,}+=*+)")
+_UNDECIDED = re.compile(
+    r"""(?i)(?:bearer |password ["']|sig(?:nature)?=|(?:token|jwt|pass)\\?["']? ?[:=] ?\\?["']?"""
+    r"""|[(\[]b?["'][\w-]*(?:key|token|secret|password|authorization)["'], ?b?["']|[:*] (?=`)"""
+    r"""|://[^\s/:@]*+:(?!\d++/)|://(?=[\w-]*+\Z))([^\s@"']*+)\Z"""
+)
 
 
 class KeyedFinder:
     def __init__(self, names: SecretNames, usual: bool) -> None:
-        self._names = names
+        self._names, self._usual = names, usual
         self._searches = {stem: re.compile(re.escape(stem) + _TO_VALUE) for stem in names.stems}
-        self._stems = (*names.stems, *(("://", "bearer ") if usual else ()))
+        self._stems = (*names.stems, *(unnamed.STEMS if usual else ()))
 
     def may_find(self, text: str) -> bool:
         """False if neither the text nor, if it is JSON, any string in it has a secret's name."""
@@ -87,7 +111,15 @@ class KeyedFinder:
 
     def _value(self, text: str, start: int, name: str, sign: re.Match[str]) -> tuple[Stretch, str] | None:
         """A stretch without a marker is no secret, and need not be read again."""
-        is_sure, quote = self._names.secrecy(name) != "maybe", sign["quote"] or ""
+        is_sure, quote = self._names.secrecy(name) != "maybe", sign["quote"] or sign["field"] or ""
+        if sign["listed"]:
+            return self._next_item(text, start, name, sign, is_sure)
+        if set_off := _SET_OFF.match(text, start):
+            part = "word" if set_off["word"] else "block"
+            value = set_off[part]
+            if _CODE.match(value) or not (is_sure or is_no_identifier(value)):
+                return Stretch(start, set_off.end(), ""), ""
+            return Stretch(*set_off.span(part)), "" if _WORDS.fullmatch(value) else value
         if opening := _OPENING_QUOTE.match(text, start):
             start = opening.end()
             end = _closing_quote(*opening.groups()).match(text, start).end()  # type: ignore[union-attr]
@@ -115,19 +147,31 @@ class KeyedFinder:
             return Stretch(start, bare.end(), ""), ""
         return Stretch(start, bare.end(), marker), "" if is_words else value
 
+    def _next_item(
+        self, text: str, start: int, name: str, sign: re.Match[str], is_sure: bool
+    ) -> tuple[Stretch, str] | None:
+        """The secret in ('X-Api-Key', '...') or in ['--password', '...']."""
+        name_start = sign.end("rest") - len(name)
+        before = text[max(0, name_start - 100) : name_start]
+        if before.endswith("--"):
+            found = _ARGUMENT.match(text, start)
+            # A program that defines the flag has a name or a text of help in this place.
+            is_secret = found and not _WORDS.fullmatch(found[1]) and (is_sure or is_no_identifier(found[1]))
+        else:
+            found = _PAIR_END.match(text, start)
+            is_secret = found and _PAIR_START.search(before) and is_no_identifier(found[1])
+        return (Stretch(*found.span(1)), found[1]) if found and is_secret else None
+
     def _is_variable(self, words: str) -> bool:
         """Such as the `request.password` or the `db_password` of a program."""
         return not words.isalpha() and bool(self._names.secrecy(words.rpartition(".")[2]))
 
     def _unnamed(self, text: str, lowered: str, stems: list[str]) -> Iterator[tuple[Stretch, str]]:
-        if "://" in stems and "@" in text:
-            for found in _URL_PASSWORD.finditer(text):
-                if not _CODE.match(found[1]):
-                    yield Stretch(*found.span(1)), found[1]
-        if "bearer " in stems:
-            for found in _BEARER.finditer(lowered):
-                if looks_like_credential(value := text[found.start(1) : found.end(1)].rstrip(".")):
-                    yield Stretch(found.start(1), found.start(1) + len(value)), value
+        for start, end in unnamed.unnamed_secrets(text, lowered, stems) if self._usual else ():
+            if not _CODE.match(value := text[start:end]):
+                yield Stretch(start, end), value
+                if "%" in value:  # An error quotes a URL's password as it was decoded.
+                    yield Stretch(start, end), unquote(value)
 
 
 def undecided_from(text: str) -> int:

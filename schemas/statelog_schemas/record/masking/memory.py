@@ -104,8 +104,8 @@ if hasattr(os, "register_at_fork"):
 
 def _spellings(value: str) -> tuple[str, ...]:
     """As it is, and as JSON, Python and URLs quote it."""
-    quoted = (json.dumps(value), json.dumps(value, ensure_ascii=False), repr(value))
     raw = value.encode(errors="replace")
+    quoted = (json.dumps(value), json.dumps(value, ensure_ascii=False), repr(value), repr(raw)[1:])
     return tuple(dict.fromkeys((value, *(each[1:-1] for each in quoted), quote(raw, ""), quote_plus(raw))))
 
 

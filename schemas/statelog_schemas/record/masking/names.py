@@ -11,7 +11,7 @@ Secrecy = Literal["marked", "sure", "maybe", ""]
 
 NAME_LENGTH_MAX = 80
 # Each usual name holds one of these, so text without them needs no closer look.
-STEMS = ("key", "token", "secret", "pass", "pwd", "authorization", "credential", "cookie")
+STEMS = ("key", "token", "secret", "pass", "pwd", "authorization", "credential", "cookie", "jwt")
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # These are matched against a name's words, in lower case and joined by spaces.
@@ -20,15 +20,18 @@ _SURE = re.compile(
     r"|(?:api|secret|private|access|signing|encryption|master|subscription|pseudonym|\bauth|\bssh) ?key"
     r"|(?:access|refresh|auth|api|bearer|security|\bid|\bbot|private|secret) ?token)s?"
     r"|(?:^|proxy |http |x )authorization|^(?:set |http )?cookies?|(?:db|smtp|mysql|admin|user) (?:pass|pwd))"
-    r"(?: value| confirm| confirmation| base)?$"
+    r"(?: value| string| confirm| confirmation| base| old| new| prod| production| staging| dev| test| live)?$"
 )
-_MAYBE = re.compile(r"(?:token|^pwd|(?:openai|anthropic|stripe|license|account|app|service|role) key)$")
+_MAYBE = re.compile(
+    r"(?:token|jwt|^pwd|^pass|(?:openai|anthropic|stripe|license|account|app|service|role) key)$"
+)
 # Tokens that page through results, that a language model reads, or that only tell requests apart.
 _HARMLESS = re.compile(
     r"(?:page|paging|pagination|next|prev|previous|continuation|cursor|sync|resume|delta|start|end|stop|first"
     r"|last|per|max|min|num|input|output|eos|bos|pad|unk|sep|cls|mask|special|cancel|cancellation|progress"
     r"|idempotency|request|client) ?token$"
 )
+_IDENTIFIER = re.compile(r"(?:(?:[A-Z]?[a-z]{2,20}+|[A-Z]{2,20}+)[_.-]?|[_.-])++\d{0,2}")
 _SCHEME = re.compile(r"(?i)(?:bearer|basic|token) ")
 
 
@@ -68,3 +71,10 @@ def looks_like_credential(value: str) -> bool:
     if len(word) < 8 or " " in word or word.startswith("/"):
         return False
     return len(word) >= 20 or not word.isalpha()
+
+
+def is_no_identifier(value: str) -> bool:
+    """Whether it looks like a credential, and not like a name in a program, such as address_line_1."""
+    return value != without_scheme(value) or (
+        looks_like_credential(value) and not _IDENTIFIER.fullmatch(value)
+    )

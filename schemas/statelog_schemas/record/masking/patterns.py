@@ -6,6 +6,7 @@ import re
 import string
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record.masking.stretches import Stretch
@@ -92,30 +93,44 @@ _LETTERS = string.ascii_letters + "".join(filter(str.isalpha, map(chr, range(0xC
 _ALNUM = "A-Za-z0-9\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u024f"
 # An address starts where a word does. In quoted text, that may be after an escape such as \n.
 _LOCAL_PART = rf"(?:(?<![{_ALNUM}._%+\\-])|(?<=\\[nrt])|(?<=\\)(?![nrt]))[{_ALNUM}._%+-]++@"
-_EMAIL = re.compile(rf"{_LOCAL_PART}(?:[{_ALNUM}-]{{1,63}}+\.){{1,8}}[A-Za-z]{{2,24}}")
+_DOMAIN = rf"(?:[{_ALNUM}-]{{1,63}}+\.){{1,8}}[A-Za-z]{{2,24}}"
+_EMAIL = re.compile(_LOCAL_PART + _DOMAIN)
+_EMAIL_IN_URL = re.compile(
+    rf"(?:(?<![\w.%+-])|(?<=%[0-9A-Fa-f]{{2}}))(?:[\w.+-]|%2[Bb]){{1,64}}+%40{_DOMAIN}", re.ASCII
+)
 
+# Web pages keep a card's groups together with spaces that do not break.
+_CARD_GAPS = " \u00a0\u202f-"
 _CARD_START = r"[2-6](?:(?<![0-9A-Za-z].)|(?<=\\[nrt].))(?<![0-9]\..)"
 _CARD = re.compile(
-    _CARD_START + r"[0-9]{3}(?:[0-9]{9,15}|([ -])(?:[0-9]{4}\1[0-9]{4}\1[0-9]{4}|[0-9]{6}\1[0-9]{4,5}))"
-    r"(?![0-9A-Za-z])"
+    rf"{_CARD_START}[0-9]{{3}}(?:[0-9]{{9,15}}|([{_CARD_GAPS}])"
+    r"(?:[0-9]{4}\1[0-9]{4}\1[0-9]{4}|[0-9]{6}\1[0-9]{4,5}))(?![0-9A-Za-z])"
 )
 
 _KEY_PREFIXES = (
     "sk-", "sk_live_", "sk_test_", "rk_live_", "whsec_", "ghp_", "gho_", "ghs_", "ghu_", "ghr_",
-    "github_pat_", "glpat-", "xoxb-", "xoxp-", "xapp-", "AIza", "hf_", "gsk_", "AKIA", "ASIA", "eyJ",
+    "github_pat_", "glpat-", "xoxb-", "xoxp-", "xapp-", "AIza", "hf_", "gsk_", "slt_", "AKIA", "ASIA", "eyJ",
 )  # fmt: skip
 _KEY_START = r"(?:(?<![A-Za-z0-9_-])|(?<=\\[nrt]))"
 _LONG_KEY = "|".join(each for each in _KEY_PREFIXES if each not in ("AKIA", "ASIA", "eyJ"))
 _PROVIDER_KEY = re.compile(
     rf"{_KEY_START}(?:(?:{_LONG_KEY})(?=[a-z_-]*+[A-Z0-9])[\w-]{{20,}}+|A[KS]IA[A-Z0-9]{{16}}\b"
     r"|eyJ[\w-]{8,}+\.eyJ[\w-]*+(?:\.[\w-]*+)?)"
+    r"|(?<=hooks\.slack\.com/services/)T\w++/\w++/\w++"
     r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:[^-]|-(?!----))*+(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?",
     re.ASCII,
 )
 
 
-def _emails(text: str) -> Iterable[tuple[int, int]]:
-    return _places(_EMAIL, text) if "@" in text else ()
+def _emails(text: str) -> Iterator[tuple[int, int]]:
+    if "@" in text:
+        yield from _places(_EMAIL, text)
+    if "%40" in text:
+        yield from _places(_EMAIL_IN_URL, text)
+
+
+def _plain_address(address: str) -> str:
+    return (address if "@" in address else unquote(address)).lower()
 
 
 def _cards(text: str) -> Iterator[tuple[int, int]]:
@@ -134,7 +149,7 @@ def _digits(text: str) -> str:
 
 
 def _provider_keys(text: str) -> Iterable[tuple[int, int]]:
-    is_likely = "PRIVATE KEY" in text or any(map(text.__contains__, _KEY_PREFIXES))
+    is_likely = any(map(text.__contains__, ("PRIVATE KEY", "hooks.slack.", *_KEY_PREFIXES)))
     return _places(_PROVIDER_KEY, text) if is_likely else ()
 
 
@@ -142,7 +157,7 @@ BUILT_IN: dict[str, Detector] = {
     "email": _BuiltIn(
         "email",
         _emails,
-        normalise=str.lower,
+        normalise=_plain_address,
         characters=_LETTERS + string.digits + "._%+-@",
         beginning=re.compile(rf"{_LOCAL_PART}[{_ALNUM}.-]*+\Z"),
     ),
@@ -150,8 +165,10 @@ BUILT_IN: dict[str, Detector] = {
         "card",
         _cards,
         normalise=_digits,
-        characters=string.digits + " -",
-        beginning=re.compile(_CARD_START + r"[0-9]{3}[ -]?[0-9]{3}(?:[ -]?[0-9]){0,11}[ -]?\Z"),
+        characters=string.digits + _CARD_GAPS,
+        beginning=re.compile(
+            rf"{_CARD_START}[0-9]{{3}}[{_CARD_GAPS}]?[0-9]{{3}}(?:[{_CARD_GAPS}]?[0-9]){{0,11}}[{_CARD_GAPS}]?\Z"
+        ),
     ),
     "provider_key": _BuiltIn(
         "provider_key",

@@ -8,6 +8,7 @@ from statelog_schemas.errors import InvalidInput
 from statelog_schemas.record.masking.keyed import KeyedFinder, container_end
 from statelog_schemas.record.masking.memory import SecretMemory
 from statelog_schemas.record.masking.names import Secrecy, SecretNames, looks_like_credential
+from statelog_schemas.record.masking.pairs import paired_values
 from statelog_schemas.record.masking.patterns import Patterns
 from statelog_schemas.record.masking.stretches import MASKED_TEXT, Stretch, merged, replaced
 from statelog_schemas.state import jsontext, type_tags
@@ -104,10 +105,17 @@ class TextMasker:
 
     def _in_json(self, text: str, nesting: int) -> Iterator[Stretch]:
         position = 0
+        paired = [*paired_values(jsontext.loads(text), self._names)] if self._keyed.may_find(text) else []
+        for value in paired:
+            self.memory.learn(value)
+        hidden = set(paired)
         while found := _STRING.search(text, position):
             literal, position = found[1], found.end()
             content = jsontext.loads(literal) if "\\" in literal else literal[1:-1]
-            masked = self.masked_key(content) if found[2] else self.masked(content, nesting + 1)
+            if found[2]:
+                masked = self.masked_key(content)
+            else:
+                masked = MASKED_TEXT if content in hidden else self.masked(content, nesting + 1)
             if masked is not content:
                 yield Stretch(*found.span(1), json.dumps(masked, ensure_ascii=literal.isascii()))
             if found[2] and (secrecy := self._names.secrecy(content)):

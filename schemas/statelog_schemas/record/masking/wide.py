@@ -14,6 +14,7 @@ from statelog_schemas.record.masking.keyed import KeyedFinder
 from statelog_schemas.record.masking.marked import DEFAULT_SECRETS, Masker, Secrets, paths_below, paths_inside
 from statelog_schemas.record.masking.memory import SecretMemory
 from statelog_schemas.record.masking.names import SecretNames
+from statelog_schemas.record.masking.pairs import paired_places
 from statelog_schemas.record.masking.patterns import Patterns
 from statelog_schemas.record.masking.streams import Streams
 from statelog_schemas.record.masking.stretches import MASKED_TEXT
@@ -190,8 +191,9 @@ class WideMasker(Masker):
     def _list(self, node: list[Json], paths: list[Tokens], before: Json, earlier: Json) -> Json:
         if before is MISSING or len(before) != len(earlier):
             before = earlier = []
-        # With a path to an index, an item that has moved may have come to be a secret.
-        by_place = any(path[0] != "*" or len(path) == 1 for path in paths)
+        # With a path to an index, or a secret's name beside it, an item that has moved may now be a secret.
+        paired = paired_places(node, self.secrets.names)
+        by_place = bool(paired) or any(path[0] != "*" or len(path) == 1 for path in paths)
         start, kept = (0, 0) if by_place or self.streams.due else shared_ends(before, node)
         end, old_end = len(node) - kept, len(before) - kept
         places = {} if by_place else {id(before[place]): place for place in range(start, old_end)}
@@ -199,7 +201,7 @@ class WideMasker(Masker):
         for place in range(start, end):
             item, below = node[place], paths_below(paths, str(place)) if paths else paths
             was = places.get(id(item), place if place < old_end else None)
-            if () in below:
+            if () in below or place in paired:
                 middle.append(self._hidden(item))
             elif was is None:
                 middle.append(self._walk(item, below, MISSING, MISSING))
@@ -218,11 +220,13 @@ class WideMasker(Masker):
             changed = compress(node, map(is_not, node.values(), map(before.get, node, repeat(MISSING))))
             marked = compress(node, map(self.secrets.keys.__contains__, map(str.casefold, node)))
             keys = dict.fromkeys((*changed, *marked))
+        if (paired := paired_places(node, self.secrets.names)) and keys is not node:
+            keys = dict.fromkeys((*keys, *paired))
         masked, has_masked_key = node, bool(was_shown)
         for key in keys:
             item, below = node[key], paths_below(paths, key) if paths else paths
             old, secrecy = before.get(key, MISSING), self.secrets.names.secrecy(key)
-            if () in below or secrecy == "marked":
+            if () in below or secrecy == "marked" or key in paired:
                 new = self._hidden(item)
             elif secrecy and self._texts.hides(secrecy, item):
                 new = self._emptied(item)
