@@ -215,6 +215,10 @@ class Auditor:
                 policies, self._verifier, forget, wait_stored, in_use, dry_run=dry_run
             )
 
+    def keyed_hash(self, text: str) -> str:
+        """It tells texts apart, and only this log's keys can test a guess against it."""
+        return self._keys.subject(text).hex()[:32]
+
     def refuse_closing(self, agents: Collection[str], wait_seconds: float = 0) -> None:
         """Raise Unavailable if retention has yet to decide on one of these agents, after the wait.
 

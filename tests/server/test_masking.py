@@ -60,6 +60,25 @@ def test_the_json_route(server):
     assert history.sql(f"SELECT agent_id FROM agents WHERE tags['user'] = '{name}'") == [{"agent_id": "json"}]
 
 
+def test_idempotency_keys_that_hold_personal_data_are_hidden_and_stay_apart(server):
+    first, second = (
+        {"agent": "keyed", "state": {}, "idempotency_key": f"{EMAIL} T-12345{n}"} for n in (6, 7)
+    )
+    answers = [post(server, **each) for each in (first, second, first)]
+    assert [(each["version"], each["logged"]) for each in answers] == [(0, True), (1, True), (0, False)]
+    assert "[key " in stored(server, "keyed")
+
+
+def test_the_access_log_has_the_servers_patterns_masked(server):
+    history = statelog.History(server.url)
+    history.sql(f"SELECT 'password=1', '{EMAIL}', {{ticket:String}}", {"ticket": "T-123456"})
+    assert history.access(action="query")[-1]["detail"] == {
+        "sql": f"SELECT 'password=1', '{ADA}', {{ticket:String}}",
+        "parameters": {"ticket": "[masked ticket]"},
+    }
+    stored(server, "nobody")
+
+
 def test_the_json_route_masks_a_match_that_has_clearly_begun(server):
     text = "Write to grace@example.org or pay with 4111."
     for end in range(len(text) + 1):

@@ -26,6 +26,11 @@ RECHECK_SECONDS = 1.0
 MANY_ADDRESSES = "many"
 
 
+def log_also(connection: Request, **fields: Any) -> None:
+    """For a handler: have the access log show what it has found, as if the request had named that."""
+    connection.state.found_fields = fields
+
+
 class Attendant:
     """One for each route. `may_wait` is false for a handler whose work is always finished."""
 
@@ -69,7 +74,8 @@ class Attendant:
             raise
         finally:
             if visits.is_logged(self._route, self._access, status):
-                await self._log(connection, caller, request.sent_fields(), status, begun)
+                fields = request.sent_fields() | getattr(connection.state, "found_fields", {})
+                await self._log(connection, caller, fields, status, begun)
         if isinstance(response, StreamingResponse) and self._may_wait:
             response.body_iterator = self._blocks(connection, caller, response.body_iterator)
         return response
@@ -107,8 +113,8 @@ class Attendant:
         elif services.settings.proxy and services.settings.proxy.is_at(address):
             forwarded = connection.headers.getlist("x-forwarded-for")
             address = services.settings.proxy.client_behind(forwarded) or address
-        stand_in = services.auditor.access.stand_in
-        return visits.visit_of(self._route, self._access, caller, address, fields, status, stand_in)
+        stand_in, patterns = services.auditor.access.stand_in, services.settings.secrets.patterns
+        return visits.visit_of(self._route, self._access, caller, address, fields, status, stand_in, patterns)
 
     async def _log(
         self,

@@ -18,7 +18,14 @@ from statelog_schemas.proofs.notes import to_base64
 from statelog_schemas.proofs.seals import AnnexHead
 from statelog_schemas.times import now_us, parse_time
 from statelog_server.api import lanes
-from statelog_server.api.context import CallerDep, SelfLimitedServicesDep, ServicesDep, refuse_limited
+from statelog_server.api.attendant import log_also
+from statelog_server.api.context import (
+    CallerDep,
+    ConnectionDep,
+    SelfLimitedServicesDep,
+    ServicesDep,
+    refuse_limited,
+)
 from statelog_server.api.kafka_copies import kafka_copies
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import ADMIN, READ, Caller
@@ -95,10 +102,10 @@ def export(request: api.GetExport, caller: CallerDep, services: SelfLimitedServi
 
 
 @routes.add(ADMIN)
-def erase(request: api.PostErase, services: ServicesDep) -> api.Erasure:
+def erase(request: api.PostErase, services: ServicesDep, asked: ConnectionDep) -> api.Erasure:
     """Remove agents for good. It answers once their bytes are off the store's disk."""
     services.pipeline.wait_stored(STORED_SECONDS_MAX)
-    return services.auditor.erase(
+    erasure = services.auditor.erase(
         request.agents,
         request.tags,
         services.forget,
@@ -106,6 +113,9 @@ def erase(request: api.PostErase, services: ServicesDep) -> api.Erasure:
         elsewhere=kafka_copies(services.pipeline),
         look_for=request.look_for or (),
     )
+    if not request.dry_run:
+        log_also(asked, agents=erasure.agents)
+    return erasure
 
 
 @routes.add(ADMIN)

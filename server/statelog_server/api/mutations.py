@@ -25,6 +25,7 @@ from statelog_server.auth.callers import RESUME, WRITE
 from statelog_server.auth.ownership import taken
 from statelog_server.ingest.active import KEY
 from statelog_server.ingest.changes import JsonChange, Tip, extended
+from statelog_server.runtime.services import Services
 
 routes = Routes("writing")
 
@@ -52,7 +53,8 @@ def post_mutation(
     if has_state and request.patch is not None:
         raise InvalidInput("Send a state or a patch, not both.")
     secrets = services.settings.secrets.with_marks(request.secrets)
-    ext = {KEY: key, REQUEST: _digest(request, secrets)} if key else {}
+    keys = _stored_forms(key, secrets, services) if key else []
+    ext = {KEY: keys[0], REQUEST: _digest(request, secrets)} if keys else {}
     if request.proposal:
         if not request.cause:
             raise InvalidInput("A proposal needs a cause: the call that is to be judged.")
@@ -73,10 +75,11 @@ def post_mutation(
         head, records = active.latest(agent_id, wait_stored)
         if records:
             refuse_foreign()  # The id may have been free a moment ago.
-        if key and active.may_have_key(agent_id, key, wait_stored):
-            wait_stored()
-            if first := _earlier(Reader(services.store), request, ext):
-                return Written(version=first.version, hash=first.hash.hex(), logged=False)
+        for form in keys:
+            if active.may_have_key(agent_id, form, wait_stored):
+                wait_stored()
+                if first := _earlier(Reader(services.store), request, ext | {KEY: form}):
+                    return Written(version=first.version, hash=first.hash.hex(), logged=False)
         tip = Tip(head, records[-1]) if records else Tip()
         _check(request, tip, has_state, bool(known_erased(services, {agent_id: head.version + 1})))
         run = RunMark(**request.run) if request.run else None
@@ -135,6 +138,16 @@ def _check(request: PostMutation, tip: Tip, has_state: bool, erased: bool) -> No
         raise UnknownAgent(
             f"Agent {request.agent!r} has no record. Begin with its whole state.", agent_id=request.agent
         )
+
+
+def _stored_forms(key: str, secrets: Secrets, services: Services) -> list[str]:
+    """The form to store an idempotency key in, and then the other that an earlier try may have got.
+
+    One that holds what is to be masked becomes a keyed hash, since with a marker two keys would be one.
+    """
+    if masker_for(secrets).text(key) == key:
+        return [key]
+    return [f"[key {services.auditor.keyed_hash(f'{KEY}:{key}')}]", key]
 
 
 def _digest(request: PostMutation, secrets: Secrets) -> str:

@@ -13,6 +13,8 @@ from typing import Any
 from statelog_history.access.audit import TOKEN_ACTION
 from statelog_history.access.chain import AccessRow
 from statelog_schemas.api.access import AccessAction
+from statelog_schemas.record.masking import Patterns
+from statelog_schemas.record.masking.stretches import merged, replaced
 from statelog_schemas.times import now_us
 from statelog_server.auth.access_log import Visit
 from statelog_server.auth.callers import ADMIN, OPERATE, RESUME, WRITE, Access, Caller
@@ -41,6 +43,8 @@ _ROUTINE = {
 }  # fmt: skip
 # A read of the same thing at another moment or page is a repeat. So is one that differs only in numbers.
 _MOVING_FIELDS = {"cursor", "since", "until", "at", "after", "start", "end"}
+# Ids and authors are never masked, so that the log can be searched for them.
+_NAMING_FIELDS = {"agents", "other", "member", "author"}
 _SECRET = re.compile(SECRET_PREFIX + "[0-9a-f]{16,}")
 
 
@@ -72,8 +76,9 @@ def visit_of(
     fields: Mapping[str, Any],
     status: int,
     stand_in: Callable[[str], str],
+    patterns: Patterns | None = None,
 ) -> Visit:
-    """`fields` are those that the request set. `stand_in` gives an agent's."""
+    """`fields` are those that the request set. `stand_in` gives an agent's. `patterns` are the server's."""
     action = action_of(route, access)
     if route == _ERASE:
         fields = _without_the_erased(fields, stand_in)
@@ -85,6 +90,8 @@ def visit_of(
         fields = {name: fields[name] for name in fields.keys() & {"agent"}}
     named = {name: _bounded(value) for name, value in fields.items() if _is_telling(value)}
     target, is_name = _take_target(named)
+    if patterns:
+        named = {name: it if name in _NAMING_FIELDS else _masked(it, patterns) for name, it in named.items()}
     detail = json.dumps(named, ensure_ascii=False, separators=(",", ":"), default=str)
     if len(detail) > DETAIL_CHARACTERS_MAX:
         detail = json.dumps({"cut short": detail[:DETAIL_CHARACTERS_MAX]}, ensure_ascii=False)
@@ -126,6 +133,18 @@ def _take_target(named: dict[str, Any]) -> tuple[str, bool]:
             is_plain = name in ("agent", "agents", "name")
             return value if is_plain else f"{name.removesuffix('s')} {value}", name in ("agent", "agents")
     return "", False
+
+
+def _masked(value: Any, patterns: Patterns) -> Any:
+    """Only patterns apply. What follows `password="` or a key's BEGIN line could be a query that hides."""
+    if isinstance(value, str):
+        found = [each for each in patterns.find(value) if not value.startswith("-----BEGIN", each.start)]
+        return replaced(value, merged(value, found))
+    if isinstance(value, list):
+        return [_masked(each, patterns) for each in value]
+    if isinstance(value, dict):
+        return {name: _masked(each, patterns) for name, each in value.items()}
+    return value
 
 
 def _bounded(value: Any) -> Any:
