@@ -109,11 +109,28 @@ def test_sql_answers_as_if_no_other_team_were_stored(store, alone):
         ("WITH (a, b) -> toInt64(a) AS equals SELECT 1 FROM records WHERE agent_id = ''", "name a function"),
         ("WITH tuple(1) AS fenced SELECT 1 FROM records", "Choose another"),
         ("SELECT * FROM owners", "no table"),
+        ("SELECT * FROM field_spans('/n')", "as NAME = VALUE"),
     ],
 )
 def test_sql_that_could_pass_the_fence_is_refused(chdb_store, sql, reason):
     with pytest.raises(SqlRefused, match=reason):
         Gate(chdb_store).seeing(TeamStores(chdb_store).of(OURS)).run(sql, "JSONCompact")
+
+
+@pytest.mark.parametrize(
+    ("sql", "said"),
+    [
+        ("SELECT nosuch FROM agents", "`nosuch`. (UNKNOWN_IDENTIFIER)"),
+        ("SELECT versoin FROM agents", "Maybe you meant: ['version']"),
+        ("SELECT a.tme FROM agents AS a", "Maybe you meant: ['a.time']"),
+        ("SELECT lower(version) FROM agents", "(ILLEGAL_TYPE_OF_ARGUMENT)"),
+    ],
+)
+def test_an_error_does_not_quote_the_fence(chdb_store, sql, said):
+    with pytest.raises(InvalidInput) as refusal:
+        Gate(chdb_store).seeing(TeamStores(chdb_store).of(OURS)).run(sql, "JSONCompact")
+    assert said in str(refusal.value)
+    assert "fenced" not in str(refusal.value)
 
 
 def test_the_cookbook_and_every_view_give_a_team_the_same_as_anybody(chdb_store):

@@ -221,6 +221,11 @@ def test_a_team_verifies_and_exports_its_own_agents(sides, tmp_path):
     a.agent("audited").record({"n": 1})
     a.settle()
     assert a.history.verify("audited").ok
+    kept = {"seal": admin_of(a.server).seal(), "key": a.history.public_key()}
+    a.agent("begun-later")
+    a.settle()
+    assert a.history.verify("audited", **kept).ok
+    assert [each.kind for each in a.history.verify("begun-later", **kept).problems] == ["unsealed"]
     assert a.history.export("audited", tmp_path / "audited.statelog").ok
     with pytest.raises(NotAllowed, match="whole fleet"):
         a.history.verify()

@@ -83,6 +83,25 @@ def subject(at, by):
     return {"agent": at.held, "type": by.type, "tags": {"team": by.marker}, "family": at.held}
 
 
+def with_parameters(sql):
+    """A query whose bound values name the things that it aims at."""
+
+    def request(at, by):
+        values = {"id": at.agent, "ids": [at.agent, at.child], "type": at.type, "path": "/status"}
+        return {"sql": sql, "parameters": values | {"since": "1d ago"}, "format": "csv"}
+
+    return request
+
+
+# Each gives rows only for the agent that is named. A fence copies the first two conditions inside.
+QUERIES_WITH_PARAMETERS = (
+    "SELECT intent FROM mutations WHERE agent_id = {id:String} AND time > {since:DateTime}",
+    "SELECT new FROM changes WHERE agent_id IN {ids:Array(String)}",
+    "SELECT (SELECT max(state) FROM states WHERE agent_id = {id:String}) AS state",
+    """WITH named AS (SELECT agent_id FROM agents WHERE agent_type = {type:String})
+    SELECT calls.name, calls.input FROM calls JOIN named USING agent_id""",
+    "SELECT value FROM field_spans(path = {path:String}) WHERE has({ids:Array(String)}, agent_id)",
+)
 POINTS = [
     agent(),
     agent(version=1),
@@ -189,6 +208,7 @@ ROUTES = {
     "POST /v1/sql": shows(
         *({"sql": "SELECT * FROM mutations", "format": each} for each in ("json", "csv")),
         lambda at, by: {"sql": f"SELECT count(), max(agent_type) FROM records WHERE agent_id = '{at.agent}'"},
+        *map(with_parameters, QUERIES_WITH_PARAMETERS),
     ),
     "GET /v1/schema": answers(),
     "GET /v1/cookbook": answers(),

@@ -100,6 +100,10 @@ class _Checker:
         elif kind == "TableExpression" and (call := node.get("table_function")):
             if call["name"].removeprefix(f"{self._database}.") not in VIEWS_WITH_PARAMETERS:
                 raise SqlRefused(f"The table function {call['name']}() is not allowed.")
+            if any(each.get("name") != "equals" for each in children(call.get("arguments", {}))):
+                raise SqlRefused(
+                    f"Write each argument of {call['name']}() as NAME = VALUE. See `statelog schema`."
+                )
             node = {**node, "table_function": list(children(call))}
         for child in children(node):
             self.visit(child, subqueries)

@@ -22,6 +22,9 @@ from statelog_history.sql.allow_list import TABLES, VIEWS_WITH_PARAMETERS, Node,
 
 _ALIAS = "fenced"
 _LOW_CARDINALITY = re.compile(r"LowCardinality\((\w+|Nullable\(\w+\))\)")
+_QUOTATION = re.compile(
+    r"[.:]? [Ii]n scope .*?(?=(?: Maybe you meant: \[[^]]*\]\.)?(?: \([A-Z_]+\))?\Z)", re.DOTALL
+)
 _COMPARISONS = {"equals", "less", "lessOrEquals", "greater", "greaterOrEquals", "in", "startsWith"}
 # The columns that have an index, and the kinds of literal that each may be compared with.
 _TEXT, _NUMBER = {"String"}, {"UInt64", "Int64"}
@@ -37,6 +40,11 @@ Columns = Mapping[str, Sequence[tuple[str, str]]]
 def put_up(node: Node, columns: Columns, parse: Callable[[str], Node]) -> None:
     """Fence each table in a tree that allow_list.check() has passed. `parse` is parseQueryToJSON()."""
     _put_up(node, columns, parse, frozenset())
+
+
+def without_fences(message: str) -> str:
+    """ClickHouse's error quotes the query as it ran. The client did not write that, so the quotation goes."""
+    return _QUOTATION.sub(".", message) if f"{_ALIAS}." in message else message
 
 
 def _check(node: Node) -> None:

@@ -206,7 +206,9 @@ class Gate:
         }.get(reason)
         if message:
             return LimitExceeded(f"{message}. Narrow it by agent or time, or add a LIMIT.", reason=reason)
-        return InvalidInput(str(error), reason=reason) if isinstance(error, QueryFailed) else error
+        if not isinstance(error, QueryFailed):
+            return error
+        return InvalidInput(fence.without_fences(str(error)), reason=reason)
 
 
 def _parsed(sql: str) -> allow_list.Node:

@@ -16,7 +16,7 @@ from statelog.http import Http
 from statelog_schemas.api import integrity as api
 from statelog_schemas.api.integrity import Erasure as Erasure
 from statelog_schemas.api.integrity import Expiry as Expiry
-from statelog_schemas.errors import InvalidInput, LimitExceeded, SetupError
+from statelog_schemas.errors import InvalidInput, LimitExceeded, NotAllowed, SetupError
 from statelog_schemas.proofs import exports, merkle
 from statelog_schemas.proofs.audit import Problem, Verification, not_in_seal
 from statelog_schemas.proofs.exports import ExportVerification
@@ -229,7 +229,12 @@ class _Verifier:
             self._check_rows()
             # With nothing of the caller's own to check them against, one agent's leaves would prove no more.
             if self._agent_id is None or self._kept or result.key_given:
-                self._check_tree(result.seal_size, self._latest())
+                try:
+                    self._check_tree(result.seal_size, self._latest())
+                except NotAllowed:
+                    if self._agent_id is None:
+                        raise
+                    self._check_export(self._agent_id)
         except BadProof as error:
             result.problems.append(Problem("seal", str(error)))
         return result
@@ -302,6 +307,15 @@ class _Verifier:
             for subject, version in tally.unaccounted.items():
                 message = f"A sealed agent (subject {subject.hex()[:16]}, up to version {version}) is gone."
                 result.problems.append(Problem("removed", f"{message} No erasure accounts for it."))
+
+    def _check_export(self, agent_id: str) -> None:
+        """A team may not read the tree's leaves. Its agent's export has those that matter, with proofs."""
+        request = api.GetExport(agent=agent_id, earlier=self._kept.size if self._kept else 0)
+        data = self._http.ask(request, timeout=SLOW_CALL_SECONDS)
+        checked = exports.check_export(io.BytesIO(data).read, self._key, self._kept)
+        if checked.agent_id != agent_id:
+            raise BadProof(f"The server gave the proofs of another agent than {agent_id!r}.")
+        self._result.problems += [each for each in checked.problems if each not in self._result.problems]
 
     def _account_for_kept_seal(self, tally: _Tally) -> None:
         """Say which agents the kept seal vouches for no longer, or never did."""

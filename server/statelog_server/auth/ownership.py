@@ -59,7 +59,8 @@ def check_covered(team: Team, agent_id: str, agent_type: str, tags: Mapping[str,
     if not team.covers(agent_type, tags):
         raise InvalidInput(
             f"This token may write only agents with {team.spelled()}, "
-            f"and this record of agent {agent_id!r} does not have that.",
+            f"and this record of agent {agent_id!r} does not have that. Give it with type= and tags= "
+            "to the agent or its adapter, or with --type and --tag to an import.",
             agent_id=agent_id,
         )
 

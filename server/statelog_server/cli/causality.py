@@ -42,7 +42,7 @@ def _print_graph(graph: api.Graph) -> None:
         ),
     )
     for each in graph.get("outside", ()):
-        how = "came from" if each["direction"] == "from" else "went to"
+        how = "came from" if each["direction"] == "from" else "went"
         print(safe(f"At {_name(each)}, something {how} outside your team."))
     if graph["truncated"]:
         typer.echo("There is more. Raise --limit to see it.", err=True)
