@@ -21,6 +21,7 @@ _UNITS = {
     for name in names.split()
 }
 _TERM = r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?([a-z]+) ?"
+_MINUTES_OR_MONTHS = re.compile(r"[0-9] ?m(?![a-z])", re.IGNORECASE)
 _SLASHED_DATE = re.compile(r"^([0-9]{4})/([0-9]{2})/")
 _SPACED_ZONE = re.compile(r" ?(UTC|GMT|Z)$| (?=[+-][0-9:]+$)")
 
@@ -50,6 +51,16 @@ def parse_duration(text: str) -> int:
             f"{text[:80]!r} is not a duration. Write a number and a unit, as in 10s, 5m or 1h30m."
         )
     return round(sum(float(number) * _UNITS[unit] for number, unit in terms))
+
+
+def may_mean_months(period: str) -> bool:
+    """People write 6m for a period of six months, and as a duration it is six minutes."""
+    return bool(_MINUTES_OR_MONTHS.search(period))
+
+
+def refuse_unclear_period(period: str, what: str) -> None:
+    if may_mean_months(period):
+        raise InvalidInput(f"In {what}, m could be minutes or months. Write 30min, or 180d for six months.")
 
 
 def parse_time(moment: str | datetime, now_us: int) -> int:

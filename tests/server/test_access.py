@@ -8,6 +8,7 @@ from statelog_schemas.api.fleet import GetTailRecords
 from statelog_schemas.api.reading import GetLog, GetRecords
 from statelog_schemas.errors import NotAllowed, StatelogError, UnknownAgent
 from statelog_schemas.record import decode_batch
+from statelog_schemas.record.masking import Patterns
 from statelog_server.api.app import GROUPS
 from statelog_server.auth import visits
 from statelog_server.auth.callers import READ, Caller
@@ -116,6 +117,20 @@ def test_padding_hides_no_part_of_a_query():
     assert "the point" in visit.row.detail
 
 
+def test_masking_hides_no_part_of_a_query():
+    sql = '-- password=" -----BEGIN PRIVATE KEY-----\nSELECT * FROM records'
+    caller, patterns = Caller(frozenset(), "ana"), Patterns(["provider_key"])
+    visit = visits.visit_of("POST /v1/sql", READ, caller, "", {"sql": sql}, 200, str, patterns)
+    assert "SELECT * FROM records" in visit.row.detail
+
+
+def test_a_period_that_may_mean_months_is_not_taken_silently(server, tmp_path):
+    refusal = server.cli("serve", "--data", tmp_path, "--access-retention", "6m")
+    assert (refusal.returncode, "minutes or months" in refusal.stderr) == (1, True)
+    options = "--retention", "6m", "--retention-policies", tmp_path / "absent.yml"
+    assert "m means minutes" in server.cli("serve", "--data", tmp_path, *options).stderr
+
+
 def test_polling_is_counted_and_a_kill_loses_no_row(server):
     console = history_as(server, "read", "console")
     for number in range(20):
@@ -156,7 +171,7 @@ def test_an_erasure_leaves_who_asked_and_nothing_of_the_agent(server):
     lee.sql("SELECT 'xwvmail9', 'unrelated'")
     admin.erase(tags={"customer": "zqxwvtag88"}, dry_run=True)
     seal = admin.seal()
-    admin.erase("zqxwvid77", tags={"customer": "zqxwvtag88"})
+    admin.erase(tags={"customer": "zqxwvtag88"})
     # As whoever has ordered an erasure does, to see that it worked.
     lee.sql("SELECT count() FROM records WHERE anchor_state LIKE '%zqxwvmail99%'")
     with pytest.raises(UnknownAgent):

@@ -110,6 +110,8 @@ def test_a_lasting_token_is_warned_of_in_its_last_week_until_it_is_rotated(chdb_
         ("ok", {"expires": "soon"}, "is no expiry"),
         ("ok", {"expires": "2001-01-01"}, "in the future"),
         ("ok", {"expires": "999999999999w"}, "within 100 years"),
+        ("ok", {"expires": "6m"}, "minutes or months"),
+        ("ok", {"tags": {"team": ""}}, "neither may be empty"),
         ("ok", {"types": [""]}, "at least 1 character"),
         ("ok", {"tags": {"": "a"}}, "NAME=VALUE"),
         ("ok", {"tags": {"team": []}}, "has no value"),
@@ -130,6 +132,16 @@ def test_rotation_keeps_the_name_and_the_team(server):
     assert second.whoami() == first.whoami() | {"expires": None}
     third = statelog.History(server.url, admin.rotate_token("pager", grace="0s")["token"])
     assert [*map(is_refused, (first, second, third))] == [True, True, False]
+    with pytest.raises(NotAllowed, match="was rotated"):
+        second.whoami()
+    admin.revoke_token("pager")
+    with pytest.raises(NotAllowed, match="was revoked"):
+        second.whoami()
+
+
+def test_a_limit_that_looks_like_a_list_or_a_pattern_gets_a_note(server):
+    made = admin_of(server).create_token("listed", role="read", types="loan*", tags={"team": ["a,b", "c"]})
+    assert [note.split()[0] for note in made["notes"]] == ["'loan*'", "'a,b'"]
 
 
 def test_a_limited_admin_reaches_only_within_its_team(server):
@@ -183,7 +195,7 @@ def test_a_long_poll_ends_with_its_token(server):
     query = urlencode({"cursor": cursor, "wait_seconds": WATCH_SECONDS_MAX})
     endings = {
         "was revoked": admin.revoke_token,
-        "expired": lambda name: admin.rotate_token(name, grace="1s"),
+        "was rotated": lambda name: admin.rotate_token(name, grace="1s"),
     }
     for number, (said, end) in enumerate(endings.items()):
         token = make_token(server, "write", name := f"waiter-{number}")

@@ -6,7 +6,7 @@ from enum import IntEnum
 
 from statelog_processors.rules.source import Source, parse
 from statelog_schemas.errors import InvalidInput
-from statelog_schemas.times import parse_duration
+from statelog_schemas.times import may_mean_months, parse_duration
 from statelog_sinks.clickhouse.engine import bind
 
 POLICIES_MAX = 100
@@ -14,8 +14,6 @@ POLICIES_MAX = 100
 FOREVER = -1
 
 _DEFAULT = "default"
-# People write 6m for six months, and everywhere else it means six minutes.
-_MINUTES_OR_MONTHS = re.compile(r"[0-9] ?m(?![a-z])", re.IGNORECASE)
 
 
 class Removable(IntEnum):
@@ -94,7 +92,7 @@ def _policy(name: str, fields: dict[str, Source], now_us: int) -> Policy:
         if "remove" in fields:
             raise fields["remove"].mistake("a policy that keeps for ever removes nothing; leave this out")
         return Policy(name)
-    if _MINUTES_OR_MONTHS.search(keep):
+    if may_mean_months(keep):
         raise fields["keep"].mistake("m could be minutes or months; write 30min, or 180d for six months")
     try:
         keep_us = parse_duration(keep)

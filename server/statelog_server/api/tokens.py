@@ -18,8 +18,8 @@ routes = Routes("tokens")
 def create_token(request: api.PostToken, caller: CallerDep, services: SelfLimitedServicesDep) -> api.NewToken:
     """Make a token, whose secret is in this answer alone. Or give a person or a group a role."""
     door, tags = services.door, [tag.partition("=") for tag in request.tags]
-    if not all(name and equals for name, equals, _ in tags):
-        raise InvalidInput("Each tag is written NAME=VALUE.")
+    if not all(name and value for name, _, value in tags):
+        raise InvalidInput("Each tag is written NAME=VALUE, and neither may be empty.")
     team = Team.of(request.types, [(name, value) for name, _, value in tags])
     ends_us, was_open = end_of(request.expires, now_us()), door.is_open
     made = door.book.create(caller, request.name, request.role, team, ends_us, closes=not was_open)
@@ -75,4 +75,14 @@ async def whoami(
 def _new_token(door: Doorkeeper, grant: Grant, secret: str | None, was_open: bool) -> api.NewToken:
     door.note_closing()
     notes = [NOW_CLOSED] if was_open and not door.is_open else door.notes()
-    return {**grant.shown(now_us()), "token": secret, "notes": notes}
+    return {**grant.shown(now_us()), "token": secret, "notes": [*notes, *_doubts(grant.team)]}
+
+
+def _doubts(team: Team) -> list[str]:
+    """A limit that was meant as a list or a pattern fits no agent."""
+    limits = [*team.types, *(value for _, values in team.tags for value in values)]
+    return [
+        f"{each!r} is one value, and is compared exactly. For several, repeat --type or --tag."
+        for each in limits
+        if "," in each or "*" in each
+    ]

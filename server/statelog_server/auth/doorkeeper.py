@@ -111,7 +111,7 @@ class Doorkeeper:
         if matches:
             return matches[0]
         if grant := self.book.with_secret(secret):
-            return grant.caller() if grant.is_active(now_us()) else _ended(grant)
+            return grant.caller() if grant.is_active(now_us()) else _ended(grant, self.book.named(grant.name))
         # One of ours that was mistyped must not gain every right on an open server.
         return _UNKNOWN if secret.startswith(SECRET_PREFIX) else None
 
@@ -131,9 +131,15 @@ class Doorkeeper:
         return Caller(roles, name, chosen.team, chosen.caller().ends_us)
 
 
-def _ended(grant: Grant) -> Caller:
-    fate = "was revoked" if grant.revoked_by else "expired"
-    refusal = f"The token {grant.name!r} {fate} at {format_us(grant.ends_us)}. Ask an admin for a new one."
+def _ended(grant: Grant, namesakes: Sequence[Grant]) -> Caller:
+    name, end = repr(grant.name), format_us(grant.ends_us)
+    # Only a rotation makes a token of a name whose earlier one has yet to end.
+    is_rotated = any(grant.created_us < each.created_us <= grant.ends_us for each in namesakes)
+    if is_rotated and namesakes[-1].is_active(now_us()):
+        refusal = f"The token {name} was rotated, and this secret ended at {end}. Use its new one."
+    else:
+        fate = "was revoked" if grant.revoked_by else "expired"
+        refusal = f"The token {name} {fate} at {end}. Ask an admin for a new one."
     return Caller(frozenset(), grant.name, refusal=refusal)
 
 

@@ -113,9 +113,9 @@ class GrantBook:
                 ends_us = min(NO_END_US, now + last.ends_us - last.created_us)
                 ends_us = NO_END_US if last.ends_us == NO_END_US else ends_us
             grant, secret = self._new(admin, last.name, last.role, last.team, ends_us, closes)
-            revoked_by = "" if grace_us else admin.author()
-            cut = [each for each in old if now + grace_us < each.ends_us]
-            self._write([grant, *(replace(it, ends_us=now + grace_us, revoked_by=revoked_by) for it in cut)])
+            revoked_by, cut_us = "" if grace_us else admin.author(), grant.created_us + grace_us
+            cut = [each for each in old if cut_us < each.ends_us]
+            self._write([grant, *(replace(it, ends_us=cut_us, revoked_by=revoked_by) for it in cut)])
             return grant, secret
 
     def revoke(self, admin: Caller, name: str) -> list[Grant]:

@@ -10,7 +10,7 @@ from statelog_schemas.api.tokens import NEVER, Role, TokenJson
 from statelog_schemas.errors import InvalidInput
 from statelog_schemas.messages.principals import DIRECT, SERVER
 from statelog_schemas.teams import Team
-from statelog_schemas.times import format_us, parse_duration, parse_time
+from statelog_schemas.times import format_us, parse_duration, parse_time, refuse_unclear_period
 from statelog_server.auth.callers import ANONYMOUS, Caller
 
 # Every secret begins so, for the sake of secret scanners.
@@ -109,6 +109,7 @@ def end_of(expires: str, now_us: int) -> int:
     """When a grant ends that `expires` after a duration, at a time, or never."""
     if expires.strip().lower() == NEVER:
         return NO_END_US
+    refuse_unclear_period(expires, "an expiry")
     try:
         ends_us = now_us + parse_duration(expires)
     except InvalidInput:

@@ -334,7 +334,10 @@ def _report(result: Verification, as_json: bool, notes: list[str]) -> None:
 def _disclosed(result: ExportVerification) -> list[str]:
     if result.disclosure is None:
         return []
-    beyond = f"Beyond versions {result.first_version} to {result.last_version}, the file shows"
+    first, last = result.first_version, result.last_version
+    beyond = (
+        f"Beyond {f'version {first}' if first == last else f'versions {first} to {last}'}, the file shows"
+    )
     sentences = result.disclosure.sentences()
     return [f"{beyond}:", *(f"  {each}" for each in sentences)] if sentences else [f"{beyond} nothing."]
 
@@ -374,6 +377,8 @@ def _lines(file: Path) -> list[str]:
 
 
 def _outcome_words(outcome: PolicyOutcome) -> str:
+    if not outcome.agents:
+        return "no agent comes under it."
     words = f"of {_count(outcome.agents, 'agent')}, {outcome.removed:,} whole and {outcome.cut:,} cut"
     return words + (f"; {outcome.unfinished:,} old but unfinished or held." if outcome.unfinished else ".")
 

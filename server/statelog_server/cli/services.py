@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from statelog_schemas.times import parse_duration
+from statelog_schemas.times import may_mean_months, parse_duration, refuse_unclear_period
 from statelog_server.auth.callers import Role
 from statelog_server.auth.proxy import PERSON_HEADER_DEFAULT, TrustedProxy
 from statelog_server.cli import masking
@@ -125,6 +125,9 @@ def serve(
         from statelog_sinks.notify import Receivers
     if rules:
         RulesFile(rules)  # A mistake in it should stop the start, not just the worker.
+    refuse_unclear_period(access_retention, "--access-retention")
+    if retention and may_mean_months(retention):  # Release 0.1 took it, so it cannot be refused.
+        typer.echo(f"In --retention {retention}, m means minutes. For six months, write 180d.", err=True)
     standing = StandingRetention(parse_duration(retention) if retention else None, retention_policies)
     standing.policies()  # So should one in these.
     tokens: dict[Role, list[str] | None] = {"write": write_token, "read": read_token, "admin": admin_token}

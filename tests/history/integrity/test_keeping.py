@@ -30,7 +30,8 @@ def ended(agent_id, **fields):
 
 
 def test_finished_agents_go_and_their_ids_raise_an_alert(mode, tmp_path):
-    (policies := tmp_path / "retention.yml").write_text("default: {keep: 1s, remove: idle}")
+    hold = "policies: [{name: hold, agents: {tags: {hlod: legal}}, keep: forever}]\n"
+    (policies := tmp_path / "retention.yml").write_text(hold + "default: {keep: 1s, remove: idle}")
     with Inbox() as inbox, Server(tmp_path, "--webhook", inbox.url, **mode) as server:
         history, gone = statelog.History(server.url), ["by-sdk", "by-spans", "redelivered", "stopped"]
         staying = [
@@ -53,6 +54,7 @@ def test_finished_agents_go_and_their_ids_raise_an_alert(mode, tmp_path):
         eventually(lambda: history.expire(policies=policies, dry_run=True).removed == gone)
         said = output(server.cli("expire", "--policies", policies, "--yes"))
         assert "default: of 9 agents, 4 whole and 0 cut; 5 old but unfinished or held." in said
+        assert "hold: no agent comes under it." in said
         assert {each["agent_id"] for each in history.sql("SELECT agent_id FROM agents")} == {
             each.records[0].agent_id for each in staying
         }
