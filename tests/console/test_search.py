@@ -103,7 +103,7 @@ def test_a_hit_opens_at_its_version_and_field(page):
     page.get_by_label("Tag").fill("customer=c-9")
     page.get_by_role("button", name="Search").click()
     hits = card(page, "mailer").locator(".search-hit")
-    expect(hits.locator("mark")).to_have_text([MAIL, MAIL.upper(), MAIL, MAIL])
+    expect(hits.locator("mark")).to_have_text([MAIL, MAIL.upper(), MAIL])
     expect(hits.nth(1)).to_contain_text("<b>")
     assert hits.last.get_attribute("href") == "#/agent?id=mailer&version=4"
     for at in (0, 2):

@@ -77,6 +77,10 @@ def test_todays_server_goes_on_from_what_the_old_one_stored(release, tmp_path, m
     with Server(tmp_path, "--rules", rules, **mode) as new:
         assert step(TODAY, "read", tmp_path, new) == seen
         assert lost(answered, step(TODAY, "answers", tmp_path, new)) == []
+        hits = statelog.History(new.url).search("FEES")
+        assert [(hit.agent_id, hit.version, hit.path) for hit in hits] == [
+            ("looper", n, "/q") for n in (1, 2)
+        ]
         assert step(TODAY, "go_on", tmp_path, new) == [0.5, {"n": 1}, True]
         # The alert that was open resolves, and the two calls that the old release counted still count.
         eventually(lambda: alerts(new) == {"Risk": (risk_id, "resolved")})

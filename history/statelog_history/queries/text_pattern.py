@@ -207,4 +207,5 @@ def _hidden(text: str) -> str:
 
 
 def _excerpt(text: str, found: re.Match[str]) -> str:
-    return text[max(0, found.start() - EXCERPT_MARGIN) : found.end() + EXCERPT_MARGIN]
+    start, end = max(0, found.start() - EXCERPT_MARGIN), found.end() + EXCERPT_MARGIN
+    return f"{'…' * (start > 0)}{text[start:end]}{'…' * (end < len(text))}"

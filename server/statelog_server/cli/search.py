@@ -14,6 +14,7 @@ from statelog_server.terminal import print_json, print_table, safe
 app = typer.Typer()
 
 _TIME = 'ISO 8601, or as in "10m ago".'
+_UNKNOWN_TIME = "1970-01-01T00:00:00"
 
 
 @app.command()
@@ -60,4 +61,5 @@ def _row(hit: SearchHitJson) -> list[object]:
     before, matched, after = map(safe, hit["snippet"].partition(hit["matched"]))
     snippet = Text.assemble(before, (matched, "bold"), after)
     version = f"{hit['version']}{' (branch)' * hit['on_branch']}"
-    return [hit["agent_id"], version, short_time(hit["time"]), where, hit["path"], snippet]
+    time = None if hit["time"].startswith(_UNKNOWN_TIME) else short_time(hit["time"])
+    return [hit["agent_id"], version, time, where, hit["path"], snippet]

@@ -1,7 +1,7 @@
 // A page of hits, with a card for each agent.
 
 import { AgentLink, Ago, Badge } from "../../components/basics.js";
-import { cutMiddle } from "../../lib/format.js";
+import { classes, cutMiddle, isUnknownTime } from "../../lib/format.js";
 import { html } from "../../lib/preact.js";
 import { agentLink } from "../../lib/route.js";
 
@@ -17,25 +17,27 @@ export function Hits({ hits }) {
           <h2><${AgentLink} id=${id} length=${90} /></h2>
           <span class="faint">${cutMiddle(own[0].agent_type, 40)}</span>
         </div>
-        <ul>${own.map((hit) => html`<li><${Hit} hit=${hit} /></li>`)}</ul>
+        <ul>${own.map((hit, at) => html`<li><${Hit} hit=${hit} next=${own[at + 1]} /></li>`)}</ul>
       </section>
     `;
   });
 }
 
-function Hit({ hit }) {
+// A call's result is often written to the state too. Such hits share one snippet, below the last of them.
+function Hit({ hit, next }) {
+  const shares = next?.version === hit.version && next.part !== hit.part && next.snippet === hit.snippet;
   const call = hit.call_name || hit.call_kind;
   return html`
-    <a class="search-hit" href=${linkOf(hit)}>
+    <a class=${classes("search-hit", shares && "shares")} href=${linkOf(hit)}>
       <span class="search-place">
         <b>Version ${hit.version}</b>
         <${Badge} tone=${TONES[hit.part]}>${hit.part}<//>
         ${hit.on_branch && html`<${Badge} tone="bad">on a branch<//>`}
         ${call && html`<span>${cutMiddle(call, 40)}</span>`}
         ${hit.path && html`<code title=${hit.path}>${cutMiddle(hit.path, 70)}</code>`}
-        <span class="faint search-time"><${Ago} time=${hit.time} /></span>
+        ${!isUnknownTime(hit.time) && html`<span class="faint search-time"><${Ago} time=${hit.time} /></span>`}
       </span>
-      <${Snippet} text=${hit.snippet} matched=${hit.matched} />
+      ${!shares && html`<${Snippet} text=${hit.snippet} matched=${hit.matched} />`}
     </a>
   `;
 }

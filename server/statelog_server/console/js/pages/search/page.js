@@ -52,7 +52,7 @@ export function SearchPage({ params: { q = "", agent, type, tag, part, range, pa
     <${PageHeading} title="Search" />
     <form class="card search-form" role="search" onSubmit=${onSubmit}>
       <div class="row">
-        <${Field} name="q" value=${q} type="search" class="grow" aria-label="Text to find" autofocus
+        <${Field} name="q" value=${q} type="search" aria-label="Text to find" autofocus
           maxlength=${TEXT_LENGTH_MAX} placeholder="An address, an order number, a few words" />
         <button type="submit" class="primary">Search</button>
       </div>
