@@ -1,18 +1,27 @@
 """What the tests of Alerts, Fleet and Directives share."""
 
+import json
+
 from playwright.sync_api import expect
 
 from statelog_schemas.times import now_us
+from tests.support.browser import forgive
 from tests.support.chains import Chain
 
 
 def open_as(page, token, address):
+    """Open a page as somebody who has signed in before."""
+    page.add_init_script(f"localStorage.setItem('statelog-token:/', {json.dumps(token)})")
+    page.goto(address)
+
+
+def sign_in_at(page, token, address):
     """Follow a link, and sign in on the way."""
     page.goto(address)
     page.get_by_label("Token", exact=True).fill(token)
     with page.expect_navigation():
         page.keyboard.press("Enter")
-    page.errors[:] = [error for error in page.errors if "401" not in error]
+    forgive(page, "401")
 
 
 def written(agent_id, agent_type, *states, ago_seconds=0, **tags):

@@ -179,7 +179,7 @@ def test_a_mistake_in_the_rules_file_shows_until_it_is_mended(page, console):
     expect(notice).to_contain_text("acton")
     expect(card(page, "Your rules")).to_contain_text("state.n < 5  # A share, in tenths.")
     page.get_by_role("link", name="Fleet", exact=True).click()
-    expect(card(page, "Firing alerts").locator(".rule-chips a").first).to_contain_text("Risk")
+    expect(card(page, "Firing alerts").locator(".rule-chips a")).to_contain_text(["Risk", "Slow", "Queue"])
     expect(notice).to_be_visible()
     console.rules_file.write_text(RULES)
     expect(notice).to_have_count(0)

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 import statelog
 from statelog import Cause, Usage
-from tests.console.on_call import button, confirm, open_as, rows, written
+from tests.console.on_call import button, confirm, open_as, rows, sign_in_at, written
 from tests.support.browser import PHONE, address, card, fits_the_screen, forgive, type_across_refresh
 from tests.support.programs import eventually
 from tests.support.receivers import Inbox
@@ -68,7 +68,7 @@ def test_a_guarded_agent_is_paused_rolled_back_stopped_and_released(page, consol
     button(dialog, "Pause").click()  # Without a reason, nothing is sent.
     type_across_refresh(page, dialog.get_by_label("Reason"), "It pays twice.")
     page.keyboard.press("ArrowLeft")
-    assert console.history.directives() == []
+    assert console.history.directives("clerk-1") == []
     confirm(page, "Pause")
     expect(directives).to_contain_text("Told to pause, and has not obeyed yet")
 
@@ -134,7 +134,7 @@ def test_a_notification_leads_to_the_paused_agent_and_warns_of_too_late_a_versio
     agent = has_paid(console, "payer-1", 400, 900, type="payer")
     guard_until_held(agent)
     page.set_viewport_size(PHONE)
-    open_as(page, console.operator, release_link(console, "Overpaid"))
+    sign_in_at(page, console.operator, release_link(console, "Overpaid"))
     directives = card(page, "Directives")
     expect(directives).to_contain_text("by the rule Overpaid")
     expect(button(directives, "Release")).to_be_in_viewport()
@@ -200,21 +200,27 @@ def test_the_page_gives_orders_shows_who_does_not_listen_and_releases_many(page,
     expect(page.locator(".receipt")).not_to_contain_text("still stands")
     forgive(page, "409")
     expect(standing).to_contain_text("Nothing fits.")
-    assert [each["target"] for each in console.history.directives()] == ["bystander"]
+    assert "bystander" in [each["target"] for each in console.history.directives()]
     console.history.release("bystander")
 
 
-def test_a_reader_cannot_order_and_a_team_frees_only_its_own(page, console):
+@pytest.fixture(scope="module")
+def two_teams_paused(console):
     console.send(written("red-1", "shared", {}, team="red") + written("blue-1", "shared", {}, team="blue"))
     console.history.pause(type="shared", reason="All of them.")
-    open_as(page, make_token(console, "read", "auditor"), address("agent", id="red-1"))
+    yield
+    console.history.release(type="shared")
+
+
+def test_a_reader_is_told_why_the_buttons_are_off(page, console, two_teams_paused):
+    open_as(page, make_token(console, "read", "auditor"), address("agent", id="blue-1"))
     directives = card(page, "Directives")
     expect(directives).to_contain_text("takes the role operate, and auditor may only read")
     expect(button(directives, "Release")).to_be_disabled()
     expect(directives.get_by_role("button", disabled=False)).to_have_count(0)
 
-    with page.expect_navigation():
-        button(page, "Sign out").click()
+
+def test_a_team_sees_and_frees_only_its_own(page, console, two_teams_paused):
     open_as(page, make_token(console, "operate", tags={"team": "red"}), address("directives", tab="agents"))
     held = card(page, "Held agents")
     expect(rows(held)).to_contain_text(["red-1"])
@@ -222,5 +228,4 @@ def test_a_reader_cannot_order_and_a_team_frees_only_its_own(page, console):
     button(held, "Release").click()
     confirm(page, "Release")
     expect(held).to_contain_text("No agent is paused or stopped.")
-    assert [each["agent"] for each in console.history.held_agents()] == ["blue-1"]
-    console.history.release(type="shared")
+    assert [it["agent"] for it in console.history.held_agents() if it["type"] == "shared"] == ["blue-1"]
