@@ -80,7 +80,8 @@ def test_a_client_finds_the_cause_of_the_demos_alert(server):
             other = next(each["agent_id"] for each in loans if each["agent_id"] != fleet.RUNAWAY)
             compared = await ask("compare", a=other, b=fleet.RUNAWAY)
             parted = next(row for row in compared["rows"] if row["status"] != "same")
-            assert compared["parted_at"][1] == parted["b"]["version"] < alert["version"]
+            assert compared["parted_at"][0] == parted["a"]["version"]
+            assert compared["parted_at"][1] < alert["version"]
             assert compared["states"]["differences"]
 
     asyncio.run(investigate())

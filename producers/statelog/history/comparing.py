@@ -9,7 +9,7 @@ from statelog_schemas.api.request import given
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison:
+class RunComparison:
     """Two runs, a and b. In a change, `old` is a's value and `new` is b's, both as text."""
 
     # The first version of each at which their calls differ. A run that ended first gives its last version.
@@ -39,7 +39,7 @@ class ComparingMethods:
         tools_only: bool = False,
         exact: bool = False,
         text_max: int | None = None,
-    ) -> Comparison:
+    ) -> RunComparison:
         """Line up the calls of two agents, or of one run of each, ignoring ids and times.
 
         A run is its id, its number (1 is the first, and -1 the latest), or versions as in "10..40".
@@ -51,7 +51,7 @@ class ComparingMethods:
             api.GetCompare(agents=[a, b], offset=0, limit=2 * api.COMPARED_CALLS_MAX, **options)
         )
         parting, versions = found["parting"], found["parted_at"]
-        return Comparison(
+        return RunComparison(
             parted_at=(versions[0], versions[1]) if versions else None,
             reason=parting["reason"] if parting else None,
             summary=found["summary"],

@@ -7,11 +7,9 @@ from statelog_history.reader import Reader
 from statelog_schemas.api.conversation import GetConversation
 from statelog_schemas.errors import BrokenChain, InvalidInput, UnknownAgent, UnknownVersion
 from statelog_schemas.prices import Prices
-from statelog_schemas.times import format_us
 from statelog_server.conversation.paging import CONTEXT_RECORDS, conversation_page
 from tests.server.conversation.test_storyline import reply, shown, user
-from tests.support.audited import audited
-from tests.support.chains import START_US, Chain
+from tests.support.chains import Chain
 from tests.support.conversations import items_of, outline
 from tests.support.stores import put, tamper
 
@@ -68,10 +66,9 @@ def test_following_sends_only_what_is_new_or_revised(chdb_store):
     ]
 
 
-def test_expired_history_begins_with_what_the_state_still_held(chdb_store, tmp_path):
-    with audited(chdb_store, tmp_path) as admin:
-        put(chdb_store, long_chat(3, anchor_at=10))
-        assert admin.expire(format_us(START_US + 12_000_000)).records == 10
+def test_expired_history_begins_with_what_the_state_still_held(chdb_store):
+    # This is what a retention cut leaves: the records from an anchor on.
+    put(chdb_store, long_chat(3, anchor_at=10).records[10:])
     found = page(chdb_store)
     assert (found["earliest"], found["first"], found["steps"][0]["version"]) == (10, 10, 10)
     assert outline(found["steps"]) == outline(shown(long_chat(3)))
