@@ -3,6 +3,7 @@
 import asyncio
 import operator as operators
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypedDict
 
 import pytest
@@ -21,6 +22,7 @@ from statelog.integrations.langgraph import LoggedSaver, logged
 from tests.adapters.orders import BIG, SMALL, WIRE, in_background, server_with_rules
 from tests.support.frameworks import Say, Script, Use, driver
 from tests.support.frameworks.langgraph import ScriptedChat, builder_for
+from tests.support.programs import eventually
 
 
 @pytest.fixture(scope="module")
@@ -387,6 +389,63 @@ def test_a_node_that_calls_a_tool_by_itself_gets_denied(log, config, bank):
     with pytest.raises(statelog.Denied) as raised:
         logged(builder.compile(), log, guarded=True).invoke({"steps": []}, config)
     assert (raised.value.rules, bank.wired) == (["BigTransfer"], [])
+
+
+@pytest.mark.parametrize("way", ["pool", "pool in a pool", "event loop", "graph in a pool"])
+def test_a_tool_is_guarded_in_a_plain_thread_pool(way, log, config, bank, operator):
+    def pay():
+        if way == "graph in a pool":
+            helper = builder_for(Script([Use(BIG), Say("No.")]), bank.tools).compile()
+            helper.invoke({"messages": ["Pay."]})
+            return
+        with pytest.raises(statelog.Denied):
+            pool.submit(wire.invoke, BIG[1]).result() if way == "pool in a pool" else wire.invoke(BIG[1])
+
+    async def node(_):
+        await asyncio.get_running_loop().run_in_executor(None, pay)
+
+    wire, builder = tool(bank.tools[0]), StateGraph(Steps).add_edge(START, "a")
+    with ThreadPoolExecutor(2) as pool:
+        builder.add_node("a", node if way == "event loop" else lambda _: pool.submit(pay).result() and None)
+        asyncio.run(logged(builder.compile(), log, guarded="wire").ainvoke({"steps": []}, config))
+        assert bank.wired == []
+        # The pool's threads keep nothing of the run.
+        assert pool.submit(wire.invoke, BIG[1]).result() == "Sent 900."
+    assert operator.select("name, error != ''", "calls", "kind = 'tool_call'") == [("wire", True)]
+    operator.check_all_is_closed()
+
+
+def test_a_thread_of_the_nodes_own_needs_its_config_and_is_warned_of(log, config, bank, caplog):
+    def node(_, config):
+        with pytest.raises(statelog.Denied):
+            in_background(wire.invoke, BIG[1], config).result(30)
+        for _ in range(2):
+            in_background(wire.invoke, SMALL[1]).result(30)
+
+    wire, builder = tool(bank.tools[0]), StateGraph(Steps).add_node(node).add_edge(START, "node")
+    logged(builder.compile(), log, guarded="wire").invoke({"steps": []}, config)
+    [warning] = [each.getMessage() for each in caplog.records if each.name == "statelog"]
+    assert (bank.wired, "'wire' was called outside any logged run" in warning) == ([5, 5], True)
+
+
+@pytest.mark.parametrize("remembers", [None, True])
+def test_a_thread_goes_back_while_its_subgraph_is_paused(remembers, log, config, operator, version_of):
+    def pause_the_subgraph():
+        [(child,)] = eventually(lambda: operator.select("agent_id", "runs", "agent_id != family"))
+        operator.order("pause", child)
+        paused.append(child)
+
+    paused, helper = [], in_a_row("x", "y", x=once(pause_the_subgraph)).compile(checkpointer=remembers)
+    builder = in_a_row("a").add_edge("a", "helper")
+    builder.add_node("helper", lambda _: helper.invoke({"steps": ["in"]}))
+    graph = logged(builder.compile(checkpointer=InMemorySaver()), log)
+    running = in_background(graph.invoke, {"steps": []}, config)
+    eventually(lambda: paused and operator.obeyed(paused[0]), 30)
+
+    [note] = operator.history.release(operator.agent_id, rollback_to=version_of("a"), wait=30)["notes"]
+    assert paused[0] in note
+    operator.history.release(paused[0])
+    assert running.result(30) == {"steps": ["a1", "in", "x2", "y1"]}
 
 
 def test_a_logged_subgraph_keeps_its_guarded_tools(log, config, bank):

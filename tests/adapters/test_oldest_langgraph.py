@@ -25,7 +25,8 @@ def test_langgraph_1_0():
     subprocess.run(probe, env=variables, check=True)
 
     chosen = "(exact_rows and langgraph) or (test_langgraph_runs and not both and not photos)"
-    files = [HERE / "test_scenarios.py", HERE / "test_langgraph_runs.py"]
+    chosen += " or (test_langgraph_directives and not real_checkpointer)"
+    files = [HERE / f"test_{each}.py" for each in ("scenarios", "langgraph_runs", "langgraph_directives")]
     command = [
         sys.executable,
         "-m",

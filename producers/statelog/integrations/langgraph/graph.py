@@ -12,6 +12,7 @@ from langgraph.pregel import Pregel
 
 from statelog.adapter import HeldLease
 from statelog.integrations.langgraph.attempts import Attempts
+from statelog.integrations.langgraph.pools import guard_in_pools
 from statelog.integrations.langgraph.saver import LoggedSaver
 from statelog.integrations.langgraph.threads import CHECKPOINTER, WATCHER, Threads, ThreadTurn
 from statelog.integrations.langgraph.tools import follow_tools
@@ -50,6 +51,7 @@ def logged(
         raise InvalidInput(f"logged() takes a compiled graph, as builder.compile() returns, not {name}.")
     threads = Threads(log, type, tags, secrets, guarded)
     follow_tools()
+    guard_in_pools(threads.recorder.guarded)
     plain = getattr(graph, "_unlogged", graph.__class__)
     # LangGraph copies a graph by calling its class, so the settings go on a class of its own.
     settings = {"_unlogged": plain, "_threads": threads, "_exclusive": exclusive}

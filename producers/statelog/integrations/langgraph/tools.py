@@ -11,7 +11,6 @@ from typing import Any
 
 from langchain_core.callbacks.manager import BaseRunManager
 from langchain_core.messages import BaseMessage, ToolMessage
-from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
@@ -19,6 +18,7 @@ from langgraph.types import Command
 from statelog.errors import Denied
 from statelog.integrations.langgraph.callbacks import Halted
 from statelog.integrations.langgraph.messages import outcome_of
+from statelog.integrations.langgraph.pools import config_around, warn_if_astray
 from statelog.integrations.langgraph.threads import Thread
 from statelog.integrations.langgraph.watcher import Watcher
 from statelog.integrations.recording import current_run
@@ -68,10 +68,11 @@ class _ToolUse:
     @classmethod
     def of(cls, tool: BaseTool, given: Any, keywords: dict[str, Any]) -> "_ToolUse | None":
         """None outside a logged graph. A call that brings its own callbacks is still found by its context."""
-        around = var_child_runnable_config.get() or {}
+        around = config_around()
         found: tuple[Any, ...] = (keywords.get("callbacks"), around.get("callbacks"))
         handlers = (each for callbacks in found for each in getattr(callbacks, "handlers", callbacks) or ())
         if not (watchers := [each for each in handlers if isinstance(each, Watcher)]):
+            warn_if_astray(tool.name)
             return None
         watcher = max(watchers, key=lambda each: each.serial)
         thread = watcher.thread_at({**(around.get("metadata") or {}), **(keywords.get("metadata") or {})})
