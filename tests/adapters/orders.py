@@ -61,7 +61,8 @@ class Operator:
         def marks():
             with suppress(statelog.Paused, statelog.Stopped):
                 probe.wait(0)
-            return probe._standing.marks
+            with probe._listener.lock:  # It tells its guards one after another.
+                return probe._standing.marks
 
         before = marks()
         given = getattr(self.history, action)(agent_id, reason="Checking.", **options)

@@ -164,6 +164,38 @@ def test_a_call_that_cannot_be_logged_or_judged_is_refused(framework, trouble, b
 
     refused, found = agent.script.results.values()
     assert (bank.wired, "was refused" in refused, "Shipped." in found) == ([], True, True)
+    # The server's address, and how to start it, are not for the model.
+    assert ("127.0.0.1" in refused, "statelog" in refused) == (False, False)
+
+
+def test_a_log_may_let_calls_go_on_without_a_verdict(framework, bank, history, agent_id, tmp_path):
+    options = {"journal": tmp_path, "when_unanswered": "allow", "verdict_timeout_seconds": 0.2}
+    with statelog.Log(f"http://127.0.0.1:{free_port()}", **options) as log:
+        agent = driver(framework, log, agent_id, [Use(BIG), Say("Done.")], tools=bank.tools, guarded="wire")
+        assert (agent.say("Pay."), bank.wired) == ("Done.", [900])
+    with statelog.Log(history.url, **options) as log:
+        operator = Operator(log, history, agent_id)
+        assert operator.select("name, error", "calls", TOOL_CALLS) == [("wire", "")]
+    assert [each.intent for each in history.records(agent_id)].count("unjudged") == 1
+
+
+@pytest.mark.parametrize("framework", ["google_adk"])
+def test_adk_warns_of_a_sub_agent_that_it_cannot_guard(start, caplog):
+    agent = start([RESEARCH, RESEARCH, Say("Done.")], helper=[Say("One."), Say("Two.")], guarded="wire")
+    agent.agent.tools[-1].include_plugins = False
+    agent.say("Go.")
+    warning = "The AgentTool 'research' has include_plugins=False, so its tools get no verdict."
+    assert [each.getMessage() for each in caplog.records if each.name == "statelog"] == [warning]
+
+
+@pytest.mark.parametrize("framework", ["google_adk"])
+def test_a_stop_leaves_adk_no_event_whose_parts_are_missing(start, operator, agent_id):
+    agent = start([])
+    operator.order("stop")
+    with pytest.raises(statelog.Stopped):
+        agent.say("Go.")
+    session = asyncio.run(agent.sessions.get_session(app_name="shop", user_id="u", session_id=agent_id))
+    assert [part.text for each in session.events if each.content for part in each.content.parts] == ["Go."]
 
 
 @pytest.mark.parametrize(("style", "moment"), [("sync", "tool"), ("async", "model"), ("stream", "tool")])

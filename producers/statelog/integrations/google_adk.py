@@ -1,6 +1,7 @@
 """Logging a Google ADK app: `App(name="shop", root_agent=agent, plugins=[StatelogPlugin(log)])`."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from functools import partial
@@ -40,6 +41,8 @@ _QUESTIONS = (_CONFIRMATION, _CREDENTIAL, _INPUT)
 _TRANSFER = "transfer_to_agent"
 _NO_ROLLBACK = "Google ADK cannot take a run back to an earlier step."
 
+logger = logging.getLogger("statelog")
+
 # The context of the guarded call that this task is about to make, and what admits it.
 _to_judge: ContextVar[tuple[Any, Callable[..., Any]] | None] = ContextVar("statelog_to_judge", default=None)
 
@@ -68,6 +71,7 @@ class StatelogPlugin(BasePlugin):
         self._recorder = Recorder(log, type, tags, secrets, guarded, _NO_ROLLBACK)
         self._shown, self._agent_id = state, agent_id
         self._invocations: dict[str, _Invocation] = {}
+        self._unseen_agents: set[str] = set()
 
     async def on_user_message_callback(self, *, invocation_context: Any, user_message: Any) -> None:
         invocation = self._of(invocation_context, user_message)
@@ -83,7 +87,7 @@ class StatelogPlugin(BasePlugin):
         if invocation := self._invocations.get(callback_context.invocation_id):
             invocation.watch_task()
             if not await invocation.may_go_on():
-                return types.Content()
+                return types.Content(parts=[])
         return None
 
     async def on_event_callback(self, *, invocation_context: Any, event: Any) -> None:
@@ -125,6 +129,8 @@ class StatelogPlugin(BasePlugin):
         invocation.tools[id(tool_context)] = call
         # Each call has a task of its own, so these variables end with the call.
         current_run.set(run)
+        if run.guard.guards_any and not getattr(tool, "include_plugins", True):
+            self._warn_of_unseen_agent(tool.name)
         if not run.guard.is_guarded(tool.name):
             return await _refusal_of(run, call)
         # Later callbacks may change the arguments, and a person may have to confirm the call first.
@@ -158,6 +164,11 @@ class StatelogPlugin(BasePlugin):
     async def on_run_error_callback(self, *, invocation_context: Any, error: Exception) -> None:
         if invocation := self._invocations.get(invocation_context.invocation_id):
             await invocation.finish(error).asettle()
+
+    def _warn_of_unseen_agent(self, name: str) -> None:
+        if name not in self._unseen_agents:
+            self._unseen_agents.add(name)
+            logger.warning("The AgentTool %r has include_plugins=False, so its tools get no verdict.", name)
 
     def _of(self, context: Any, message: Any) -> "_Invocation":
         key = context.invocation_id

@@ -23,6 +23,8 @@ from statelog_schemas.messages.rulings import DirectiveJson
 
 # How often one who waits for one agent's release looks at the other agents, and at whether its run has ended.
 LOOK_AROUND_SECONDS = 0.25
+# What a model is told in an outage. The log has the reason, with its addresses and its advice to an operator.
+_UNCHECKED = "The call was refused, because it could not be checked against the rules just now."
 
 
 class RollbackDue(Stopped):
@@ -232,6 +234,8 @@ class RunGuard:
         except StatelogError as refusal:
             with self._run.harmless():
                 self._run.end(call, error=refusal)
+            if isinstance(refusal, Denied) and not refusal.rules:
+                raise Denied(_UNCHECKED, rules=[]) from refusal
             raise
 
 
