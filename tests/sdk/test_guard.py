@@ -285,6 +285,19 @@ def test_what_happens_without_an_answer(choice, plain, guarded, tmp_path):
         assert (outcome(), outcome(payout(1), wait=True)) == (plain, guarded)
 
 
+def test_a_call_that_goes_on_without_a_verdict_says_so_in_the_log(server, history, tmp_path):
+    options = {"journal": tmp_path, "when_unanswered": "allow", "verdict_timeout_seconds": 0.2}
+    with statelog.Log(f"http://127.0.0.1:{free_port()}", **options) as log:
+        log.agent("unjudged", initial={}, resume="never").guard(payout(900), wait=True)
+    with statelog.Log(server.url, **options) as log:
+        assert log.flush()
+    history.sync()
+    _, proposed, unjudged = history.records("unjudged")
+    assert (unjudged.intent, unjudged.cause.id) == ("unjudged", proposed.ext["statelog.proposal"])
+    [alert] = eventually(lambda: history.alerts("unjudged"))
+    assert alert.outcome_note == "The verdict was to refuse the call."
+
+
 def test_a_pause_outlasts_an_outage(server, log, history, agent):
     history.pause(agent.id, reason="Wait.")
     raised(agent, statelog.Paused)

@@ -146,9 +146,14 @@ class Guard:
 
         Call wait() afterwards, since the proposal may have set off a pause.
         """
+
+        def going_unjudged(why: str) -> None:
+            # The rules will judge the proposal later, and their alert cannot tell that it came too late.
+            self._log("unjudged", Cause("verdict", "unanswered", proposal, output=why))
+
         is_held = False
         try:
-            is_held = verdicts.judge(self._listener, agent_id or self._agent_id, proposal)
+            is_held = verdicts.judge(self._listener, agent_id or self._agent_id, proposal, going_unjudged)
         except Denied as denial:
             is_held = denial.facts.pop("held", False)
             raise
@@ -226,7 +231,7 @@ class Guard:
         except Abandoned:
             raise
         except StatelogError as error:  # An order binds even where it cannot be logged.
-            logger.error("Agent %r obeys a directive, but could not log that. %s", self._agent_id, error)
+            logger.error("Agent %r could not log the step %r at its guard. %s", self._agent_id, intent, error)
         if shipper := self._listener.delivery.shipper:
             shipper.hurry()
 

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 
 from statelog import _cancellation
 from statelog._control.listener import Listener
@@ -19,12 +20,17 @@ def new_proposal() -> str:
     return os.urandom(16).hex()
 
 
-def judge(listener: Listener, agent_id: str, proposal: str) -> bool:
-    """Raises Denied. Returns whether the proposal has set off a pause or a stop."""
+def judge(listener: Listener, agent_id: str, proposal: str, going_unjudged: Callable[[str], object]) -> bool:
+    """Raises Denied. Returns whether the proposal has set off a pause or a stop.
+
+    `going_unjudged` is told why, if the call is to be made without a verdict.
+    """
     try:
         answer = _verdict(listener, agent_id, proposal)
     except StatelogError as error:
         if listener.delivery.options.when_unanswered == "allow":
+            if not _cancellation.is_requested():
+                going_unjudged(str(error))
             return False
         raise Denied(f"The call was refused, because it could not be judged. {error}", rules=[]) from None
     if answer["verdict"] == "allow":

@@ -22,7 +22,7 @@ from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.pointer import MISSING, Tokens
 
 # What the alert of a deny rule says of the call.
-_DENIED = {"outcome": "denied", "outcome_note": "The call was refused."}
+_DENIED = {"outcome": "denied", "outcome_note": "The verdict was to refuse the call."}
 _NOT_REFUSED = {
     "outcome": "not_refused",
     "outcome_note": "The call was not refused, because it did not wait for a verdict.",
