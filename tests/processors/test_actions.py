@@ -9,7 +9,7 @@ from statelog_processors.core.stage import NoTable
 from statelog_processors.core.stages import Stages
 from statelog_processors.rules.kinds.queries import RowAlerts, scheduled
 from statelog_processors.rules.loader import parse_rules
-from statelog_processors.rules.preview import Prevented, count_stopped, effects_of
+from statelog_processors.rules.preview import Prevented, UnjudgedCalls, count_stopped, effects_of
 from statelog_processors.rules.scripts import run_scripts
 from statelog_processors.rules.source import RulesError
 from statelog_schemas.errors import InvalidInput
@@ -371,6 +371,18 @@ def test_a_preview_counts_what_came_after_each_hold_and_applies_the_limit():
         ("d", 9, "stop", 4),
     ]
     assert effects[2].after == Prevented(agents=1, records=8, calls=6, tokens=107, cost_usd=0.25, unpriced=1)
+
+
+def test_a_backtest_lists_each_call_that_a_failing_rule_denies():
+    agent, unjudged = Caller("payer"), UnjudgedCalls()
+    for number, amount in enumerate(["900", 5, 900, None]):
+        propose(agent, payout(amount, f"call-{number}"))
+    alerts = backtest(rules_of(DENY), agent.records, on_verdict=unjudged.note)
+    effects = effects_of(alerts) + unjudged.effects(alerts)
+    assert sorted((each.alert.version, each.alert.rule, each.would) for each in effects) == [
+        (version, "Big", "deny") for version in (1, 3, 4)
+    ]
+    assert "and denies guarded calls wherever it does" in alerts[0].summary
 
 
 def test_a_scripted_test_can_expect_an_action(tmp_path):

@@ -50,6 +50,8 @@ def print_effects(effects: Sequence["Effect"]) -> None:
 
 
 def _whom(alert: Alert) -> str:
+    if alert.kind == "rule_failed":
+        return f"{alert.agent_id}: a call that it cannot judge"
     if alert.action == "deny":
         return f"{alert.agent_id}: {json.loads(alert.cause or '{}').get('name', '')}"
     return alert.target if alert.target_kind == "agent" else f"{alert.target_kind} {alert.target}"

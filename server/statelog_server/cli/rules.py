@@ -111,11 +111,13 @@ def backtest(
     with connect(url, token) as history:
         # From each agent's start, whatever `since` says: states and baselines come from what went before.
         records = partial(history.records, agent or (), type=agent_type, until=until)
-        found = run(ruleset, records(), until_us) + scheduled.backtest(ruleset, records(), since_us, until_us)
+        unjudged = preview.UnjudgedCalls(since_us)
+        found = run(ruleset, records(), until_us, unjudged.note)
+        found += scheduled.backtest(ruleset, records(), since_us, until_us)
         # Expired history looks like a gap. Real ones are for `statelog verify` to find.
         alerts = [each for each in found if each.started_us >= since_us and each.kind != "gap"]
         alerts.sort(key=lambda each: (each.started_us, each.agent_id, each.rule))
-        effects = preview.effects_of(alerts)
+        effects = preview.effects_of(alerts) + unjudged.effects(found)
         preview.count_stopped(effects, records(), own_prices)
     if as_json:
         would = {each.alert.id: {"would": each.would, "after": vars(each.after)} for each in effects}

@@ -1,6 +1,6 @@
 """What a set of rules would have fired on records, had each arrived at its own time."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from statelog_processors.core.alerting import SECOND_US
@@ -9,15 +9,22 @@ from statelog_processors.core.rule import RuleSet
 from statelog_processors.core.stage import NoTable
 from statelog_processors.core.stages import Stages
 from statelog_schemas.messages.alerts import Alert
+from statelog_schemas.messages.verdicts import Verdict
 from statelog_schemas.record import Record
 
 _TICK_US = SECOND_US // 10
 
 
-def backtest(rules: RuleSet, records: Iterable[Record], until_us: int = 0) -> list[Alert]:
+def backtest(
+    rules: RuleSet,
+    records: Iterable[Record],
+    until_us: int = 0,
+    on_verdict: Callable[[Verdict, int], object] = lambda *_: None,
+) -> list[Alert]:
     """Each alert in its last status, oldest first. One that was pending and never fired is left out.
 
     The records come in the order of their times. After the last, the clock runs on to `until_us`.
+    `on_verdict` gets each verdict with its time.
     """
     stages = Stages(rules, NoTable(), RuleGuard(clock=lambda: 0.0))
     alerts: list[Alert] = []
@@ -29,9 +36,10 @@ def backtest(rules: RuleSet, records: Iterable[Record], until_us: int = 0) -> li
         if now_us - ticked_us >= _TICK_US:
             stages.run_until(now_us - 1)
             alerts += stages.take_alerts()
-            stages.agents.take_verdicts()
             ticked_us = now_us
         stages.agents.process(record, position, now_us)
+        for judged in stages.agents.take_verdicts():
+            on_verdict(judged.verdict, now_us)
     stages.run_until(max(now_us, until_us))
     return last_statuses(alerts + stages.take_alerts())
 

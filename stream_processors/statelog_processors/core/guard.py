@@ -75,9 +75,8 @@ class RuleGuard:
         # An error may quote a state, and erasure finds only the alerts that are on an agent.
         if step.subject()["agent_id"]:
             reason = f"{reason}: {error}".encode(errors="replace").decode()
-        return self.report(
-            step, rule, "", f"failed {doing}, and is skipped wherever it does", reason, HOUR_US
-        )
+        result = "denies guarded calls" if rule.action.name == "deny" else "is skipped"
+        return self.report(step, rule, "", f"failed {doing}, and {result} wherever it does", reason, HOUR_US)
 
     def report(
         self, step: Alerter, rule: Identity, case: str, what: str, reason: str, lasts_us: int | None

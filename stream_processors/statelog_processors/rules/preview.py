@@ -6,13 +6,15 @@ that came after it counts as stopped.
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from statelog_processors.core import acting
+from statelog_processors.core.guard import RULE_FAILED
 from statelog_processors.rules.progress.counting import CallCounter
 from statelog_schemas.messages.alerts import Alert
 from statelog_schemas.messages.rulings import Subject, TargetKind, targets_of
+from statelog_schemas.messages.verdicts import Verdict
 from statelog_schemas.prices import Prices
 from statelog_schemas.record import Record
 from statelog_schemas.record.calls import calls_of
@@ -61,6 +63,28 @@ def effects_of(alerts: Iterable[Alert]) -> list[Effect]:
             if effect.would != "limited":
                 times[target] = now_us
     return effects
+
+
+class UnjudgedCalls:
+    """The calls that a deny rule refuses because it fails on them. Those share one RuleFailed alert."""
+
+    def __init__(self, since_us: int = 0) -> None:
+        self._since_us = since_us
+        self._denied: list[Verdict] = []
+
+    def note(self, verdict: Verdict, time_us: int) -> None:
+        if verdict.denials and time_us >= self._since_us:
+            self._denied.append(verdict)
+
+    def effects(self, alerts: Iterable[Alert]) -> list[Effect]:
+        """Each has that alert, under the rule's name and at the call's version."""
+        failures = {each.id: each for each in alerts if each.kind == RULE_FAILED.kind}
+        return [
+            Effect(replace(failures[denial["alert"]], rule=denial["rule"], version=verdict.version), "deny")
+            for verdict in self._denied
+            for denial in verdict.denials
+            if denial["alert"] in failures
+        ]
 
 
 def count_stopped(effects: Iterable[Effect], records: Iterable[Record], prices: Prices) -> None:
