@@ -114,11 +114,13 @@ class DirectiveMethods:
     ) -> api.GivenDirective:
         if wait is not None and (isinstance(wait, bool) or not (isinstance(wait, int | float) and wait >= 0)):
             raise InvalidInput(f"`wait` is a number of seconds from 0 up, not {wait!r}.")
+        if not isinstance(agent, str | None):
+            raise InvalidInput(f"An order takes an agent's id, not {agent.__class__.__name__}.")
         with suppress(KeyError, OSError):  # A user without a name is known by the token alone.
             by = by or getpass.getuser()
         request = api.PostDirective(
             action=action,
-            agent=agent,
+            agent="" if agent is None else agent,
             family=family,
             type=type,
             tag=_pair(tag),

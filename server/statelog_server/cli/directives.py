@@ -25,9 +25,11 @@ from statelog_server.terminal import print_json, print_table, safe
 STILL_HELD_SHOWN_MAX = 10
 
 
-def _chosen(name: str, meaning: str, metavar: str | None = None) -> object:
-    """An option that says whom an order is for. No environment variable stands for it."""
-    return Option(name, help=meaning, metavar=metavar, envvar=[], show_default=False)
+def _chosen(name: str, meaning: str, metavar: str | None = None, least: int | None = None) -> object:
+    """An option that says whom an order is for, or how far back. No environment variable stands for it."""
+    return Option(
+        name, help=meaning, metavar=metavar, min=least, envvar=[], show_envvar=False, show_default=False
+    )
 
 
 AgentArgument = Annotated[str, Argument(metavar="[AGENT]", help="The agent's id.", show_default=False)]
@@ -94,8 +96,8 @@ def release(
     tag: TagOption = None,
     rollback_to: Annotated[
         int | None,
-        Option(
-            metavar="VERSION", min=0, help="First restore this state. Effects in the world are not undone."
+        _chosen(
+            "--rollback-to", "First restore this state. Effects in the world are not undone.", "VERSION", 0
         ),
     ] = None,
     reason: WhyOption = "",

@@ -137,12 +137,32 @@ def test_one_agent_is_released_from_a_wide_hold_until_the_next(server, history, 
     for agent in (one, other):
         start(server, agent, tags={"customer": name})
     pause = history.pause(tag={"customer": name}, reason="Over budget.")
-    history.release(one)
+    [note] = history.release(one)["notes"]
+    assert f"also exempts agent '{one}' from the pause of tag 'customer={name}'" in note
     assert [ruling(server, each)["action"] for each in (one, other)] == ["go", "pause"]
     assert [*statuses(history, pause)] == [other]
     assert history.directives(one) == []
     history.pause(tag=f"customer={name}", reason="Again.")
     assert ruling(server, one)["action"] == "pause"
+
+
+def test_a_release_names_the_holds_on_the_agents_sub_agents(server, history, name):
+    start(server, name, tags={"team": name})
+    start(server, f"{name}/ours", tags={"team": name})
+    start(server, f"{name}/theirs", tags={"team": "other"})
+    for each in ("ours", "theirs"):
+        history.pause(f"{name}/{each}", reason="It loops.")
+    with pytest.raises(Conflict, match=f"sub-agents are held .*{name}/ours.*{name}/theirs"):
+        history.release(name)
+    with history_as(server, "operate", tags={"team": name}) as team:
+        [note] = team.release(name, rollback_to=0)["notes"]
+    assert (f"{name}/ours" in note, "theirs" in note) == (True, False)
+
+
+def test_an_order_takes_an_id_or_none(history, log, name):
+    assert history.pause(None, type=name, reason="All.")["target_kind"] == "type"
+    with pytest.raises(InvalidInput, match="an agent's id, not Agent"):
+        history.release(log.agent(name, initial={}))
 
 
 def test_a_family_is_named_by_any_member_and_none_slips_out_by_what_it_says(server, history, log, name):
@@ -310,9 +330,16 @@ def test_a_team_holds_frees_and_sees_only_its_own(server, history, name):
             weak.release(ours)
 
 
+def test_the_list_of_alerts_says_what_a_rule_did(server, history, name):
+    write(server, name, state={"risk": 2})
+    eventually(lambda: history.alerts(name))
+    assert "firing, paused" in server.cli("alerts", name, "--token", ADMIN_TOKEN).stdout
+
+
 def test_the_commands(server, log, name):
     def run(*words, fails=False):
-        done = server.cli(*words, "--token", ADMIN_TOKEN, STATELOG_TYPE="set for another command")
+        left_over = {"STATELOG_TYPE": "set for another command", "STATELOG_ROLLBACK_TO": "0"}
+        done = server.cli(*words, "--token", ADMIN_TOKEN, **left_over)
         assert bool(done.returncode) == fails, done.stderr
         return done.stdout + done.stderr
 

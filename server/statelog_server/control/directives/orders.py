@@ -38,6 +38,8 @@ STORE_SECONDS_MAX = 3.0
 NEWCOMER_SECONDS_MAX = 1.0
 # Checking a rollback replays a state.
 ROLLBACK_SECONDS_MAX = 30.0
+# How many other orders a message names.
+NAMED_MAX = 3
 
 _UNCHECKED = "The store does not answer, so the target was taken as given. The order holds all the same."
 _UNHELD = "Nothing holds the agent, so it goes back at its next guard, from whatever state it has by then."
@@ -177,10 +179,15 @@ class Orders:
         holds = {each.id: each for group in groups for each in holds_among(group, rollbacks_lift=False)}
         lifted = [it for it in holds.values() if it.target == target or target.is_narrower_than(it.target)]
         replaced = awaited_rollback(own)
-        if not lifted and release.rollback_to is not None:
-            scope.notes.append(_UNHELD)
+        if release.rollback_to is not None:
+            if below := self._holds_below(release):
+                scope.notes.append(f"Its sub-agents are {_held_apart(below)}")
+            elif not lifted:
+                scope.notes.append(_UNHELD)
         elif not (lifted or replaced):
-            raise Conflict(_nothing_to_release(scope, [*holds.values()]))
+            raise Conflict(_nothing_to_release(scope, [*holds.values(), *self._holds_below(release)]))
+        if wider := [each for each in lifted if each.target != target]:
+            scope.notes.append(_exemption(target, wider))
 
         def ends_wholly(each: Directive) -> bool:
             is_own_agent = target.kind == "agent" and bool(scope.agents)
@@ -192,6 +199,21 @@ class Orders:
         if replaced:
             scope.notes.append(f"This replaces a rollback to version {replaced.rollback_to}.")
         return release, holds_among([*holds.values(), release])
+
+    def _holds_below(self, release: Directive) -> list[Directive]:
+        """The holds on an agent's sub-agents, which adapters name after it. It waits for those in its run."""
+        if release.target.kind != "agent":
+            return []
+        start, team = f"{release.target.name}/", release.team
+        return [
+            each
+            for each in self._ledger.standing.everything()
+            if each.is_hold
+            and each.target.kind == "agent"
+            and each.target.name.startswith(start)
+            and each.agent_type is not None
+            and team.covers(each.agent_type, each.tags)
+        ]
 
     def _check_rollback(self, scope: _Scope, version: int) -> None:
         agent_id, store = scope.target.name, self._ledger.store
@@ -239,8 +261,21 @@ def _nothing_to_release(scope: _Scope, others: Sequence[Directive]) -> str:
     message = f"There is nothing to release: no pause or stop stands on {scope.target}."
     if scope.agents is None:
         return f"{message} The store does not answer, so holds on a family, type or tag could not be checked."
-    if targets := sorted({str(each.target) for each in others}):
-        more = f", and {len(targets) - 3:,} more" if len(targets) > 3 else ""
-        named = ", ".join(targets[:3]) + more
-        return f"{message} Its agents are held by orders on {named}, and each of those needs its own release."
+    if others:
+        return f"{message} Its {'sub-' * (scope.target.kind == 'agent')}agents are {_held_apart(others)}"
     return message if scope.agents else f"{message} No such agent is in the log, so check the spelling."
+
+
+def _held_apart(holds: Sequence[Directive]) -> str:
+    named = _some({str(each.target) for each in holds})
+    return f"held by orders on {named}, and each of those needs its own release."
+
+
+def _exemption(target: Target, wider: Sequence[Directive]) -> str:
+    named = _some({f"the {each.action} of {each.target}" for each in wider})
+    return f"This also exempts {target} from {named}, by which the others stay held."
+
+
+def _some(names: set[str]) -> str:
+    more = f", and {len(names) - NAMED_MAX:,} more" if len(names) > NAMED_MAX else ""
+    return ", ".join(sorted(names)[:NAMED_MAX]) + more
