@@ -199,6 +199,8 @@ def alerts(
     filters = given(agent=agent, rule=rule, status=status, agent_type=agent_type, since=since, until=until)
     found = _limited(connect(url, token).ask_all(GetAlerts(**filters), limit + 1), limit)
     for alert in () if as_json else found:
+        if outcome := alert.get("outcome"):
+            alert["status"] += f", {outcome.replace('_', ' ')}"
         alert["status"] += ", silenced" * bool(alert.get("silenced_by"))
         if alert.get("acknowledged_by"):
             alert["status"] += f", acknowledged by {alert['acknowledged_by']}"

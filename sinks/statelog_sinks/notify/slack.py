@@ -65,7 +65,8 @@ def _subject(alert: Alert) -> str:
         if alert.tags and not alert.agent_type:
             return "agents with " + ", ".join(f"{name}={value}" for name, value in alert.tags.items())
         return f"agents of type {alert.agent_type}" if alert.agent_type else "the fleet"
-    return f"{alert.agent_id} ({alert.agent_type}) at version {alert.version}"
+    of_type = f" ({alert.agent_type})" if alert.agent_type else ""
+    return f"{alert.agent_id}{of_type} at version {alert.version}"
 
 
 def _details(alert: Alert) -> str:

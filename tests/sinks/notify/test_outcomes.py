@@ -53,6 +53,10 @@ def test_slack_says_what_was_done_and_what_was_not():
     assert "does not lift that" in texts(render(replace(paused, status="resolved")))[1]
 
 
+def test_slack_names_an_agent_without_a_type():
+    assert render(make_alert("a", agent_type=""))["text"] == "FIRING: TooFast, a at version 7"
+
+
 def test_a_hold_on_many_agents_links_to_its_directive():
     alert = make_alert("", agent_type="", target_kind="tag", tags={"customer": "c-9"}, **PAUSED)
     title, *_, release = texts(render(alert))
