@@ -89,7 +89,7 @@ def test_an_unrun_query_survives_a_refresh_a_recipe_and_a_reload(page):
     for go_back in (page.get_by_role("link", name="Back to the query").click, page.go_back):
         recipe.click()
         expect(card(page, "Result").get_by_role("link", name="loan-1")).to_be_visible()
-        expect(editor).to_have_value(re.compile("agent_id"))
+        expect(editor).to_have_value(re.compile("top_mutators"))
         go_back()
         expect(editor).to_have_value("SELECT\n41 + 1")
     page.reload()
@@ -143,17 +143,18 @@ def test_the_graph_marks_what_it_leaves_out_and_leads_on(page, console):
     ids = [f"{'production/' * 5}{name}{'/conversation' * 5}" for name in ("source", "target")]
     source, target = (Chain(agent_id, {}) for agent_id in ids)
     talk.tell(source, target)
+    talk.step(target, intent="fetched", cause=RecordCause("tool_call", "fetch"))
     talk.step(target, cause=talk.USER_INPUT)
     for _ in range(8):
         talk.step(target, cause=RecordCause("tool_call", "lookup"))
     console.send([*source.messages, *target.messages])
-    page.goto(address("graph", agent=ids[1], version=10))
-    expect(page.get_by_role("link", name="3 versions left out. Go on from version 5")).to_be_visible()
-    page.get_by_role("link", name="Go on from version 1.").click()
-    expect(page.get_by_role("heading", level=1)).to_contain_text(" v1")
+    page.goto(address("graph", agent=ids[1], version=11))
+    expect(page.get_by_role("link", name="3 versions left out. Go on from version 6")).to_be_visible()
+    page.get_by_role("link", name="Go on from version 2.").click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text(" v2")
     expect(page.locator(".lanes li")).to_have_text([re.compile("source"), re.compile("target")])
     page.locator("svg a.chosen circle").click()
-    expect(card(page, "Mutation 1")).to_contain_text("receive")
+    expect(card(page, "Mutation 2")).to_contain_text("fetched")
 
 
 def test_theme_and_an_unknown_agent(page):

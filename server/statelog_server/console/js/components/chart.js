@@ -16,7 +16,7 @@ const DIGIT_PIXELS = 7.5;
 export const SERIES_MAX = COLORS.length;
 
 // `data` is uPlot's: the times in seconds, and then the values for each name.
-// A chart `byVersion` has versions in place of times, draws steps, and has a line at the version `marked`.
+// A chart `byVersion` has versions in place of times, draws steps, and has a band at the version `marked`.
 // onRange(from, to) is called after a drag, and onPoint(index) after a click, with the nearest point.
 export function Chart({ names, data, height, byVersion, marked, onRange, onPoint }) {
   const holder = useRef();
@@ -30,7 +30,7 @@ export function Chart({ names, data, height, byVersion, marked, onRange, onPoint
       ...(byVersion ? overVersions(names) : overTime(names)),
       hooks: {
         setSelect: [onSelect],
-        draw: [(plot) => drawMark(plot, live.current.marked)],
+        drawAxes: [(plot) => drawMark(plot, live.current.marked)],
       },
     };
     options.cursor = { ...options.cursor, y: false, drag: { x: Boolean(onRange), setScale: false } };
@@ -127,7 +127,8 @@ function nearest(plot, left, top) {
 function drawMark({ ctx, bbox, scales, valToPos }, marked) {
   if (!(scales.x.min <= marked && marked <= scales.x.max)) return;
   ctx.save();
-  ctx.fillStyle = COLORS[2];
-  ctx.fillRect(valToPos(marked, "x", true) - devicePixelRatio / 2, bbox.top, devicePixelRatio, bbox.height);
+  ctx.fillStyle = `${COLORS[2]}66`;
+  const width = 6 * devicePixelRatio;
+  ctx.fillRect(valToPos(marked, "x", true) - width / 2, bbox.top, width, bbox.height);
   ctx.restore();
 }

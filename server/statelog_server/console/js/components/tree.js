@@ -129,14 +129,15 @@ function sizeOf(container) {
 }
 
 // The first items of a folded container, so that its siblings can be told apart.
-function preview(container) {
+function preview(container, depth = 0) {
   function brief(key) {
-    const { size, value } = insideOf("", container[key]);
     const item = container[key];
-    const text = size
-      ? sizeOf(value)
-      : cut(spelled(typeof item === "string" ? item.slice(0, 100) : item), 80);
+    const { size, value } = insideOf("", item);
+    let text;
+    if (!size) text = cut(spelled(typeof item === "string" ? item.slice(0, 100) : item), 80);
+    else text = depth ? sizeOf(value) : `(${preview(value, 1)})`;
     return Array.isArray(container) ? text : `${plainKey(key)}: ${text}`;
   }
-  return Object.keys(container).slice(0, PREVIEWED_ITEMS).map(brief).join(", ");
+  const keys = Object.keys(container);
+  return keys.slice(0, PREVIEWED_ITEMS).map(brief).join(", ") + (keys.length > PREVIEWED_ITEMS ? ", …" : "");
 }

@@ -16,8 +16,8 @@ export function Value({ value, Tag = "code" }) {
   return html`<${LongText} text=${text} Tag=${Tag} /><${TypeName} value=${value} />`;
 }
 
-export function LongText({ text, Tag = "span" }) {
-  const [length, setLength] = useState(CHARACTERS_SHOWN);
+export function LongText({ text, Tag = "span", shown = CHARACTERS_SHOWN }) {
+  const [length, setLength] = useState(shown);
   const rest = text.length - length;
   return html`
     <${Tag} class="value">${text.slice(0, length)}<//>

@@ -11,7 +11,7 @@ import { fieldAt, mayShift } from "./places.js";
 
 const BUCKETS = 300;
 // The server checks each record that it plots, so a plot reaches one or two such blocks to each side.
-const BLOCK_VERSIONS = 50_000;
+const BLOCK_VERSIONS = 25_000;
 
 // `zoom` is "FIRST-LAST", from the address.
 export function Plot({ agent, line, path, version, zoom }) {
@@ -34,7 +34,8 @@ export function Plot({ agent, line, path, version, zoom }) {
     ${data[0].length > 1 && html`<${Chart} byVersion names=${["Value"]} data=${data} marked=${version} height=${160} ...${{ onPoint, onRange }} />`}
     <p class="faint">
       ${isPart ? "Only versions" : "Versions"} ${number(series.first)} to ${number(series.last)}.${" "}
-      ${zoomed ? html`<a href=${changed({ plot: null })}>Zoom out</a>` : data[0].length > 1 && "Click a point to go there, or drag to zoom."}
+      ${zoomed ? html`<a href=${changed({ plot: null })}>Reset the zoom</a>` : data[0].length > 1 && "Click a point to go there, or drag to zoom."}
+      ${" "}${isPart && !zoomed && html`<a href=${changed({ plot: `0-${agent.version}` })}>Plot all</a>`}
     </p>
   `;
   return html`<div class="plot"><${Loaded} from=${found}>${content}<//></div>`;

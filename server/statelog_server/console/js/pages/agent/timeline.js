@@ -46,7 +46,12 @@ export function Scrubber({ agent, version, last, alerts, following }) {
       href=${href ?? changed({ version: at })} style=${{ left: `${(100 * (at - first)) / (last - first || 1)}%` }} />
   `;
   const tools = html`
-    <span class="faint hint">← → to step, with Shift by ${LONG_STEP}</span>
+    <div class="scrubber">
+      <div class="marks">${marks.map(mark)}</div>
+      <input type="range" aria-label="Scrub through versions" min=${first} max=${last} value=${version}
+        onInput=${(event) => show(Number(event.target.value))} />
+    </div>
+    <span class="faint hint" title="The arrow keys step by one version, and with Shift by ${LONG_STEP}.">← → to step</span>
     <button type="button" aria-label="Previous version" disabled=${version <= first} onClick=${() => step(-1)}>‹</button>
     <${TextInput} aria-label="Version" inputmode="numeric" size="7" value=${version} onCommit=${showTyped} />
     <button type="button" aria-label="Next version" disabled=${version >= last} onClick=${() => step(1)}>›</button>
@@ -55,14 +60,10 @@ export function Scrubber({ agent, version, last, alerts, following }) {
     </button>
   `;
   return html`
-    <${Card} title="Timeline" tools=${tools}>
-      <div class="scrubber">
-        ${marks.length > 0 && html`<div class="marks">${marks.map(mark)}</div>`}
-        <input key="slider" type="range" aria-label="Scrub through versions" min=${first} max=${last} value=${version}
-          onInput=${(event) => show(Number(event.target.value))} />
-      </div>
+    <section class="card" aria-label="Timeline">
+      <div class="row timeline"><h2>Timeline</h2>${tools}</div>
       ${first > 0 && html`<span class="faint">Versions before ${number(first)} have expired, or have not arrived.</span>`}
-    <//>
+    </section>
   `;
 }
 

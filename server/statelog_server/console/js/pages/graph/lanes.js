@@ -25,8 +25,11 @@ export function Lanes({ graph, chosen }) {
   function curve(one, other, style, title) {
     const [a, b] = [places.get(nameOf(one)), places.get(nameOf(other))];
     if (!a || !b) return null;
-    const middle = (a.x + b.x) / 2;
-    const d = `M${a.x} ${a.y}C${middle} ${a.y} ${middle} ${b.y} ${b.x} ${b.y}`;
+    // A long link runs between the lanes, so that it does not seem to touch the records that it passes.
+    const turn = (Math.sign(b.x - a.x) * COLUMN) / 2;
+    const between = Math.abs(b.x - a.x) > COLUMN ? b.y + (Math.sign(a.y - b.y) * LANE) / 2 : (a.y + b.y) / 2;
+    const leaving = `Q${a.x + turn / 2} ${between} ${a.x + turn} ${between}`;
+    const d = `M${a.x} ${a.y}${leaving}H${b.x - turn}Q${b.x - turn / 2} ${between} ${b.x} ${b.y}`;
     return html`<path class="edge ${style}" d=${d}><title>${title}</title></path>`;
   }
 

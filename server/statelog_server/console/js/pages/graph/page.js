@@ -19,7 +19,7 @@ const PROBLEMS_SHOWN = 3;
 const LEGEND = html`
   <span class="message">— message</span><span class="spawn">— spawn or fork</span>
   <span class="merge">— merge</span><span class="bad">╌ conflict</span>
-  <span class="faint">+3 versions left out</span>
+  <span class="faint">+n: versions left out</span>
 `;
 
 export function GraphPage({ params: { agent, version, limit = LIMIT_DEFAULT } }) {
@@ -44,7 +44,7 @@ export function GraphPage({ params: { agent, version, limit = LIMIT_DEFAULT } })
   return html`
     <${PageHeading} title=${title}>
       ${agent && html`<a href=${link("/graph")}>The whole fleet</a>`}
-      <${TextInput} key="agent" aria-label="Agent" placeholder="An agent's id" value=${agent}
+      <${TextInput} key="agent" aria-label="Agent" placeholder="An agent's id" size="36" value=${agent}
         onCommit=${(text) => go(link("/graph", { agent: text.trim() || null }))} />
     <//>
     <${Loaded} from=${found}>${content}<//>
@@ -88,7 +88,7 @@ function LooseEnds({ graph: { nodes, edges, outside = [] } }) {
 function Conflicts({ conflicts }) {
   const side = (name) => (conflict) => {
     const { agent_id: id, version } = conflict[name];
-    return html`<${AgentLink} id=${id} version=${version} alert=${conflict.id} length=${40} /> v${version}`;
+    return html`<${AgentLink} id=${id} version=${version} alert=${conflict.id} /> v${version}`;
   };
   const columns = [
     ["Status", (conflict) => html`<${AlertStatus} alert=${conflict} />`],

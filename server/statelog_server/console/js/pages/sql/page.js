@@ -18,6 +18,8 @@ WHERE time > now() - INTERVAL 1 HOUR
 ORDER BY time DESC
 LIMIT 100`;
 const ROWS_SHOWN = 1000;
+const CELL_LENGTH = 120;
+const NARROW_LENGTH_MAX = 40;
 // The server ends a query sooner than this, and says why.
 const QUERY_SECONDS_MAX = 330;
 
@@ -49,27 +51,23 @@ export function SqlPage({ params }) {
   return html`
     <h1>SQL</h1>
     <div class="sql-columns">
-      <div class="stack">
-        <${Card} title="Query" tools=${tools}>
-          <${TextInput} multiline aria-label="SQL" spellcheck=${false} value=${textOf(params)} onType=${onType} onCommit=${run} />
-          ${
-            displaced &&
-            displaced.draft !== textOf(params) &&
-            html`<a href=${link("/sql", displaced)} onClick=${() => setDisplaced()}>Back to the query that you were writing</a>`
-          }
-        <//>
+      <${Card} title="Query" tools=${tools}>
+        <${TextInput} multiline aria-label="SQL" spellcheck=${false} value=${textOf(params)} onType=${onType} onCommit=${run} />
         ${
-          q &&
-          html`<${Card} title="Result" tools=${download}>
-            ${draft !== undefined && result.data && html`<${Notice} tone="accent">The query has been edited since this result.<//>`}
-            <${Loaded} from=${result}>${(found) => html`<${Result} ...${found} />`}<//>
-          <//>`
+          displaced &&
+          displaced.draft !== textOf(params) &&
+          html`<a href=${link("/sql", displaced)} onClick=${() => setDisplaced()}>Back to the query that you were writing</a>`
         }
-      </div>
-      <div class="stack">
-        <${Cookbook} onChoose=${() => draft && setDisplaced({ q, draft })} />
-        <${Schema} />
-      </div>
+      <//>
+      ${
+        q &&
+        html`<${Card} title="Result" tools=${download}>
+          ${draft !== undefined && result.data && html`<${Notice} tone="accent">The query has been edited since this result.<//>`}
+          <${Loaded} from=${result}>${(found) => html`<${Result} ...${found} />`}<//>
+        <//>`
+      }
+      <${Cookbook} onChoose=${() => draft && setDisplaced({ q, draft })} />
+      <${Schema} />
     </div>
   `;
 }
@@ -95,7 +93,7 @@ function Schema() {
     </details>
   `;
   return html`
-    <${Card} title="Schema"><${Loaded} from=${useApi("v1/schema")}>${({ tables }) => tables.map(view)}<//><//>
+    <${Card} title="Schema"><${Loaded} from=${useApi("v1/schema")}>${({ tables }) => html`<div class="scroll">${tables.map(view)}</div>`}<//><//>
   `;
 }
 
@@ -107,9 +105,10 @@ function Result({ meta, data }) {
       if (value === null) return html`<span class="faint">NULL</span>`;
       if (name === "agent_id" && typeof value === "string")
         return html`<${AgentLink} id=${value} version=${row[version]} length=${200} />`;
-      return html`<${LongText} text=${typeof value === "string" ? value : spelled(value)} />`;
+      return html`<${LongText} text=${typeof value === "string" ? value : spelled(value)} shown=${CELL_LENGTH} />`;
     }
-    return [name, cell, styleOf(name, type)];
+    const isWide = data.slice(0, ROWS_SHOWN).some((row) => row[at]?.length > NARROW_LENGTH_MAX);
+    return [name, cell, styleOf(name, type) ?? (isWide ? "wide" : "")];
   });
   const cutShort = `, of which ${number(ROWS_SHOWN)} are shown. The CSV has them all.`;
   return html`
@@ -120,5 +119,5 @@ function Result({ meta, data }) {
 
 function styleOf(name, type) {
   if (/^(Nullable\()?(U?Int|Float|Decimal)/.test(type)) return "number";
-  return /Date/.test(type) || name === "agent_id" ? "tight" : "";
+  return /Date/.test(type) || name === "agent_id" ? "tight" : undefined;
 }
