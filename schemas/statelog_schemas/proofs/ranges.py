@@ -55,12 +55,12 @@ class Disclosure:
         said = []
         if self.first:
             said.append(
-                f"The whole state at version {self.first - 1} ({_size(self.opening_bytes)}), "
+                f"The whole state at version {self.first - 1} ({_bytes(self.opening_bytes)}), "
                 "which earlier versions wrote."
             )
         for changed, words in ((False, "never changes"), (True, "changes")):
             if fields := [each for each in self.opening_fields if each.changed is changed and each.path]:
-                named = _some([f"{each.path} ({_size(each.bytes)})" for each in fields])
+                named = _some([f"{each.path} ({_bytes(each.bytes)})" for each in fields])
                 said.append(f"Fields of that state which the range {words}: {named}.")
         if (unlisted := self.opening_field_count - len(self.opening_fields)) > 0:
             said.append(f"Smaller fields of that state: {unlisted:,} more.")
@@ -242,7 +242,7 @@ def _size(value: Json) -> int:
     return len(jsontext.canonical(value))
 
 
-def _size(count: int) -> str:
+def _bytes(count: int) -> str:
     return "1 byte" if count == 1 else f"{count:,} bytes"
 
 
