@@ -30,7 +30,8 @@ class SoughtTexts:
         """Their places in what an erasure of these agents leaves, and a sentence on each, without ids."""
         others = f"NOT {among(erased)}"
         staying = bind("NOT arrayExists(name -> name IN %(agents)s, related)", {"agents": list(erased)})
-        mentions, sentences = [], []
+        mentions: list[Mention] = []
+        sentences = []
         for number, pattern in enumerate(self._patterns, 1):
             holders = groupby(find_text(reader, pattern, others, staying), lambda hit: hit.agent_id)
             count = 0

@@ -102,9 +102,11 @@ def search(
             return {"hits": page, "next": _Cursor(group.agents[0]).spelled()}
         records = f"{word_index.within(group.ranges)} AND {only.time_sql()}"
         hits = filter(only.admits, find_content(reader, pattern, group.agents, records, group.streaming))
-        for place, own in groupby(_without_mentions_again(hits), lambda hit: hit[:2]):
+        for (agent_id, version), own in groupby(
+            _without_mentions_again(hits), lambda hit: (hit.agent_id, hit.version)
+        ):
             for skipped, hit in enumerate(own):
-                if (here := _Cursor(*place, skipped)) < start:
+                if (here := _Cursor(agent_id, version, skipped)) < start:
                     continue
                 if len(page) == limit:
                     return {"hits": page, "next": here.spelled()}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from statelog_history.queries import blame
 from statelog_history.reader import Reader
-from statelog_schemas.api.reading import SeriesAnswer, SeriesPoint
+from statelog_schemas.api.reading import SeriesAnswer, SeriesPlace, SeriesPoint
 from statelog_schemas.record import Record
 from statelog_schemas.state import pointer, type_tags
 from statelog_schemas.state.jsontext import Json
@@ -22,6 +22,9 @@ class _Sample(NamedTuple):
     time_us: int
     path: Tokens
     number: float | None
+
+    def place(self) -> SeriesPlace:
+        return {"version": self.version, "path": pointer.join(self.path)}
 
 
 def series(
@@ -76,8 +79,8 @@ class _Bucket:
             "time": format_us(last.time_us),
             "value": last.number,
             "path": pointer.join(last.path),
-            "min_at": low and {"version": low.version, "path": pointer.join(low.path)},
-            "max_at": high and {"version": high.version, "path": pointer.join(high.path)},
+            "min_at": low.place() if low else None,
+            "max_at": high.place() if high else None,
         }
 
 

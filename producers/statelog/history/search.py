@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, cast
 
 from statelog.history.arguments import Time, tag_pairs, time_text
 from statelog.http import Http
@@ -66,7 +66,7 @@ class SearchMethods:
             tag=tag_pairs(tags),
             since=time_text(since),
             until=time_text(until),
-            part=[parts] if isinstance(parts, str) else list(parts),
+            part=[cast(SearchPart, parts)] if isinstance(parts, str) else list(parts),
             cursor=cursor,
         )
         found = self.ask_search(request, limit)
@@ -90,4 +90,5 @@ class SearchMethods:
 
 def _hit(given: Mapping[str, Any]) -> SearchHit:
     known = {name: given[name] for name in SearchHit.__dataclass_fields__}
-    return SearchHit(**known | {"time": datetime.fromisoformat(given["time"])})
+    known["time"] = datetime.fromisoformat(given["time"])
+    return SearchHit(**known)

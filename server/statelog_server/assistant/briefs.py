@@ -72,7 +72,8 @@ def comparison(found: CompareAnswer) -> dict[str, Any]:
 def _compared(row: ComparedRow) -> dict[str, Any]:
     """Of a call that both made, one account is enough."""
     told = ("kind", "name", "version", "input", "output", "error", "pending")
-    a, b = row["a"] or {}, row["b"] or {}
+    a: Mapping[str, Any] = row["a"] or {}
+    b: Mapping[str, Any] = row["b"] or {}
     of_b = ("version",) if row["status"] == "same" else told
     return _picked(row, "status", "differs") | filled(a=_picked(a, *told), b=_picked(b, *of_b))
 

@@ -87,8 +87,8 @@ def _read(message: Any) -> Utterance | None:
             return _atif(message, _role(source))
     if is_response(message):
         pieces = (_read(item) for item in objects(message, "output"))
-        content = sum((piece.content for piece in pieces if piece), Content())
-        return _with_calls(Utterance("assistant", content), ItemSequence().whole_response(message))
+        joined = sum((piece.content for piece in pieces if piece), Content())
+        return _with_calls(Utterance("assistant", joined), ItemSequence().whole_response(message))
     if is_message(message):
         return _chat(message)
     if is_item(message):

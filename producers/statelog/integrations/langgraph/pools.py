@@ -57,7 +57,7 @@ def warn_if_astray(tool_name: str) -> None:
 
 @cache
 def _follow_pools() -> None:
-    plain_submit = ThreadPoolExecutor.submit
+    plain_submit: Callable[..., Any] = ThreadPoolExecutor.submit
 
     @wraps(plain_submit)
     def submit(pool: ThreadPoolExecutor, job: Callable[..., Any], /, *values: Any, **named: Any) -> Any:
