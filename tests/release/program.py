@@ -63,6 +63,7 @@ def write():
     )
     history.resolve("open-twins")
     (folder / "erasure.receipt").write_text(history.erase(["erased"]).receipt)
+    assert history.expire("3650d ago", dry_run=True).records == 0
     with statelog.Log(url, journal=folder / "journal", **route) as log:
         old = log.agent("old", initial={"n": 0})
         old.record({"n": 1})

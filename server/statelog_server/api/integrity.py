@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from functools import partial
 
+import orjson
 from fastapi import Response
 from fastapi.responses import StreamingResponse
 
@@ -102,7 +103,7 @@ def export(request: api.GetExport, caller: CallerDep, services: SelfLimitedServi
 
 
 @routes.add(ADMIN)
-def erase(request: api.PostErase, services: ServicesDep, asked: ConnectionDep) -> api.Erasure:
+def erase(request: api.PostErase, services: ServicesDep, asked: ConnectionDep) -> api.Erasure | bytes:
     """Remove agents for good. It answers once their bytes are off the store's disk."""
     services.pipeline.wait_stored(STORED_SECONDS_MAX)
     erasure = services.auditor.erase(
@@ -115,11 +116,11 @@ def erase(request: api.PostErase, services: ServicesDep, asked: ConnectionDep) -
     )
     if not request.dry_run:
         log_also(asked, agents=erasure.agents)
-    return erasure
+    return erasure if request.look_for else _without(erasure, "mentions")
 
 
 @routes.add(ADMIN)
-def expire(request: api.PostExpire, services: ServicesDep) -> api.Expiry:
+def expire(request: api.PostExpire, services: ServicesDep) -> api.Expiry | bytes:
     """Run retention once: by the time or the policies given, or with neither by the server's own.
 
     Agents that one of the server's own policies keeps for ever always stay.
@@ -134,9 +135,16 @@ def expire(request: api.PostExpire, services: ServicesDep) -> api.Expiry:
     else:
         policies = _given_policies(request).respecting(standing.policies())
     wait_stored = partial(services.pipeline.wait_stored, STORED_SECONDS_MAX)
-    return services.auditor.expire(
+    expiry = services.auditor.expire(
         policies, services.forget, wait_stored, services.in_use, dry_run=request.dry_run
     )
+    is_plain = request.before is not None and request.policies is None
+    return _without(expiry, "removed", "policies") if is_plain else expiry
+
+
+def _without(answer: api.Erasure | api.Expiry, *names: str) -> bytes:
+    """Release 0.1's client fails on a member that it does not know, so its kind of request gets none."""
+    return orjson.dumps({name: value for name, value in vars(answer).items() if name not in names})
 
 
 def _given_policies(request: api.PostExpire) -> Policies:

@@ -261,9 +261,8 @@ def expire(
             print_json(asdict(result))
             return
         print(f"{verb} {_count(result.records, 'record')} of {_count(result.agents, 'agent')}.")
-        if policies or before is None or len(result.policies) > 1:
-            for each in result.policies:
-                print(safe(f"  {each.name}: {_outcome_words(each)}"))
+        for each in result.policies:
+            print(safe(f"  {each.name}: {_outcome_words(each)}"))
         if result.removed:
             print("Whole, so that their ids take no more records:")
             _print_list(result.removed)
