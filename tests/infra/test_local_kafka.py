@@ -101,7 +101,7 @@ def test_a_cluster_takes_writes_with_a_broker_dead_and_takes_it_back(tmp_path):
         risky = {"min.insync.replicas": "1", "unclean.leader.election.enable": "true"}
         lax, admin = KafkaSettings(cluster.bootstrap, "lax"), admin_client(settings)
         admin.create_topics([NewTopic(lax.alerts.name, 1, 3, config=risky)])[lax.alerts.name].result()
-        named = eventually(lambda: topic_risks(lax))
+        named = eventually(lambda: [risk for risk in topic_risks(lax) if risk.startswith(lax.alerts.name)])
         assert all(
             f"{name}={value}" in risk for (name, value), risk in zip(risky.items(), named, strict=True)
         )

@@ -10,6 +10,7 @@ import inspect
 import json
 import pkgutil
 import sys
+import typing
 from pathlib import Path
 
 import statelog
@@ -37,7 +38,10 @@ def parameters(function):
         found = inspect.signature(function).parameters.values()
     except ValueError:  # A class that takes its constructor from a built-in one.
         return []
-    return [{"name": each.name, "kind": each.kind.name, "default": default_of(each)} for each in found]
+    listed = [{"name": each.name, "kind": each.kind.name, "default": default_of(each)} for each in found]
+    unpacked = [each.annotation for each in found if typing.get_origin(each.annotation) is typing.Unpack]
+    keywords = [name for each in unpacked for name in typing.get_args(each)[0].__optional_keys__]
+    return listed + [{"name": name, "kind": "KEYWORD_ONLY", "default": "None"} for name in keywords]
 
 
 def default_of(parameter):
