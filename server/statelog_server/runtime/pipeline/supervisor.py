@@ -24,6 +24,8 @@ from statelog_server.runtime.settings import Settings
 logger = logging.getLogger(__name__)
 
 REPORT_SECONDS = 0.25
+# A worker that has stopped reporting is not ready after the first of these, and is replaced after the second.
+READY_SILENCE_SECONDS_MAX = 15.0
 SILENCE_SECONDS_MAX = 120.0
 STOP_SECONDS_MAX = 35.0
 ORPHAN_SECONDS_MAX = 5.0
@@ -32,7 +34,7 @@ RESTART_SECONDS_MAX = 30.0
 
 class SupervisedWorker:
     def __init__(self, settings: Settings, kafka: KafkaSettings) -> None:
-        self.ready = False
+        self._ready_until = 0.0
         self.stats: Mapping[str, float] = {}
         self._options = dict(kafka.options)
         self._command = [
@@ -42,6 +44,10 @@ class SupervisedWorker:
             *(("--rules", str(settings.rules)) if settings.rules else ()),
             *(("--prices", str(settings.prices_file)) if settings.prices_file else ()),
         ]
+
+    @property
+    def ready(self) -> bool:
+        return time.monotonic() < self._ready_until
 
     def run(self, stopping: threading.Event) -> None:
         backoff = Backoff(1.0, RESTART_SECONDS_MAX)
@@ -73,8 +79,9 @@ class SupervisedWorker:
             with contextlib.suppress(OSError):
                 ours.sendall(json.dumps(self._options).encode() + b"\n")
                 while not stopping.is_set() and (line := reports.readline()).endswith("\n"):
-                    self.ready, self.stats = json.loads(line)
-            self.ready = False
+                    ready, self.stats = json.loads(line)
+                    self._ready_until = time.monotonic() + READY_SILENCE_SECONDS_MAX if ready else 0.0
+            self._ready_until = 0.0
             worker.terminate()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 worker.wait(STOP_SECONDS_MAX)
