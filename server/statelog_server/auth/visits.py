@@ -29,6 +29,7 @@ ITEMS_MAX = 1000
 
 _ERASE = "POST /v1/erase"
 _SEARCH = "POST /v1/search"
+_WRITE_OFF = "POST /v1/access/write-off"
 _ACTIONS: dict[str, AccessAction] = {
     "POST /v1/sql": "query",
     _SEARCH: "query",
@@ -86,6 +87,9 @@ def visit_of(
         # People search for a person after the erasure too, and nothing would take that out again.
         # A cursor holds an agent's id, in a form that an erasure would not know.
         fields = {name: value for name, value in fields.items() if name not in ("text", "cursor")}
+    elif action == "order" and route != _WRITE_OFF:
+        # A reason may be about a person. It is kept with the order itself, where an erasure finds it.
+        fields = {name: value for name, value in fields.items() if name != "reason"}
     elif action == "write":  # Its other fields are the agent's content.
         fields = {name: fields[name] for name in fields.keys() & {"agent"}}
     named = {name: _bounded(value) for name, value in fields.items() if _is_telling(value)}
