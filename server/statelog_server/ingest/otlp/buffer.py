@@ -172,7 +172,7 @@ class SpanBuffer:
             db.executemany(
                 "INSERT INTO outbox VALUES (NULL, ?, ?)", zip_longest(messages, principals, fillvalue="")
             )
-            if messages and (team := team_of_trace(traces[0].id)).is_limited:
+            if messages and traces and (team := team_of_trace(traces[0].id)).is_limited:
                 db.execute("INSERT INTO outbox_team VALUES (?)", (team.key,))
 
     def outbox(self) -> list[tuple[bytes, str]]:
