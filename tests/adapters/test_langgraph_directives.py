@@ -19,6 +19,8 @@ from langgraph.types import Command, RetryPolicy, interrupt
 
 import statelog
 from statelog.integrations.langgraph import LoggedSaver, logged
+from statelog.integrations.langgraph.callbacks import Turnstile
+from statelog.integrations.langgraph.watcher import Watcher
 from tests.adapters.orders import BIG, SMALL, WIRE, in_background, server_with_rules
 from tests.support.frameworks import Say, Script, Use, driver
 from tests.support.frameworks.langgraph import ScriptedChat, builder_for
@@ -301,6 +303,16 @@ def test_a_stopped_subgraph_goes_on_where_it_was(way, invoke, log, operator):
     assert invoke(graph, None) == {"steps": ["x1", "y1"]}
     assert operator.select("status", "runs") == [("stopped",)] * 2 + [("succeeded",)] * 2
     operator.check_all_is_closed()
+
+
+@pytest.mark.parametrize("first", [Turnstile, Watcher])
+def test_a_subgraph_obeys_in_either_order_of_the_handlers(first, monkeypatch, log, operator, config):
+    for kind in (Turnstile, Watcher):  # LangChain merges handlers through a set.
+        monkeypatch.setattr(kind, "__hash__", lambda self: 0 if type(self) is first else 1)
+    helper = in_a_row("x", "y", x=once(operator.order, "stop")).compile()
+    builder = StateGraph(Steps).add_node("helper", helper).add_edge(START, "helper")
+    with pytest.raises(statelog.Stopped):
+        asyncio.run(logged(builder.compile(), log).ainvoke({"steps": []}, config))
 
 
 def test_no_retry_fallback_or_handler_takes_a_stop(invoke, log, operator, caplog):

@@ -28,10 +28,11 @@ class _Waiter(NamedTuple):
 class Turnstile(AsyncCallbackHandler):
     """Holds a node or a model back. In an event loop that takes a second handler, which can be awaited.
 
-    LangChain calls this one right after the CallHandler, and skips it unless somebody has to wait.
+    LangChain skips it unless somebody has to wait. It must come after the CallHandler, but handlers lose
+    their order where LangChain merges them, as for a subgraph. Those that are not inline still come last.
     """
 
-    run_inline = True
+    run_inline = False
     ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
 
     def __init__(self) -> None:
@@ -72,7 +73,7 @@ class Turnstile(AsyncCallbackHandler):
 
 
 class CallHandler(BaseCallbackHandler):
-    """Guards and logs the calls of models. `gate` must be the handler after it."""
+    """Guards and logs the calls of models. `turnstile` must be a handler too."""
 
     run_inline = True
 
