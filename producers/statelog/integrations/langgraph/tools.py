@@ -12,6 +12,7 @@ from typing import Any
 from langchain_core.callbacks.manager import BaseRunManager
 from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.tools import BaseTool
+from langchain_core.utils.pydantic import get_fields
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
@@ -174,8 +175,9 @@ def _from_the_model(tool: BaseTool, arguments: Any) -> Any:
         return arguments
     if without_injected := getattr(tool, "_filter_injected_args", None):
         return without_injected(arguments)
-    schema: Any = tool.get_input_schema()
-    injected = schema.model_fields.keys() - tool.args.keys()
+    if isinstance(shown := tool.tool_call_schema, dict):
+        return arguments
+    injected = get_fields(tool.get_input_schema()).keys() - get_fields(shown).keys()
     return {name: value for name, value in arguments.items() if name not in injected}
 
 
