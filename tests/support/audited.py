@@ -13,6 +13,7 @@ from statelog.history.integrity import IntegrityMethods
 from statelog.http import Http
 from statelog_history.auditor import Auditor
 from statelog_history.reader import Reader
+from statelog_schemas.record.masking import WideSecrets
 from statelog_server.api.integrity import routes
 from statelog_server.api.routing import install
 from statelog_server.auth.access_log import AccessLog
@@ -31,7 +32,9 @@ class Audited(IntegrityMethods):
     def __init__(self, store, folder, url):
         self._http = Http(url)
         self.store, self.folder, self.forgotten = store, folder, {}
-        self.settings = SimpleNamespace(retention=StandingRetention(), tokens=[], proxy=None)
+        self.settings = SimpleNamespace(
+            retention=StandingRetention(), tokens=[], proxy=None, secrets=WideSecrets()
+        )
         self.door = Doorkeeper(GrantBook(store.engine), [], folder, may_be_open=True)
         self.pipeline, self.forget = SimpleNamespace(wait_stored=lambda _: None), self.forgotten.update
         self.ownership = Ownership(store.engine, lambda *_: None, None)
