@@ -313,7 +313,7 @@ class Worker:
 
     def _on_event(self, message: Any) -> None:
         if self._status.running and message.generation_id == self._app.consumer_generation_id:
-            fields = {name: getattr(message, name) for name in ("topic", "offset", "key", "value")}
+            fields = {name: getattr(message, name) for name in ("topic", "offset", "key", "value", "headers")}
             one = SimpleNamespace(**fields, timestamp=round(message.timestamp * 1000))
             try:
                 self._partitions[message.partition].feed(self._sources.index(message.topic), [one])
