@@ -54,10 +54,10 @@ def test_requests_ask_for_a_quorum_and_wait_for_a_replica_that_is_behind(clickho
         engine._client.raw_query,
     )
 
-    def behind(sql):
+    def behind(sql, **options):
         if refusals:
             raise DatabaseError(f"Code: 289. DB::Exception: Not yet. ({refusals.pop()})")
-        return real(sql)
+        return real(sql, **options)
 
     monkeypatch.setattr(engine._client, "raw_query", behind)
     assert engine.rows("SELECT 1") == [[1]]

@@ -33,7 +33,7 @@ class Audited(IntegrityMethods):
         self._http = Http(url)
         self.store, self.folder, self.forgotten = store, folder, {}
         self.settings = SimpleNamespace(
-            retention=StandingRetention(), tokens=[], proxy=None, secrets=WideSecrets()
+            retention=StandingRetention(), tokens=[], proxy=None, secrets=WideSecrets(())
         )
         self.door = Doorkeeper(GrantBook(store.engine), [], folder, may_be_open=True)
         self.pipeline, self.forget = SimpleNamespace(wait_stored=lambda _: None), self.forgotten.update

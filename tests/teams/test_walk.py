@@ -49,7 +49,7 @@ class World:
         elif method == "POST":
             body, headers["Content-Type"] = json.dumps(given), "application/json"
         else:
-            path += f"?{urlencode(given)}"
+            path += f"?{urlencode(given, doseq=True)}"
         answer = self._pool.request(method, self.server.url + path, body=body, headers=headers)
         return answer.status, answer.data.decode(errors="replace")
 
