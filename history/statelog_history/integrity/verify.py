@@ -89,7 +89,7 @@ class Verifier:
                 counts.records += audit.records
                 counts.unsealed_records += audit.unsealed_records
                 counts.erased_agents += audit.removal is not None and not audit.expired
-                counts.expired_agents += audit.expired
+                page.expired_agents += audit.expired
                 counts.cut_agents += audit.cut is not None
                 counts.resolved_divergences += audit.resolved_divergences
                 yield audit, leaves

@@ -255,6 +255,7 @@ class _Verifier:
                 self._claims[subject_of(agent_id, from_base64(salt))] = claim
             for name, count in asdict(page.counts).items():
                 setattr(result, name, getattr(result, name) + count)
+            result.expired_agents += page.expired_agents
             result.problems += page.problems
             result.notices += page.notices
         self._progress("Derived tables", 0, 1)

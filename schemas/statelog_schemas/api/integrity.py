@@ -65,13 +65,14 @@ class GetConsistency(ApiRequest[ConsistencyAnswer]):
 
 @dataclass
 class VerifyCounts:
+    """Release 0.1's client fails on a count that it does not know, so new ones go on the page."""
+
     agents: int = 0
     records: int = 0
     unsealed_records: int = 0
     erased_agents: int = 0
     cut_agents: int = 0
     resolved_divergences: int = 0
-    expired_agents: int = 0
 
 
 @dataclass
@@ -89,6 +90,8 @@ class VerifyPage:
     agents_total: int | None = None
     # What was erased, cut or resolved by an admin after the seal that the request named.
     notices: list[Problem] = field(default_factory=list)
+    # Those that retention has removed whole.
+    expired_agents: int = 0
 
     @classmethod
     def from_json(cls, found: dict[str, Any]) -> Self:

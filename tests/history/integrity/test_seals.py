@@ -47,12 +47,12 @@ def test_whoever_holds_the_key_still_cannot_contradict_a_kept_seal(log):
     shutil.rmtree(log.folder / "seals")
     log.restart()
     log.seal()
-    assert "cut back or replaced" in log.verify(**kept).problems[0].message
+    assert "cut back or replaced" in log.verify(**kept).problems[-1].message
 
     put(log.store, rebuilt("a"), counting("c", 1))
     later = log.seal()
     assert log.verify().ok
-    assert "does not extend your seal" in log.verify(**kept).problems[0].message
+    assert "does not extend your seal" in log.verify(**kept).problems[-1].message
     assert not log.seal_extends(kept["seal"], later, key=kept["key"])
 
 
