@@ -12,6 +12,7 @@ from statelog_schemas.api.reading import POINT_TEXT
 from statelog_schemas.api.records import AttributionJson, CauseJson, RecordJson
 from statelog_schemas.api.request import given
 from statelog_schemas.errors import BrokenChain, NotFound
+from statelog_schemas.messages.principals import DIRECT
 from statelog_schemas.record.marks import UNLOGGED
 from statelog_server.auth.callers import ANONYMOUS
 from statelog_server.cli.common import DEFAULT_URL, JsonOption, TokenOption, UrlOption, connect
@@ -215,7 +216,8 @@ def print_record(record: RecordJson, full: bool, agent: str = "") -> None:
     trace = record["trace_id"] and f"trace {record['trace_id']}"
     title = (agent, f"v{record['version']}", short_time(record["time"]), kind, record["intent"], cause, trace)
     principal = record.get("principal", "")
-    lines = ["  ".join(filter(None, (*title, "" if principal in ("", ANONYMOUS) else f"by {principal}")))]
+    by = "" if principal in ("", ANONYMOUS, DIRECT) else f"by {principal}"
+    lines = ["  ".join(filter(None, (*title, by)))]
     if (run := record.get("run")) and run["status"]:
         error = run["error"] and f": {shortened(run['error'], full)}"
         lines.append(f"    run {run['id']} {run['status']}{error}")
