@@ -33,7 +33,7 @@ format: $(DEVELOPING) $(BIOME)
 
 # Both take long: see docs/performance.md and docs/guarantees.md.
 bench: $(DEVELOPING)
-	@for name in $(or $(ONLY),sdk growth_sdk spike rules langgraph adapters worker pipeline traffic guards reads growth_reads contention integrity search); do \
+	@for name in $(or $(ONLY),sdk growth_sdk spike rules langgraph adapters worker pipeline traffic guards reads growth_reads contention integrity search teams); do \
 		echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
 
 chaos: $(DEVELOPING)

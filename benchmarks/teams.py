@@ -1,4 +1,4 @@
-"""The CPU time that a team's limits add to a read, on chDB: python benchmarks/teams.py [AGENTS]"""
+"""The CPU time that a team's limits add to a read, on chDB: python -m benchmarks.teams [AGENTS]"""
 
 import sys
 import tempfile
