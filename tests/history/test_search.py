@@ -252,3 +252,13 @@ def test_an_erasure_reaches_the_index_and_rows_that_are_being_made(chdb_store, t
     index(store)
     assert store.engine.rows("SELECT agent_id FROM word_index") == [["stays"]]
     assert found(store, MAIL) == []
+
+
+@pytest.mark.parametrize(("held", "text"), [("Αθήνας", "ΑΘΉΝΑΣ"), ("ΟΔΟΣ", "οδος"), ("izmir", "İZMİR")])
+def test_a_letter_with_more_than_two_cases_is_found_in_each_spelling(chdb_store, held, text):
+    spellings = {"plain": held, "escaped": json.dumps(held), "quoted": quote(held)}
+    put(chdb_store, *(Chain(name, {"city": each}) for name, each in spellings.items()))
+    wanted = [(name, 0, "state", "/city") for name in sorted(spellings)]
+    assert found(chdb_store, text) == wanted
+    index(chdb_store)
+    assert found(chdb_store, text) == wanted

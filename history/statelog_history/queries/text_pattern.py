@@ -158,10 +158,17 @@ def _among_words_sql(column: str, text: str) -> str:
 @lru_cache(1024)
 def _forms(character: str) -> list[str]:
     """A character in each case, and the accents that it may be written with. Each spelling has one."""
-    cases = {character, *re.findall(re.escape(character), _cased_letters(), re.IGNORECASE)}
     parts = unicodedata.normalize("NFD", character)
     accents = parts[1:] if _ACCENTED.fullmatch(parts) else ""
-    return sorted({*cases, *(form for accent in accents for form in _forms(accent))})
+    return sorted({*_cases(character), *(form for accent in accents for form in _forms(accent))})
+
+
+@lru_cache(1024)
+def _cases(character: str) -> list[str]:
+    """There may be more than lower() and upper() give: a sigma has a third form at the end of a word."""
+    if character.lower() == character.upper():
+        return [character]
+    return sorted({character, *re.findall(re.escape(character), _cased_letters(), re.IGNORECASE)})
 
 
 @cache
@@ -188,7 +195,7 @@ def _spellings(unit: str, *, bounded: bool = False) -> str:
         return rf"\\{{{len(unit)},{len(unit) * _BACKSLASHES_MAX}}}" if bounded else r"\\+"
     escape = rf"\\{{1,{_BACKSLASHES_MAX}}}" if bounded else r"\\+"
     ways = []
-    for each in sorted(case for case in {unit, unit.lower(), unit.upper()} if len(case) == 1):
+    for each in _cases(unit):
         ways.append(rf"\x{ord(each):02x}" if each.isascii() else each)
         ways.append("".join(f"{escape}u{half}" for half in each.encode("utf-16-be").hex(" ", 2).split()))
         ways.append("".join(f"%{byte:02x}" for byte in each.encode()))
