@@ -7,6 +7,7 @@ it will run.
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
+from datetime import date
 from typing import Any
 
 from statelog_history.sql.allow_list import Node, SqlRefused, children
@@ -17,6 +18,15 @@ from statelog_sinks.clickhouse.engine import bind
 # For all the values together. One that the query uses twice counts twice.
 VALUES_BYTES_MAX = 64 * 1024
 _TIME_TYPE = re.compile(r"(?:\w+\()*DateTime")
+_CALENDAR_TYPE = re.compile(r"(?:\w+\()*(DateTime64|DateTime|Date32|Date)\b")
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+# The first and last whole day of each type. Beyond them ClickHouse silently gives another day.
+_DAYS = {
+    "Date": (date(1970, 1, 1), date(2149, 6, 6)),
+    "Date32": (date(1900, 1, 1), date(2299, 12, 31)),
+    "DateTime": (date(1970, 1, 1), date(2106, 2, 6)),
+    "DateTime64": (date(1900, 1, 1), date(2299, 12, 31)),
+}
 
 
 def put_in(tree: Node, values: Mapping[str, Any], now_us: int, parse: Callable[[str], Node]) -> bool:
@@ -52,6 +62,10 @@ def _expression(name: str, kind: str, value: Any, now_us: int) -> str:
     """Text and times get the forms by which a team's fence knows that it can use an index."""
     if kind == "String" and isinstance(value, str):
         return bind("%(value)s", {"value": value})
+    if calendar := _CALENDAR_TYPE.match(kind):
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, str):
+                _check_day(name, calendar[1], item, now_us)
     is_time = bool(_TIME_TYPE.match(kind))
     literal = _literal(name, value, now_us if is_time else None)
     if kind == "Array(String)" and isinstance(value, list) and {type(item) for item in value} == {str}:
@@ -61,6 +75,21 @@ def _expression(name: str, kind: str, value: Any, now_us: int) -> str:
     if kind.replace(" ", "") in ("DateTime64(6)", "DateTime64(6,'UTC')") and isinstance(value, str):
         return literal
     return f"accurateCast({literal}, {bind('%(kind)s', {'kind': kind})})"
+
+
+def _check_day(name: str, kind: str, text: str, now_us: int) -> None:
+    if _TIME_TYPE.match(kind):
+        day = from_us(parse_time(text, now_us)).date()
+    elif written := _DAY.match(text):
+        try:
+            day = date.fromisoformat(written[0])
+        except ValueError:
+            raise SqlRefused(f"The parameter {name} is no date: {written[0]}.") from None
+    else:
+        return
+    first, last = _DAYS[kind]
+    if not first <= day <= last:
+        raise SqlRefused(f"The parameter {name} does not fit a {kind}, which goes from {first} to {last}.")
 
 
 def _literal(name: str, value: Any, now_us: int | None) -> str:
