@@ -262,3 +262,11 @@ def test_a_letter_with_more_than_two_cases_is_found_in_each_spelling(chdb_store,
     assert found(chdb_store, text) == wanted
     index(chdb_store)
     assert found(chdb_store, text) == wanted
+
+
+def test_a_short_stream_is_a_hit_only_where_a_piece_completes_the_text(chdb_store):
+    agent = Chain("short", {"said": ""})
+    for piece in ("a se", "cret", " is", " a sec", "ret", "!", " secret"):
+        agent.add({"said": agent.states[-1]["said"] + piece})
+    put(chdb_store, agent)
+    assert [version for _, version, *_ in found(chdb_store, "secret")] == [2, 5, 7]

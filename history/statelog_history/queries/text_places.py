@@ -9,6 +9,7 @@ from statelog_schemas.record import Record
 from statelog_schemas.record.calls import CALLS, StoredCall, causes_of
 from statelog_schemas.state import jsontext, pointer
 from statelog_schemas.state.jsontext import Json
+from statelog_schemas.state.ops import Op
 
 # "removed" is a value as it was taken out of the state. "cause" is a call's kind, name or id. "id" is the
 # agent's own id, type or writer, or another agent's id in its parents or its clock.
@@ -50,6 +51,8 @@ def content_places(
         named = op.op in ("add", "remove") and _in_key(key.replace("~1", "/").replace("~0", "~"), pattern)
         if named and not (key.isdecimal() and is_list(record, parent)):
             (new if op.op == "add" else old).setdefault(op.path, (named, key))
+        if op.path in old and op.path in new and _only_grew(op, pattern):
+            new[op.path] = old[op.path]
         yield from (TextPlace("state", path, new[path][0]) for path in new if new[path] != old.get(path))
         taken_out += (TextPlace("removed", path, old[path][0]) for path in old)
         written.update(new)
@@ -114,6 +117,15 @@ def parsed(text: str) -> Json:
         return jsontext.loads(text) if text else ""
     except InvalidInput:
         return text
+
+
+def _only_grew(op: Op, pattern: TextPattern) -> bool:
+    """Whether a string got a piece that adds no match. While it is short, a stream replaces it whole."""
+    old, new = parsed(op.old), parsed(op.new)
+    if type(old) is not str or type(new) is not str or not new.startswith(old):
+        return False
+    piece = new[len(old) :]
+    return not (pattern.excerpt(piece) or pattern.excerpt_across(old, piece))
 
 
 def _in_key(key: str, pattern: TextPattern) -> str | None:
