@@ -97,4 +97,14 @@ def test_a_data_frame_has_typed_columns_even_when_empty(history):
     frame = history.sql(query, {"ids": ["plain"]}, frame=True)
     assert (frame.version.sum(), str(frame.time.dt.tz)) == (1, "UTC")
     assert len(history.sql(query, {"ids": frame.agent_id})) == 2
-    assert list(history.sql(query, {"ids": []}, frame=True).columns) == ["agent_id", "version", "time"]
+    empty = history.sql(query, {"ids": []}, frame=True)
+    assert list(empty.columns) == ["agent_id", "version", "time"]
+    assert (empty.version.dtype, empty.time.dtype) == (frame.version.dtype, frame.time.dtype)
+
+
+def test_a_data_frame_keeps_integers_exact_beside_a_null(history):
+    query = """SELECT arrayJoin([9007199254740993, NULL]) AS n, 18446744073709551615 AS most, nan AS odd,
+        CAST(NULL, 'Nullable(Float64)') AS cost, CAST(NULL, 'Nullable(DateTime)') AS ended, [n] AS list"""
+    frame = history.sql(query, frame=True)
+    assert (int(frame.n[0]), int(frame.most[0]), frame.n.isna().sum()) == (2**53 + 1, 2**64 - 1, 1)
+    assert (frame.cost.dtype, str(frame.ended.dt.tz), frame.list[1]) == ("float64", "UTC", [None])

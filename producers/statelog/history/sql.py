@@ -1,6 +1,7 @@
 """History's methods for SQL."""
 
 import json
+import re
 from collections.abc import Mapping
 from datetime import date
 from decimal import Decimal
@@ -87,4 +88,25 @@ def _frame_of(answer: SqlAnswer) -> "DataFrame":
         import pandas
     except ImportError:
         raise InvalidInput("A data frame needs pandas. Install it with: pip install pandas") from None
-    return pandas.DataFrame(results.sql_rows(answer), columns=[column["name"] for column in answer["meta"]])
+    rows = results.sql_rows(answer)
+    columns = {}
+    for column in answer["meta"]:
+        values = [row[column["name"]] for row in rows]
+        columns[column["name"]] = pandas.Series(values, dtype=_dtype_of(column["type"], values))
+    return pandas.DataFrame(columns)
+
+
+def _dtype_of(column_type: str, values: list[Any]) -> Any:
+    """Left to guess, pandas rounds integers beside a NULL, and gives no type to a column without values."""
+    inner = re.sub(r"^(?:LowCardinality\(|Nullable\()*", "", column_type)
+    is_nullable = "Nullable(" in column_type.removesuffix(inner)
+    if re.match(r"U?Int(8|16|32|64)\b", inner):
+        # Signed where the values allow it, so that the difference of two counts can be negative.
+        if inner.startswith("UInt64") and any(value and value >= 2**63 for value in values):
+            return "UInt64" if is_nullable else "uint64"
+        return "Int64" if is_nullable else "int64"
+    if inner.startswith("Bool"):
+        return "boolean" if is_nullable else "bool"
+    if inner.startswith("Float"):
+        return "float64"
+    return "datetime64[us, UTC]" if inner.startswith("DateTime") else None
