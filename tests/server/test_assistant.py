@@ -64,6 +64,7 @@ def test_a_client_finds_the_cause_of_the_demos_alert(server):
             before = await ask(
                 "state", agent_id=alert["agent_id"], version=alert["version"] - 1, path="/risk"
             )
+            assert "It takes agent_id, until_version" in (await ask("conversation", **where))["error"]
             *_, change = (await ask("blame", **where, path=alert["path"]))["changes"]
             assert before["value"] == change["old"] <= 1 < change["new"]
             [cause] = change["causes"]
