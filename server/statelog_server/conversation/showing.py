@@ -211,6 +211,8 @@ def _of_call(item: StoryItem) -> tuple[dict[str, str], list[Attachment]]:
     output = item.output or Content()
     told = item.result_error or result.text
     is_same = told in item.error or same_text(told, output.text) or item.kind != "tool_call"
+    # The OpenAI Agents SDK gives the model a dict or a list as Python prints it.
+    is_same = is_same or (told[:1] in ("{", "[") and told == str(embedded(output.text)))
     # ADK wraps a result that is no object, and some adapters log the wrapping.
     is_wrapped = embedded(output.text) == {"result": embedded(told)}
     texts = {"input": item.input, "output": told if is_wrapped else output.text, "error": item.error}

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from statelog_schemas.prices import Prices
 from statelog_schemas.record import RecordCause, chain
+from statelog_schemas.record.calls import CALLS
 from statelog_server.conversation.showing import ANSWER_BYTES_MAX, StepShower
 from statelog_server.conversation.storyline import Storyline
 from tests.server.importing import samples
@@ -246,3 +247,14 @@ def test_no_state_makes_it_fail(states, given_input):
         cause = RecordCause(("llm_call", "user_input", "tool_call")[number], input=json.dumps(given_input))
         log.add({"messages": state} if number != 1 else state, cause=cause)
     assert all(0 <= step["version"] < len(states) for step in shown(log))
+
+
+@pytest.mark.parametrize(("content", "is_other"), [("{'ok': True}", False), ("{'ok': False}", True)])
+def test_a_result_as_python_prints_it_is_not_shown_twice(content, is_other):
+    asked = reply("", tool_calls=[{"id": "c1", "function": {"name": "check", "arguments": "{}"}}])
+    log = chat([], [asked])
+    told = {"role": "tool", "tool_call_id": "c1", "content": content}
+    ext = {CALLS: json.dumps([{"output": json.dumps({"ok": True})}])}
+    log.add({"messages": [asked, told]}, cause=RecordCause("tool_call", "check", "c1"), ext=ext)
+    [call] = items_of(shown(log), "tool_call")
+    assert (call["output"], bool(call.get("told"))) == ('{"ok": true}', is_other)
