@@ -20,10 +20,12 @@ _TIMES = re.compile(
     | (?<![.,])(?:\d+\.\d+\ ?(?:m?s|seconds)|\d+\ ?ms)\b                     # how long something took
     | PT\d+\.\d+S
     )""",
-    re.VERBOSE,
+    re.VERBOSE | re.ASCII,
 )
 # Only a word with a digit in it can be an id. An account number, which has no small letters, is none.
 _WORD = re.compile(r"(?<![\w-])(?=[\w-]{0,100}\d)[\w-]{4,100}(?![\w-])")
+# Chinese and Japanese put no space around an id.
+_ASCII_WORD = re.compile(_WORD.pattern, re.ASCII)
 _RANDOM = re.compile(
     r"""
     (?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})                          # UUIDs
@@ -103,7 +105,10 @@ class Incidentals:
         return TIME if meaning == "stamp" or is_epoch or is_measured else None
 
     def _in_text(self, text: str) -> str:
-        return _WORD.sub(self._word, _TIMES.sub(TIME, text))
+        text = _TIMES.sub(TIME, text)
+        if not text.isascii():
+            text = _WORD.sub(lambda it: it[0] if it[0].isascii() else self._known.get(it[0], it[0]), text)
+        return _ASCII_WORD.sub(self._word, text)
 
     def _word(self, found: re.Match[str]) -> str:
         word = found[0]

@@ -77,3 +77,8 @@ def test_an_id_from_an_output_is_known_by_where_it_came_from():
 def test_an_agents_own_id_is_ignored_unless_it_is_a_plain_word():
     assert Incidentals(["loan-17"]).without("For loan-17") == Incidentals(["loan-18"]).without("For loan-18")
     assert Incidentals(["good"]).without("It is good") != Incidentals(["bad"]).without("It is bad")
+
+
+def test_ids_and_times_are_hidden_in_a_script_without_spaces():
+    text = "订单123e4567-e89b-12d3-a456-426614174000已创建于12:00:01共17件 жук-17"
+    assert Incidentals(["жук-17"]).without(text) == "订单<id>已创建于<time>共17件 <id>"
