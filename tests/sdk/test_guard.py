@@ -13,6 +13,8 @@ import pytest
 
 import statelog
 from statelog import Cause
+from statelog.http import Http
+from statelog_schemas.api.guarding import WatchMarks
 from tests.support.programs import eventually, free_port
 from tests.support.server import Server
 
@@ -296,6 +298,28 @@ def test_a_call_that_goes_on_without_a_verdict_says_so_in_the_log(server, histor
     assert (unjudged.intent, unjudged.cause.id) == ("unjudged", proposed.ext["statelog.proposal"])
     [alert] = eventually(lambda: history.alerts("unjudged"))
     assert alert.outcome_note == "The verdict was to refuse the call."
+
+
+def test_a_verdict_that_comes_before_the_directives_lets_no_paused_agent_call(
+    server, history, tmp_path, monkeypatch
+):
+    """As when a process has started during an outage, and the server is just back."""
+    is_back, ask = threading.Event(), Http.ask
+
+    def without_directives(http, request, **options):
+        if isinstance(request, WatchMarks) and not is_back.is_set():
+            raise statelog.Unavailable("Not yet.")
+        return ask(http, request, **options)
+
+    monkeypatch.setattr(Http, "ask", without_directives)
+    history.pause("restarted", reason="Wait.")
+    with statelog.Log(server.url, journal=tmp_path, verdict_timeout_seconds=3) as log:
+        agent = log.agent("restarted", initial={})
+        with pytest.raises(statelog.Denied, match="could not be judged"):
+            agent.guard(payout(5), wait=True)
+        threading.Timer(0.2, is_back.set).start()
+        with pytest.raises((statelog.Paused, statelog.Denied)):
+            agent.guard(payout(5), wait=True, timeout=0)
 
 
 def test_a_pause_outlasts_an_outage(server, log, history, agent):

@@ -14,6 +14,7 @@ from statelog_schemas.errors import StatelogError, Unavailable
 # A short poll lets a cancelled task's thread end soon.
 POLL_SECONDS = 1.0
 ANSWER_SECONDS = 1.0
+RECHECK_SECONDS = 0.1
 
 
 def new_proposal() -> str:
@@ -59,7 +60,11 @@ def _verdict(listener: Listener, agent_id: str, proposal: str) -> VerdictAnswer:
             trouble = str(outage)
             time.sleep(min(left, backoff.after_failure()))
         else:
-            if answer["verdict"] != "unknown":
+            if answer["verdict"] == "allow" and listener.error:
+                # After an outage a verdict may be first to arrive, and a pause from before not be known yet.
+                trouble = f"Whether a directive holds the agent is not known. {listener.error}"
+                time.sleep(min(left, RECHECK_SECONDS))
+            elif answer["verdict"] != "unknown":
                 return answer
     why = trouble or shipper.error or "The rules may be behind."
     raise Unavailable(f"No verdict came within {seconds:g} s. {why}")
