@@ -28,6 +28,8 @@ def server(tmp_path_factory):
             log.agent(
                 "wordy", type="support", initial={"note": TRICK, "text": "".join(map(str, range(50_000)))}
             )
+            growing = log.agent("growing", type="support", initial={"text": "a" * 50_000})
+            growing.record({"text": "a" * 50_000 + "b"})
         with admin_of(server) as history:
             awaited("the alert", lambda: history.alerts(rule="RiskOutOfRange"))
         yield server
@@ -112,6 +114,8 @@ def test_it_keeps_to_its_token_and_to_short_answers(server):
             assert state["note"] == TRICK
             last = len(shown) + int(left_out) - 5
             assert (await ask("state", agent_id="wordy", path="/text", offset=last))["value"] == "49999"
+            *_, change = (await ask("blame", agent_id="growing", path="/text"))["changes"]
+            assert change["new"] == change["old"] + "b" == "[49940 characters alike]" + "a" * 60 + "b"
 
     asyncio.run(investigate())
 

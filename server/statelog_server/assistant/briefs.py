@@ -1,6 +1,7 @@
 """The routes' answers, cut down to what an investigation needs. No I/O."""
 
 import json
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,8 @@ from statelog_schemas.api.reading import BlamedChange, CheckedRecord
 from statelog_schemas.api.records import AlertJson, AttributionJson, CauseJson
 from statelog_server.assistant.answers import filled
 
+# How much of the common start of two texts is shown.
+CONTEXT_CHARACTERS = 60
 STATE_DIFFERENCES_MAX = 10
 
 
@@ -27,11 +30,10 @@ def agent(found: AgentRow) -> dict[str, Any]:
 
 
 def record(found: CheckedRecord) -> dict[str, Any]:
-    changes = [
-        {"op": op["op"], "path": op["path"]}
-        | {side: json.loads(text) for side, text in (("old", op["old"]), ("new", op["new"])) if text}
-        for op in found["ops"]
-    ]
+    changes = []
+    for op in found["ops"]:
+        sides = {side: json.loads(text) for side, text in (("old", op["old"]), ("new", op["new"])) if text}
+        changes.append({"op": op["op"], "path": op["path"]} | _from_difference(sides))
     return _attribution(found) | filled(changes=changes, parents=found["parents"], problem=found["problem"])
 
 
@@ -42,7 +44,19 @@ def step(found: ConversationStep) -> dict[str, Any]:
 
 
 def change(found: BlamedChange) -> dict[str, Any]:
-    return _attribution(found) | {name: value for name, value in found.items() if name in ("old", "new")}
+    sides = {name: value for name, value in found.items() if name in ("old", "new")}
+    return _attribution(found) | _from_difference(sides)
+
+
+def _from_difference(sides: dict[str, Any]) -> dict[str, Any]:
+    """A text is cut at its end, which would leave an `old` and a `new` with a long common start alike."""
+    old, new = sides.get("old"), sides.get("new")
+    if not (isinstance(old, str) and isinstance(new, str)):
+        return sides
+    skipped = len(os.path.commonprefix([old, new])) - CONTEXT_CHARACTERS  # noqa: RUF071 - These are no paths.
+    if skipped < CONTEXT_CHARACTERS:
+        return sides
+    return {side: f"[{skipped} characters alike]{text[skipped:]}" for side, text in sides.items()}
 
 
 def trail(found: WhyAnswer) -> dict[str, Any]:
