@@ -43,6 +43,9 @@ def console(module_server, tmp_path_factory):
         log.agent("plain", initial={"risk": 0}).record({"risk": 1}, cause=Cause("tool_call", "check"))
         support(log, "good", 3)
         support(log, "bad", 0)
+        streaming = log.agent("streaming", initial={"messages": []})
+        for count in (1, 2, 3):
+            streaming.record({"messages": [{"role": "assistant", "content": "So it goes on. " * 9 * count}]})
     module_server.send(LONG.messages[:LIVE_VERSIONS])
     return module_server
 
@@ -86,6 +89,11 @@ def test_a_step_leads_to_its_version_and_its_state(page):
     card(page, "Blame").get_by_role("link", name="Close").click()
     expect(card(page, "Blame")).to_be_hidden()
     expect(card(page, "Mutation 4")).to_be_visible()
+
+
+def test_a_version_inside_a_stream_is_told_from_the_streams_end(page):
+    page.goto(address("agent", id="streaming", version=2))
+    expect(page.get_by_text("Version 2 is part-way through")).to_contain_text("as of version 3")
 
 
 def test_a_long_live_conversation_keeps_the_readers_place(page, console):

@@ -15,6 +15,7 @@ export function ConversationView({ agent, version, params }) {
   const found = useSteps(agent, wanted, () => isAtEnd(box.current));
   const { steps, first, last, loading } = found;
   const chosen = first <= wanted && wanted <= last ? stepAt(steps, wanted)?.version : undefined;
+  const midway = steps?.find((step) => step.version <= wanted && wanted < step.last_version);
   const toEnd = usePlace(box, chosen, wanted === undefined && found.isLive && !found.hasLater);
 
   function follow() {
@@ -54,6 +55,7 @@ export function ConversationView({ agent, version, params }) {
     <${Card} title="Conversation" tools=${tools}>
       ${found.error && html`<${Problem} error=${found.error} />`}
       ${wanted > agent.version && html`<p class="warn">There is no version ${number(wanted)} yet.</p>`}
+      ${midway && html`<p class="warn">Version ${wanted} is part-way through the marked step, which is shown as of version ${midway.last_version}.</p>`}
       ${steps ? list() : !found.error && html`<p class="faint loading">Loading…</p>`}
     <//>
   `;
