@@ -138,7 +138,7 @@ def _encoded(body: Any) -> bytes:
     try:
         return orjson.dumps(body)
     except orjson.JSONEncodeError as error:
-        raise errors.InvalidInput(f"A request must be JSON, and its text valid Unicode ({error}).") from None
+        raise errors.InvalidInput(f"The request cannot be sent as JSON: {error}.") from None
 
 
 def _query(params: Mapping[str, Any]) -> str:
