@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
-from statelog import Conflict, History, NotFound, Unavailable
+from statelog import History, NotFound, Unavailable
 from statelog_schemas.messages.parts import encode_part, is_part, split
 from tests.chaos.stack import PARTITIONS, SESSION_SECONDS
 
@@ -133,12 +133,11 @@ class Faults:
 
     def _order(self, action, name, **options):
         """As an operator would: again and again, until the server has acknowledged it."""
+        options["idempotency_key"] = "chaos"
         with History(self.stack.server.url, timeout_seconds=3) as history:
             for _ in range(240):
                 try:
                     return self.directives.append(getattr(history, action)(name, reason="chaos", **options))
-                except Conflict:  # An earlier try got through, and its answer did not.
-                    return None
                 except (Unavailable, NotFound):
                     yield 0.5
         raise AssertionError(f"The server never took the {action} of {name}.")

@@ -50,6 +50,7 @@ def _was_obeyed(directive, records, ran):
     obeying = [each for each in records if each.cause and each.cause.id == directive["id"]]
     if directive["action"] == "release":
         assert [each.kind for each in obeying] == ["rollback"], obeying
+        assert [each for each in records if each.kind == "rollback"] == obeying, "It went back twice."
     else:
         later = {each.cause.id for each in records[obeying[0].version :] if each.cause}
         assert not later & ran, f"{directive['target']} made calls after its {directive['action']}"

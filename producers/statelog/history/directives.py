@@ -34,6 +34,8 @@ class OrderOptions(TypedDict, total=False):
     wait: float | None
     # Who you are, where a token is shared. By default that is the user who runs the program.
     by: str | None
+    # The same order under the same key is given only once, so it can be tried again after a timeout.
+    idempotency_key: str
 
 
 class DirectiveMethods:
@@ -111,6 +113,7 @@ class DirectiveMethods:
         tag: str | Mapping[str, str] = "",
         wait: float | None = None,
         by: str | None = None,
+        idempotency_key: str = "",
     ) -> api.GivenDirective:
         if wait is not None and (isinstance(wait, bool) or not (isinstance(wait, int | float) and wait >= 0)):
             raise InvalidInput(f"`wait` is a number of seconds from 0 up, not {wait!r}.")
@@ -127,6 +130,7 @@ class DirectiveMethods:
             reason=reason,
             author=by or "",
             rollback_to=rollback_to,
+            idempotency_key=idempotency_key,
         )
         given = self._http.ask(request)
         # An agent that is still held has nothing to do about a plain release.

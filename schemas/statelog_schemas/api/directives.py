@@ -72,6 +72,10 @@ class PostDirective(ApiRequest[GivenDirective]):
             strict=True,
         ),
     ] = None
+    idempotency_key: Annotated[
+        str,
+        Spec("The same order under the same key is given only once, so it can be retried.", max_length=200),
+    ] = ""
 
 
 class DirectivesAnswer(TypedDict):

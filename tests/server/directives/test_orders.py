@@ -361,3 +361,24 @@ def test_the_commands(server, log, name):
     assert [each["action"] for each in past] == ["release", "release", "pause", "pause"]
     assert "nothing to release" in run("release", agent.id, fails=True)
     assert "one target" in run("stop", "--tag", "a=1", "--tag", "b=2", "--reason", "Both.", fails=True)
+
+
+def test_an_order_that_is_tried_again_under_its_key_is_given_once(history, log, name):
+    agent = log.agent(name, initial={"n": 0})
+    agent.record({"n": 1})
+    assert log.flush()
+
+    def roll_back(key):
+        return history.release(name, rollback_to=0, idempotency_key=key)
+
+    with ThreadPoolExecutor(4) as pool:
+        [first] = {each["id"] for each in pool.map(roll_back, ["once"] * 4)}
+    eventually(agent.guard)
+    agent.record({"n": 2})
+    again = roll_back("once")
+    assert (again["id"], "given before" in again["notes"][0]) == (first, True)
+    assert [each["id"] for each in history.directives(name, ended=True)] == [first]
+    assert first not in (
+        roll_back("other")["id"],
+        history.pause(name, reason="Wait.", idempotency_key="once")["id"],
+    )

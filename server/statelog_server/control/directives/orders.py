@@ -1,5 +1,6 @@
 """A person's order: whom it is for, whether it can be given, and what its author should know."""
 
+import hashlib
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
@@ -42,6 +43,7 @@ ROLLBACK_SECONDS_MAX = 30.0
 NAMED_MAX = 3
 
 _UNCHECKED = "The store does not answer, so the target was taken as given. The order holds all the same."
+_REPEATED = "This order was given before under the same key, and was not given again."
 _UNHELD = "Nothing holds the agent, so it goes back at its next guard, from whatever state it has by then."
 
 
@@ -78,40 +80,48 @@ class Orders:
     def give(self, request: PostDirective, author: str, team: Team) -> GivenDirective:
         """It is durable on return. If this raises, nothing has changed."""
         target = _checked_target(request, team)
+        key = _id_for(request, target, team)
+        if given := self._repeated(key):
+            return given
         try:
             scope = self._patience.attempt(lambda: self._look_up(target, team))
         except Unavailable:
             scope = _Scope(target, None, [_UNCHECKED])
         if not team.is_limited and self._ledger.erased([target.name] if request.agent else []):
             raise Conflict(f"Agent {target.name!r} has been removed, and its id takes no more records.")
-        named = (scope.agents or {}).get(scope.target.name) if request.agent else None
-        directive = Directive(
-            id=secrets.token_hex(8),
-            action=request.action,
-            target=scope.target,
-            time_us=now_us(),
-            author=author,
-            reason=request.reason.strip(),
-            team=team,
-            agent_type=named["type"] if named else None,
-            tags=named["tags"] if named else {},
-            rollback_to=request.rollback_to,
-        )
-        if directive.is_hold:
-            self._ledger.add([directive])
-            self._share(scope)
-            return {**directive.as_json(), "notes": self._notes_on(directive, scope), "still_held_by": []}
         if request.rollback_to is not None:
             self._check_rollback(scope, request.rollback_to)
+        named = (scope.agents or {}).get(scope.target.name) if request.agent else None
+        remaining: list[Directive] = []
         with self._ledger.lock:
-            release, remaining = self._lifting(directive, scope)
-            self._ledger.add([release])
+            if given := self._repeated(key):
+                return given
+            directive = Directive(
+                id=key,
+                action=request.action,
+                target=scope.target,
+                # Taken after the checks, so that orders are dated in the order in which they take effect.
+                time_us=now_us(),
+                author=author,
+                reason=request.reason.strip(),
+                team=team,
+                agent_type=named["type"] if named else None,
+                tags=named["tags"] if named else {},
+                rollback_to=request.rollback_to,
+            )
+            if not directive.is_hold:
+                directive, remaining = self._lifting(directive, scope)
+            self._ledger.add([directive])
         self._share(scope)
         return {
-            **release.as_json(),
-            "notes": scope.notes,
+            **directive.as_json(),
+            "notes": self._notes_on(directive, scope) if directive.is_hold else scope.notes,
             "still_held_by": [each.as_json() for each in remaining],
         }
+
+    def _repeated(self, key: str) -> GivenDirective | None:
+        found = self._ledger.book.get([key]).get(key)
+        return {**found.as_json(), "notes": [_REPEATED], "still_held_by": []} if found else None
 
     def _share(self, scope: _Scope) -> None:
         """Let SQL and other servers have the order by the time that it is answered, if the store is there."""
@@ -250,6 +260,13 @@ def _checked_target(request: PostDirective, team: Team) -> Target:
     if not teams_meet(team, team_of(target)):
         raise NotAllowed(f"Your token is limited to a team that has no agents of {target}.", known=True)
     return target
+
+
+def _id_for(request: PostDirective, target: Target, team: Team) -> str:
+    if not request.idempotency_key:
+        return secrets.token_hex(8)
+    order = (request.idempotency_key, team.key, request.action, *target, request.rollback_to)
+    return hashlib.sha256(ascii(order).encode()).hexdigest()[:16]
 
 
 def _subject_in(directive: Directive) -> Subject:

@@ -89,9 +89,11 @@ export function Order({ action, targets, remark, onDone, onClose }) {
 export function Rollback({ agent, version, holds, onDone, onClose }) {
   const alertId = holds.find((hold) => hold.alert && hold.target_kind === "agent")?.alert;
   const alert = useApi(alertId && "v1/alerts", { id: alertId }).data?.alerts[0];
+  // If the answer is lost and the button is pressed again, the agent must not go back twice.
+  const [key] = useState(() => String(Math.random()));
 
   async function send(said) {
-    const body = { action: "release", agent, rollback_to: version, ...said };
+    const body = { action: "release", agent, rollback_to: version, idempotency_key: key, ...said };
     onDone(receiptFor([await request("v1/directives", { body })]));
   }
 
