@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterable, Iterator
 from functools import partial
+from typing import Any
 
-import orjson
 from fastapi import Response
 from fastapi.responses import StreamingResponse
 
@@ -103,7 +103,9 @@ def export(request: api.GetExport, caller: CallerDep, services: SelfLimitedServi
 
 
 @routes.add(ADMIN)
-def erase(request: api.PostErase, services: ServicesDep, asked: ConnectionDep) -> api.Erasure | bytes:
+def erase(
+    request: api.PostErase, services: ServicesDep, asked: ConnectionDep
+) -> api.Erasure | dict[str, Any]:
     """Remove agents for good. It answers once their bytes are off the store's disk."""
     services.pipeline.wait_stored(STORED_SECONDS_MAX)
     erasure = services.auditor.erase(
@@ -120,7 +122,7 @@ def erase(request: api.PostErase, services: ServicesDep, asked: ConnectionDep) -
 
 
 @routes.add(ADMIN)
-def expire(request: api.PostExpire, services: ServicesDep) -> api.Expiry | bytes:
+def expire(request: api.PostExpire, services: ServicesDep) -> api.Expiry | dict[str, Any]:
     """Run retention once: by the time or the policies given, or with neither by the server's own.
 
     Agents that one of the server's own policies keeps for ever always stay.
@@ -142,9 +144,9 @@ def expire(request: api.PostExpire, services: ServicesDep) -> api.Expiry | bytes
     return _without(expiry, "removed", "policies") if is_plain else expiry
 
 
-def _without(answer: api.Erasure | api.Expiry, *names: str) -> bytes:
+def _without(answer: api.Erasure | api.Expiry, *names: str) -> dict[str, Any]:
     """Release 0.1's client fails on a member that it does not know, so its kind of request gets none."""
-    return orjson.dumps({name: value for name, value in vars(answer).items() if name not in names})
+    return {name: value for name, value in vars(answer).items() if name not in names}
 
 
 def _given_policies(request: api.PostExpire) -> Policies:
