@@ -165,8 +165,13 @@ def sql_rows(result: SqlAnswer) -> list[dict[str, Any]]:
     ]
 
 
+def inner_type(column_type: str) -> str:
+    """A column's type from where its values' own begins: "Nullable(Int64)" gives "Int64)"."""
+    return re.sub(r"^(?:LowCardinality\(|Nullable\()*", "", column_type)
+
+
 def _reader_for(column_type: str) -> Callable[[Any], Any] | None:
-    found = re.match(r"(?:LowCardinality\(|Nullable\()*(DateTime|Date|Float)", column_type)
+    found = re.match(r"(DateTime|Date|Float)", inner_type(column_type))
     readers: dict[str, Callable[[Any], Any]] = {
         "DateTime": datetime.fromisoformat,
         "Date": date.fromisoformat,

@@ -98,7 +98,7 @@ def _frame_of(answer: SqlAnswer) -> "DataFrame":
 
 def _dtype_of(column_type: str, values: list[Any]) -> Any:
     """Left to guess, pandas rounds integers beside a NULL, and gives no type to a column without values."""
-    inner = re.sub(r"^(?:LowCardinality\(|Nullable\()*", "", column_type)
+    inner = results.inner_type(column_type)
     is_nullable = "Nullable(" in column_type.removesuffix(inner)
     if re.match(r"U?Int(8|16|32|64)\b", inner):
         # Signed where the values allow it, so that the difference of two counts can be negative.
