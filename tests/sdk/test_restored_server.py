@@ -110,6 +110,7 @@ def test_the_gap_after_a_restore_refills_from_the_journals(tmp_path, mode):
 
         assert not (log := opened("trimmed")).flush(60)
         assert [loss[:4] for loss in log.status().lost] == [("gap", "trimmed", 11, 19)]
+        history.sync()
         assert log.agent("trimmed").state == history.state("trimmed") == {"n": 25}
 
         # Another machine goes on from the restored version. Both lines end up on the server.
@@ -117,7 +118,9 @@ def test_the_gap_after_a_restore_refills_from_the_journals(tmp_path, mode):
         for number in range(15):
             elsewhere.agent("overtaken").record({"n": f"other {number}"})
         assert elsewhere.flush(60)
-        assert opened("overtaken").agent("overtaken").state == {"n": "other 14"}
+        assert (log := opened("overtaken")).agent("overtaken").state == {"n": "other 14"}
+        assert log.flush(60)
+        history.sync()
         assert history.sql("SELECT count() AS n FROM branches WHERE agent_id = 'overtaken'") == [{"n": 15}]
 
         eventually(lambda: is_whole(history, "idles", 25), ignoring=(statelog.UnknownVersion,))
