@@ -31,7 +31,7 @@ format: $(DEVELOPING) $(BIOME)
 	$(BIOME) check --write
 	$(BIN)/ruff format .
 
-# Both take long: see docs/performance.md and docs/guarantees.md.
+# Both take long: see docs/reference/performance.md and docs/reference/guarantees.md.
 bench: $(DEVELOPING)
 	@for name in $(or $(ONLY),sdk growth_sdk spike rules langgraph adapters worker pipeline traffic guards reads growth_reads contention integrity search teams); do \
 		echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done

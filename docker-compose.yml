@@ -1,4 +1,4 @@
-# One host, with every port on loopback. Put your own secrets in .env: docs/deploy.md lists them.
+# One host, with every port on loopback. Put your own secrets in .env: docs/operate/deploy.md lists them.
 name: statelog
 
 x-statelog: &statelog

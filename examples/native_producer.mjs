@@ -1,4 +1,4 @@
-// A native statelog producer, following docs/format.md. Run: node native_producer.mjs [URL]
+// A native statelog producer, following docs/reference/format.md. Run: node native_producer.mjs [URL]
 import { createHash, randomUUID } from "node:crypto";
 
 const HEADER = Buffer.from("c301c65eae779b1c5328", "hex");

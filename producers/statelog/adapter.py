@@ -1,6 +1,6 @@
 """How an adapter for an agent framework writes: what Agent.record() does, with more to say on each record.
 
-docs/adapters.md has an example. An adapter needs nothing else of the SDK but its public names.
+docs/adopt/adapters.md has an example. An adapter needs nothing else of the SDK but its public names.
 """
 
 import re
@@ -123,7 +123,7 @@ def open_agent(
 ) -> Agent:
     """Log.agent(), with `details` for the first record of an agent that turns out to be new.
 
-    A new agent joins the family of its first parent. Its state is masked widely: see docs/secrets.md.
+    A new agent joins the family of its first parent. Its state is masked widely: see docs/adopt/secrets.md.
     `exclusive` may also be a lease from take_lease(), which closing the agent does not give back.
     """
     options = AgentOptions(

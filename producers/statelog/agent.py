@@ -114,7 +114,7 @@ class Agent(Causal):
         return Run(self._writer, id, intent, cause)
 
     def guard(self, cause: Causes = None, *, wait: bool = False, timeout: float | None = None) -> bool:
-        """Obey the directives on this agent. Call it before each step. docs/guard.md has examples.
+        """Obey the directives on this agent. Call it before each step. docs/adopt/guard.md has examples.
 
         It waits while the agent is paused, and raises Paused if that lasts longer than `timeout` seconds. It
         raises Stopped after a stop. It returns True if a release has rolled the state back.

@@ -74,7 +74,7 @@ class Settles(Protocol):
 
 
 class Log:
-    """Journals agents' changes, and ships them in the background. docs/sdk.md lists the options.
+    """Journals agents' changes, and ships them in the background. docs/adopt/sdk.md lists the options.
 
     With `url`, records go to that server. With `kafka` they go to Kafka, and a `url` serves for
     resuming. With neither they stay in the journal, for `statelog ship`.

@@ -24,7 +24,7 @@ from tests.support.workers import produce
 
 pytestmark = pytest.mark.kafka
 
-MANUAL = Path(__file__).parents[2] / "docs/kafka-security.md"
+MANUAL = Path(__file__).parents[2] / "docs/operate/kafka-security.md"
 LARGE = random.Random(1).randbytes(1_500_000).hex()
 AWS = {"AWS_ACCESS_KEY_ID": "TESTKEY", "AWS_SECRET_ACCESS_KEY": "secret", "AWS_EC2_METADATA_DISABLED": "true"}
 

@@ -1,4 +1,4 @@
-"""The ClickHouse user that docs/teams.md gives a team, on a real server."""
+"""The ClickHouse user that docs/audit/teams.md gives a team, on a real server."""
 
 import re
 from contextlib import closing
@@ -16,7 +16,7 @@ from tests.support.stores import put
 
 def test_the_documented_user_reads_only_its_teams_agents(tmp_path):
     [user] = re.findall(
-        r"```xml\n(.*?)```", (Path(__file__).parents[2] / "docs/teams.md").read_text(), re.DOTALL
+        r"```xml\n(.*?)```", (Path(__file__).parents[2] / "docs/audit/teams.md").read_text(), re.DOTALL
     )
     with (
         ClickHouseServer(tmp_path, users_xml=USERS_XML.replace("</users>", f"{user}</users>")) as server,

@@ -1,4 +1,4 @@
-"""Retention policies: which agents are kept for how long. docs/retention.md shows the file."""
+"""Retention policies: which agents are kept for how long. docs/audit/retention.md shows the file."""
 
 import re
 from dataclasses import dataclass, replace

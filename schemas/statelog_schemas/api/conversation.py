@@ -33,7 +33,7 @@ class AttachmentJson(TypedDict):
 
 
 class ConversationItem(TypedDict):
-    """One thing that was said or done. docs/history.md says which members each kind has."""
+    """One thing that was said or done. docs/investigate/history.md says which members each kind has."""
 
     kind: ItemKind
     # user, assistant, system, or whatever else the message calls its sender.

@@ -21,7 +21,7 @@ __all__ = ["AgentAudit", "PlacedRecord", "Problem", "Verification", "not_in_seal
 class Problem:
     """One thing that does not hold. `agent_id` is empty, and `version` None, where none can be named.
 
-    docs/integrity.md lists the kinds.
+    docs/audit/integrity.md lists the kinds.
     """
 
     kind: str

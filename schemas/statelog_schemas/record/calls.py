@@ -1,7 +1,8 @@
 """How a record holds its calls, and reading them back. The view `calls` reads the same in SQL.
 
 The first is the record's `cause`. What that field has no room for is in `ext`, as a JSON list with an
-object for each call: the rest of the first, and all of the others. docs/format.md lists the members.
+object for each call: the rest of the first, and all of the others.
+docs/reference/format.md lists the members.
 """
 
 from collections.abc import Callable, Sequence

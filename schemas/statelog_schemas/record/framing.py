@@ -26,7 +26,7 @@ _LENGTH = struct.Struct(">I")
 class AvroFormat:
     """One kind of message. It is written with `avro/NAME.avsc`, and read whichever release wrote it.
 
-    `avro/released` keeps each form that the schema has had. docs/format.md says how to change one.
+    `avro/released` keeps each form that the schema has had. docs/reference/format.md says how to change one.
     """
 
     def __init__(self, name: str) -> None:

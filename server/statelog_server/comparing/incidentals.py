@@ -1,4 +1,6 @@
-"""Hiding what differs between two runs that did the same: ids and times. docs/history.md lists the rules.
+"""Hiding what differs between two runs that did the same: ids and times.
+
+docs/investigate/history.md lists the rules.
 
 An id that a run was given, such as the 7 in get_order(id=7), is no incidental. One that it made or was
 answered with is.

@@ -1,4 +1,4 @@
-"""An operator's own prices for models. docs/calls.md shows the file."""
+"""An operator's own prices for models. docs/investigate/calls.md shows the file."""
 
 from pathlib import Path
 

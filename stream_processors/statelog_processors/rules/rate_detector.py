@@ -57,7 +57,7 @@ class RateDetector:
     numbers, such as a load or a latency, may be given too.
     """
 
-    # Times are in buckets. docs/rates.md says how these were chosen.
+    # Times are in buckets. docs/watch/rates.md says how these were chosen.
     SPANS: ClassVar[tuple[int, ...]] = (1, 4, 16)
     # Margins are shares of the distance from the mean to a range's edge. An average gets a wider one,
     # because its range is learned late.

@@ -1,4 +1,4 @@
-"""Keeping secrets and personal data out of the log. docs/secrets.md says what is masked, and where.
+"""Keeping secrets and personal data out of the log. docs/adopt/secrets.md says what is masked, and where.
 
 Start with `marked.py`, which masks the names and paths that are marked. `wide.py` goes on from there, into
 other spellings and into text.

@@ -49,7 +49,7 @@ def feed_verdicts(
         except SetupError as refusal:
             board.refusal = f"This server can give no verdicts, so guarded calls are refused. {refusal}"
             if told != (told := board.refusal):
-                logger.warning("%s All else works. docs/kafka.md says how to add it.", told)
+                logger.warning("%s All else works. docs/operate/kafka.md says how to add it.", told)
             stopping.wait(RETRY_SECONDS)
         except Unavailable:  # The pipeline reports an outage.
             stopping.wait(POLL_SECONDS)
