@@ -4,9 +4,12 @@ A logged value is a tree of plain JSON types, as values.encode() makes them. Ver
 share their unchanged parts, so nobody may change a logged value in place.
 """
 
+import gc
 import hashlib
 import json
 import math
+import re
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -18,6 +21,14 @@ Json = Any
 # The standard library's spelling of floats is fixed, while orjson's has changed between releases.
 _CANONICAL = json.JSONEncoder(
     ensure_ascii=False, check_circular=False, allow_nan=False, sort_keys=True, separators=(",", ":")
+)
+# Today the two differ only below 0.0001, where orjson writes 0.00001 and 1.5e-7. These find such numbers.
+_SMALL_FRACTION, _SMALL_EXPONENT = b"0.0000", re.compile(rb"-(?<=[0-9]e-)[0-9]+(?:[]}]|,(?! )|$)")
+_PROBES = [0.0, -0.0, 0.0001, 1.0, 123.456, 9999999999999998.0, 1e16, -1.5e22, 1e100, "\0\x7f\u2028/"]
+# False under a release of orjson that spells otherwise, which then makes no canonical text.
+_ORJSON_AGREES = orjson.dumps(_PROBES) == _CANONICAL.encode(_PROBES).encode() and all(
+    _SMALL_FRACTION in text or _SMALL_EXPONENT.search(text)
+    for text in map(orjson.dumps, (9.9e-5, 1e-6, 1.5e-7, 1e-10, 5e-324))
 )
 
 
@@ -38,6 +49,10 @@ def loads(text: str | bytes) -> Json:
         return orjson.loads(content.ljust(2 * len(content)))
     except orjson.JSONDecodeError as error:
         raise InvalidInput(f"Not JSON: {error}") from None
+
+
+def is_written_as(value: Json, text: str) -> bool:
+    return orjson.dumps(value) == text.encode()
 
 
 def size(value: Json) -> int:
@@ -63,6 +78,11 @@ def same(left: Json, right: Json) -> bool:
 
 
 def canonical(value: Json) -> bytes:
+    """The one text of a value, which is what gets hashed. The quicker orjson writes it where it can."""
+    with suppress(TypeError):
+        text = fingerprint(value)
+        if _ORJSON_AGREES and _SMALL_FRACTION not in text and not _SMALL_EXPONENT.search(text):
+            return text
     return _CANONICAL.encode(value).encode()
 
 
@@ -72,13 +92,8 @@ def state_hash(value: Json) -> bytes:
 
 def nests_deeper(value: Json, levels: int) -> bool:
     """Whether containers in the value are nested more than `levels` deep."""
-    layer = [value] if type(value) in (dict, list) else []
+    layer = [value]
     while layer and levels > 0:
-        layer = [
-            child
-            for parent in layer
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
-        levels -= 1
-    return bool(layer)
+        # The items of each list and the values of each dict, without a step of Python's for each.
+        layer, levels = gc.get_referents(*layer), levels - 1
+    return any(type(each) in (dict, list) for each in layer)

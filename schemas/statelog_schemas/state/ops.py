@@ -53,11 +53,7 @@ def parse_value(text: str, depth: int = 0) -> Json:
     """Read a logged value that will lie `depth` levels down, refusing what could not be written again."""
     value = jsontext.loads(text)
     room = LOGGED_DEPTH_MAX - depth
-    if (
-        len(text) > 2 * room
-        and text.count("[") + text.count("{") > room
-        and jsontext.nests_deeper(value, room)
-    ):
+    if len(text) > 2 * room and jsontext.nests_deeper(value, room):
         raise InvalidInput("The value is nested too deeply.")
     return value
 

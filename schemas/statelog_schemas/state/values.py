@@ -160,11 +160,7 @@ def _encode_container(value: Any, like: Json, path: Path) -> Json:
             return like
     elif (text := plain_text(value)) is not None and _equal(value, copy := orjson.loads(text)):
         room = STATE_DEPTH_MAX - len(path)
-        if (
-            len(text) > 2 * room
-            and text.count(b"[") + text.count(b"{") > room
-            and jsontext.nests_deeper(copy, room)
-        ):
+        if len(text) > 2 * room and jsontext.nests_deeper(copy, room):
             raise _too_deep(path)
         return copy
     return encode_mapping(value, like, path) if type(value) is dict else _encode_items(value, like, path)
