@@ -13,10 +13,11 @@ from statelog_schemas.errors import SetupError, Unavailable, UnreadableRecord
 from statelog_schemas.limits import MIB
 from statelog_schemas.messages.alerts import Alert, decode_alert, encode_alert
 from statelog_schemas.messages.principals import DIRECT, PrincipalClaim
-from statelog_schemas.record import Record, decode_record
+from statelog_schemas.record import Record, receive_record
 from statelog_schemas.teams import team_key_in
 from statelog_schemas.times import now_us
 from statelog_schemas.topics import KafkaSettings
+from statelog_sinks.clickhouse.packing import pack
 from statelog_sinks.clickhouse.store import Entry, Store
 from statelog_sinks.clickhouse.vouching import vouching_keys
 
@@ -117,9 +118,12 @@ class KafkaSink:
             batch.size_bytes += len(value)
             try:
                 if topic == mutations:
-                    (record := decode_record(value)).principal = DIRECT
-                    record.team = team_key_in(headers)
-                    batch.entries.append(Entry(record, partition, offset, time_ms * 1000))
+                    record, plain_message = receive_record(value)
+                    record.principal, record.team = DIRECT, team_key_in(headers)
+                    packed = pack(record, plain_message)
+                    # Keeping the long texts twice would cost more in page faults than decoding them did.
+                    record.ops, record.anchor = [], None
+                    batch.entries.append(Entry(record, partition, offset, time_ms * 1000, packed))
                     if headers and (claim := PrincipalClaim.of(headers, value)):
                         batch.claims.append((record, claim))
                 else:

@@ -13,9 +13,10 @@ from statelog_processors.core.backtest import backtest
 from statelog_processors.rules.loader import load_rules, parse_rules
 from statelog_processors.rules.source import RulesError
 from statelog_schemas.errors import PatchError, UnreadableRecord
-from statelog_schemas.record import RecordCause, decode_any, decode_record, envelope_problem, record_hash
+from statelog_schemas.record import RecordCause, Ref, decode_any, decode_record, envelope_problem, record_hash
 from statelog_schemas.record.framing import confluent_framed
 from statelog_schemas.record.masking import Secrets
+from statelog_schemas.record.plain_avro import read_plain
 from statelog_schemas.state import pointer
 from statelog_server.ingest.importing.formats import Format
 from statelog_server.ingest.importing.importer import Builder, Options
@@ -27,7 +28,8 @@ CHAIN = (
     Chain("é", {"n": 0, "s": "x" * 70}, tags={"a": "b"})
     .add({"n": 1, "s": "x" * 200}, intent="i" * 70, cause=RecordCause("tool_call", "t", "1", "{}"))
     .add({"s": ""}, tags={}, imported=True)
-    .add({"s": ""}, kind="end", ext={"k": "v"}, clock={"o": 1})
+    .add({"s": ""}, ext={"k": "v", "\x02": "w"}, clock={"o": 1, "\x02": -70}, parents=[Ref("o", 9000)])
+    .add({"s": "é" * 30}, kind="end", resources={"r": "/s"})
 )
 MESSAGES = [*CHAIN.messages, confluent_framed(CHAIN.messages[1], 7)]
 
@@ -52,6 +54,7 @@ def outcome(decode, message):
 def test_every_changed_byte_reads_as_fastavro_reads_it():
     for message in MESSAGES:
         assert decode_record(message) == decode_any(message)
+        assert read_plain(message) is not None
         for at in range(len(message) - 60):
             for byte in (0, 1, 2, 3, 4, 30, 127, 128, 255):
                 changed = message[:at] + bytes([byte]) + message[at + 1 :]

@@ -6,17 +6,25 @@ import pytest
 
 from statelog_history.reader import Reader
 from statelog_schemas.errors import SetupError
-from statelog_schemas.record import RecordCause
+from statelog_schemas.record import RecordCause, Ref, receive_record
+from statelog_schemas.record.framing import confluent_framed
 from statelog_sinks.clickhouse import migrate
-from statelog_sinks.clickhouse.rows import RECORD_HASH_SQL
+from statelog_sinks.clickhouse.packing import pack
+from statelog_sinks.clickhouse.rows import RECORD_HASH_SQL, Entry
 from tests.support.audited import counting
-from tests.support.chains import Chain
+from tests.support.chains import START_US, Chain
 from tests.support.receivers import make_alert
 from tests.support.stores import put, reopened
 
 
 def counts(store, *views):
     return [store.engine.rows(f"SELECT count() FROM {view}")[0][0] for view in views]
+
+
+def received(message, position):
+    record, plain_message = receive_record(message)
+    record.principal = "é"
+    return Entry(record, 3, position, START_US, pack(record, plain_message))
 
 
 def test_a_record_comes_back_whole_and_sql_rebuilds_its_hash(store):
@@ -31,6 +39,36 @@ def test_a_record_comes_back_whole_and_sql_rebuilds_its_hash(store):
         [0, "add", None, f'"{"x" * 80}"'], [0, "add", None, "1.0"],
         [1, "append", None, '"x"'], [1, "remove", "1.0", None],
     ]  # fmt: skip
+
+
+def test_records_of_each_shape_are_stored_from_their_own_messages(store):
+    chain = Chain("shapes", {"s": "é" * 9000}, clock={"other": 2**40}, cause=RecordCause("user_input"))
+    chain.add({"s": ""}, cause=None, imported=True, parents=[Ref("other", 3)], ext={"k": "v"})
+    chain.add({"s": "b"}, cause=None, time_unknown=True, resources={"r": "/s"})
+    chain.add({"s": "c"}, cause=RecordCause(), kind="end")
+    messages = [*chain.messages[:2], *(confluent_framed(each, 7) for each in chain.messages[2:])]
+    store.insert([received(message, 2**40 + place) for place, message in enumerate(messages)])
+    assert [(each.record, each.record.principal, *each[1:4]) for each in Reader(store).entries()] == [
+        (record, "é", 3, 2**40 + place, START_US) for place, record in enumerate(chain.records)
+    ]
+    assert store.engine.rows(f"SELECT countIf(hash = {RECORD_HASH_SQL}) FROM records") == [[4]]
+
+
+@pytest.mark.parametrize(
+    ("plain", "odd"),
+    [
+        (b"\x02\x08team\x06red\0", b"\x04\x08team\x08blue\x08team\x06red\0"),
+        (b"\x02\x08team\x06red\0", b"\x01\x12\x08team\x06red\0"),
+        (b"\x01\0\0\x0aodd!!", b"\x02\0\0\x0aodd!!"),
+    ],
+    ids=["a key twice", "a block with its size", "true as 2"],
+)
+def test_sql_shows_what_was_hashed_however_the_avro_spells_it(chdb_store, plain, odd):
+    chain = Chain("odd", {}, tags={"team": "red"}, imported=True, intent="odd!!").add({"n": 1})
+    assert plain in chain.messages[0]
+    chdb_store.insert([received(chain.messages[0].replace(plain, odd), 0), received(chain.messages[1], 1)])
+    query = f"SELECT tags['team'], imported, hash = {RECORD_HASH_SQL} FROM main_line"
+    assert chdb_store.engine.rows(query) == [["red", True, 1]] * 2
 
 
 def test_counts_are_exact_under_redelivery(store):

@@ -5,7 +5,9 @@ its path, passes ClickHouse's HTTP requests on to the real engine. It knows no u
 """
 
 import os
+import re
 import sys
+import tempfile
 import threading
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -45,6 +47,16 @@ def quoted(text):
     return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
 
 
+def statement_of(query, body, file):
+    """Rows in a binary format cannot be a part of the statement, so they go through the file."""
+    request = f"{query}\n".encode() + body
+    if not (insert := re.fullmatch(rb"(?s)\s*(INSERT INTO [^\n]*) FORMAT Avro\n(.*)", request)):
+        return request.decode().strip()
+    file.write(insert[2])
+    file.flush()
+    return f"{insert[1].decode()} FROM INFILE '{file.name}' FORMAT Avro"
+
+
 def serve(packages, folder, port):
     sys.path.insert(0, packages)
     import chdb
@@ -72,13 +84,14 @@ def serve(packages, folder, port):
 
         def do_POST(self):
             given = dict(parse_qsl(urlsplit(self.path).query))
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             settings = ", ".join(
                 f"{name} = {quoted(given[name])}" for name in sorted(given.keys() - HTTP_PARAMETERS)
             )
             setup = (f"USE `{given.get('database', 'default')}`", *([f"SET {settings}"] if settings else ()))
             try:
-                self.answer(200, run(setup, f"{given.get('query', '')}\n{body}".strip()))
+                with tempfile.NamedTemporaryFile() as file:
+                    self.answer(200, run(setup, statement_of(given.get("query", ""), body, file)))
             except RuntimeError as error:
                 self.answer(500, str(error).encode())
 

@@ -8,6 +8,7 @@ import uuid
 
 import pytest
 
+from statelog_sinks.clickhouse.packing import insert_packed, pack
 from statelog_sinks.clickhouse.store import Entry, Store
 from tests.support.chains import START_US
 
@@ -23,6 +24,12 @@ def entries(*groups, partition=-1):
 def put(store, *groups, partition=-1):
     """Insert chains or lists of records as one batch, and return its alerts."""
     return store.insert(entries(*groups, partition=partition))
+
+
+def put_unseen(store, *groups):
+    """Write rows past the store's checks, as someone with access to ClickHouse could."""
+    rows = [(each, pack(each.record)._replace(wrong_hash="")) for each in entries(*groups)]
+    insert_packed(store.engine, rows)
 
 
 def tamper(store, statement, parameters=None):

@@ -59,7 +59,7 @@ def _last_that_fits(sizes: list[list[Any]]) -> int:
 def _distinct(rows: list[list[Any]]) -> Iterator[PlacedRecord]:
     previous = None
     for row in rows:
-        record, partition, position, _ = entry_of(row)
+        record, partition, position, *_ = entry_of(row)
         if row[-1]:
             record.ext["statelog.unsound"] = "true"
         if previous is None or record.hash != previous.hash or record != previous:

@@ -6,7 +6,6 @@ docs/reference/format.md lists the members.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple, get_args
 
 from statelog_schemas.errors import InvalidInput
@@ -100,8 +99,10 @@ def causes_of(record: Record) -> list[StoredCall]:
         return []
     members: Any = None
     if text := record.ext.get(CALLS):
-        with suppress(InvalidInput):
+        try:
             members = jsontext.loads(text)
+        except InvalidInput:
+            members = None
     if type(members) is not list or not members:
         return _side_by_side(record, record.cause) or [StoredCall(*record.cause)]
     return [
@@ -120,16 +121,15 @@ def calls_of(record: Record) -> list[StoredCall]:
 
 
 def _read(record: Record, member: dict[str, Json], cause: RecordCause | None) -> StoredCall:
-    def text(name: str) -> str:
-        return found if type(found := member.get(name)) is str else ""
-
-    kind, name, call_id, given, error = cause or map(text, RecordCause._fields)
+    text = {name: each for name, each in member.items() if type(each) is str}.get
     figures = member.get("usage")
-    usage = None
-    if type(figures) is dict and figures:
-        usage = Usage.reported(**{name: figures[name] for name in Usage.__slots__ if name in figures})
-    output = text("output") or _text_at(record, member.get("output_at"))
-    return StoredCall(kind, name, call_id, given, error, output, usage, text("stage"), text("key"))
+    return StoredCall(
+        *(cause or RecordCause._make(text(name, "") for name in RecordCause._fields)),
+        text("output") or (_text_at(record, member["output_at"]) if "output_at" in member else ""),
+        Usage.reported(**figures) if type(figures) is dict and figures else None,
+        text("stage", ""),
+        text("key", ""),
+    )
 
 
 def _text_at(record: Record, place: Json) -> str:

@@ -14,6 +14,7 @@ from statelog_schemas.state import values
 
 TOKEN_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 AMOUNTS = ("cost_usd", "seconds")
+_FIGURES = (*TOKEN_COUNTS, *AMOUNTS)
 # Far above any real figure, and low enough that no sum in SQL overflows.
 USAGE_MAX = 10**12
 
@@ -35,21 +36,22 @@ class Usage:
     provider: str = ""
 
     def __post_init__(self) -> None:
-        for name in (*TOKEN_COUNTS, *AMOUNTS):
+        for name in _FIGURES:
             if (given := getattr(self, name)) is None:
                 continue
             if (number := _number(name, given)) is None:
                 what = "a whole number" if name in TOKEN_COUNTS else "a number"
                 raise InvalidInput(f"A usage's {name} is {what} from 0 to {USAGE_MAX:,}, not {given!r}.")
-            object.__setattr__(self, name, number)
+            if number is not given:
+                object.__setattr__(self, name, number)
         if not isinstance(self.provider, str):
             raise InvalidInput(f"A usage's provider is a string, not {type(self.provider).__name__}.")
 
     @classmethod
-    def reported(cls, provider: object = "", **figures: object) -> "Usage":
+    def reported(cls, /, provider: object = "", **figures: object) -> "Usage":
         """From figures that someone else has reported. One that makes no sense counts as unknown."""
         known: dict[str, Any] = {
-            name: _number(name, figures[name]) for name in (*TOKEN_COUNTS, *AMOUNTS) if name in figures
+            name: _number(name, given) for name, given in figures.items() if name in _FIGURES
         }
         return cls(**known, provider=provider if isinstance(provider, str) else "")
 
@@ -60,9 +62,10 @@ class Usage:
 
 
 def _number(name: str, given: Any) -> int | float | None:
-    is_whole, is_number = isinstance(given, Integral), isinstance(given, Real | Decimal)
-    if type(given) is bool or not is_number or not (is_whole or math.isfinite(given)):
-        return None
+    if type(given) is not int and type(given) is not float:  # Asking the abstract types is slow.
+        is_whole, is_number = isinstance(given, Integral), isinstance(given, Real | Decimal)
+        if type(given) is bool or not is_number or not (is_whole or math.isfinite(given)):
+            return None
     if not 0 <= given <= USAGE_MAX:
         return None
     return float(given) if name in AMOUNTS else int(given) if given == int(given) else None

@@ -8,14 +8,8 @@ from dataclasses import dataclass, field
 
 from statelog_schemas.errors import BrokenChain, InvalidInput, LimitExceeded
 from statelog_schemas.limits import RECORD_BYTES_MAX, STATE_BYTES_MAX
-from statelog_schemas.record.model import (
-    ZERO_HASH,
-    Anchor,
-    Record,
-    encode_record,
-    envelope_problem,
-    record_hash,
-)
+from statelog_schemas.record.encoding import encode_record, envelope_problem
+from statelog_schemas.record.model import ZERO_HASH, Anchor, Record, record_hash
 from statelog_schemas.state import jsontext
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.ops import Editor, Op, apply_ops, parse_value
@@ -192,8 +186,10 @@ def _advance(head: Head, record: Record, edit: Callable[[Json, list[Op]], Json])
         return _following(head, record, state)
     if (anchor.previous_version, anchor.previous_hash) != (head.base.version, head.base.hash):
         raise _broken(record, "anchor", "has an anchor that does not link to the previous one")
-    anchored = _anchor_state(record, anchor)
-    if not jsontext.same(state, anchored):
+    if jsontext.is_written_as(state, anchor.state):
+        # So it is unless the keys are in another order, and the anchor then need not be parsed.
+        _check_state_hash(record, anchor, anchored := state)
+    elif jsontext.fingerprint(state) != jsontext.fingerprint(anchored := _anchor_state(record, anchor)):
         raise _broken(record, "anchor", "has an anchor that differs from the replayed state")
     return _anchored(record, anchor, anchored)
 
@@ -203,9 +199,9 @@ def _following(head: Head, record: Record, state: Json) -> Head:
     growth = 0
     for name, path, old, new in record.ops:
         weight += _OP_WEIGHT + len(path) + len(old) + len(new)
-        growth += _byte_length(new) - len(old)
+        growth += (len(new) if new.isascii() else len(new.encode())) - len(old)
         if name == "add":
-            growth += len(jsontext.dumps(path.rpartition("/")[2]).encode()) + 2
+            growth += jsontext.size(path.rpartition("/")[2]) + 2
         elif name == "trim":
             growth += 2
     return Head(
@@ -232,9 +228,13 @@ def _anchor_state(record: Record, anchor: Anchor) -> Json:
         state = parse_value(anchor.state)
     except InvalidInput as error:
         raise _broken(record, "anchor", f"has an unreadable anchor. {str(error).rstrip('.')}") from None
+    _check_state_hash(record, anchor, state)
+    return state
+
+
+def _check_state_hash(record: Record, anchor: Anchor, state: Json) -> None:
     if jsontext.state_hash(state) != anchor.state_hash:
         raise _broken(record, "anchor", "has an anchor that does not match its state hash")
-    return state
 
 
 def _finish(record: Record) -> bytes:

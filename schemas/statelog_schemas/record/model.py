@@ -1,25 +1,18 @@
-"""The record: its fields, its hash and its bytes. avro/mutation.avsc documents each field."""
+"""The record: its fields and its hash. avro/mutation.avsc documents each field."""
 
 import hashlib
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
-from statelog_schemas.errors import UnreadableRecord
-from statelog_schemas.limits import AGENT_ID_BYTES_MAX, RECORD_BYTES_MAX, TIME_US_MAX
-from statelog_schemas.record.framing import CONFLUENT_BYTES, AvroFormat, split_batch
-from statelog_schemas.record.quick import HEADER, usual_fields
-from statelog_schemas.state.ops import Op, OpName
+from statelog_schemas.state.ops import Op
 
 FORMAT = 1
 ZERO_HASH = bytes(32)
-MUTATION = AvroFormat("mutation")
 
 Kind = Literal[
     "init", "mutate", "undo", "redo", "rollback", "checkpoint", "fork", "send", "receive", "merge",
     "migrate", "crash", "end", "resolve", "erase",
 ]  # fmt: skip
-
-_KINDS, _OP_NAMES, _new = get_args(Kind), get_args(OpName), tuple.__new__
 
 
 class RecordCause(NamedTuple):
@@ -118,101 +111,11 @@ def record_hash(record: Record) -> bytes:
         parts += (str(anchor.previous_version), anchor.previous_hash.hex(), anchor.reason, anchor.metadata)
         parts += _entries(anchor.clock) + _entries(anchor.resources)
     parts.append(record.prev_hash.hex())
-    if anchor is None and "".join(parts).isascii():
-        return hashlib.sha256("\xff".join(parts).encode("latin-1")).digest()  # The same bytes, sooner.
     return hashlib.sha256(b"\xff".join(map(str.encode, parts))).digest()
 
 
 def _entries(entries: dict[str, str] | dict[str, int]) -> list[str]:
-    return [part for key in sorted(entries) for part in (key, str(entries[key]))]
-
-
-def encode_record(record: Record) -> bytes:
-    """The record in Avro's single-object encoding."""
-    cause, anchor = record.cause, record.anchor
-    return MUTATION.write(
-        {
-            "format": record.format,
-            "agent_id": record.agent_id,
-            "agent_type": record.agent_type,
-            "version": record.version,
-            "writer": record.writer,
-            "time_us": record.time_us,
-            "imported": record.imported,
-            "time_unknown": record.time_unknown,
-            "kind": record.kind,
-            "intent": record.intent,
-            # Naming the branch of a union spares fastavro from validating the value against each.
-            "cause": ("null", None) if cause is None else ("statelog.Cause", cause._asdict()),
-            "trace_id": record.trace_id,
-            "span_id": record.span_id,
-            "tags": record.tags,
-            "ext": record.ext,
-            "clock": record.clock,
-            "parents": [parent._asdict() for parent in record.parents],
-            "ops": [{"op": op, "path": path, "old": old, "new": new} for op, path, old, new in record.ops],
-            "anchor": ("null", None) if anchor is None else ("statelog.Anchor", anchor._asdict()),
-            "prev_hash": record.prev_hash,
-            "hash": record.hash,
-        }
-    )
-
-
-def decode_record(message: bytes) -> Record:
-    """Raises UnreadableRecord for what no reader could use. The hash is not checked here."""
-    if len(message) > RECORD_BYTES_MAX:
-        raise UnreadableRecord(f"The record has {len(message):,} bytes; the limit is {RECORD_BYTES_MAX:,}.")
-    record = _decode_usual(message) or decode_any(message)
-    if problem := envelope_problem(record):
-        raise UnreadableRecord(problem)
-    return record
-
-
-def _decode_usual(message: bytes) -> Record | None:
-    start = len(HEADER) if message.startswith(HEADER) else CONFLUENT_BYTES if message[:1] == b"\0" else 0
-    if not start or (fields := usual_fields(message, start, _OP_NAMES)) is None or fields[4] >= len(_KINDS):
-        return None
-    texts, version, time_us, (imported, time_unknown), kind, tags, ops = fields
-    return Record(
-        agent_id=texts[0], agent_type=texts[1], version=version, writer=texts[2], time_us=time_us,
-        imported=imported, time_unknown=time_unknown, kind=_KINDS[kind], intent=texts[3],
-        cause=_new(RecordCause, texts[4:9]) if len(texts) > 6 else None,
-        trace_id=texts[-2], span_id=texts[-1],
-        tags=dict(zip(tags[::2], tags[1::2], strict=True)) if tags else {}, ext={}, clock={}, parents=[],
-        ops=[_new(Op, op) for op in ops], prev_hash=message[-64:-32], hash=message[-32:],
-    )  # fmt: skip
-
-
-def decode_any(message: bytes) -> Record:
-    record = Record(**(fields := MUTATION.read(message)))
-    record.ops = [Op(**op) for op in fields["ops"]]
-    if record.cause is not None:
-        record.cause = RecordCause(**fields["cause"])
-    if record.parents:
-        record.parents = [Ref(**parent) for parent in fields["parents"]]
-    if record.anchor is not None:
-        record.anchor = Anchor(**fields["anchor"])
-    return record
-
-
-def decode_batch(batch: bytes) -> list[Record]:
-    """An UnreadableRecord's `index` is the place of the first bad record."""
-    records: list[Record] = []
-    for message in split_batch(batch):
-        try:
-            records.append(decode_record(message))
-        except UnreadableRecord as error:
-            raise UnreadableRecord(f"Record {len(records)}: {error}", index=len(records)) from None
-    return records
-
-
-def envelope_problem(record: Record) -> str | None:
-    if record.format != FORMAT:
-        return f"The record has format {record.format}; this release reads format {FORMAT}."
-    if not 0 < len(record.agent_id.encode()) <= AGENT_ID_BYTES_MAX:
-        return f"An agent id must have from 1 to {AGENT_ID_BYTES_MAX} bytes."
-    if record.version < 0:
-        return f"The version {record.version} is negative."
-    if not 0 <= record.time_us <= TIME_US_MAX:
-        return f"The time {record.time_us} is not in microseconds between the years 1970 and 2261."
-    return None
+    parts: list[str] = []
+    for key in sorted(entries):
+        parts += key, str(entries[key])
+    return parts

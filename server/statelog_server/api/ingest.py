@@ -6,8 +6,7 @@ from contextlib import suppress
 from statelog_history.queries.holdings import shortfall
 from statelog_schemas.api.ingest import Accepted, CompareRecords, Comparison, PostRecords
 from statelog_schemas.errors import Unavailable, UnreadableRecord
-from statelog_schemas.record import Record, decode_batch
-from statelog_schemas.record.framing import split_batch
+from statelog_schemas.record import Record, receive_batch
 from statelog_server.api.context import CallerDep, ReaderDep, SelfLimitedServicesDep
 from statelog_server.api.routing import Routes
 from statelog_server.auth.callers import RESUME, WRITE, Caller
@@ -25,24 +24,26 @@ def post_records(request: PostRecords, caller: CallerDep, services: SelfLimitedS
     none is taken, and the error's `index` names it. Those of the agents in `erased` are dropped.
     None is taken either if one is outside the token's team, and the error's `agent_id` names its agent.
     """
-    return take_records(services, caller, written_records(request.body), request.body)
+    return take_records(services, caller, written_records(request.body))
 
 
-def written_records(body: bytes) -> list[Record]:
-    records = decode_batch(body)
-    for index, record in enumerate(records):
+def written_records(body: bytes) -> list[tuple[Record, bytes]]:
+    """Each record with its plain message."""
+    written = receive_batch(body)
+    for index, (record, _) in enumerate(written):
         if record.kind == "erase":
             raise UnreadableRecord(f"Record {index}: only the server writes erase records.", index=index)
-    return records
+    return written
 
 
-def take_records(services: Services, caller: Caller, records: list[Record], body: bytes) -> Accepted:
+def take_records(services: Services, caller: Caller, written: list[tuple[Record, bytes]]) -> Accepted:
+    records = [record for record, _ in written]
     lowest: dict[str, int] = {}
     for record in records:
         record.principal = caller.name
         lowest[record.agent_id] = min(record.version, lowest.get(record.agent_id, record.version))
     erased = known_erased(services, lowest)
-    kept = [each for each in zip(records, split_batch(body), strict=True) if each[0].agent_id not in erased]
+    kept = [each for each in written if each[0].agent_id not in erased]
     if kept:
         with services.ownership.admitted(taking := [record for record, _ in kept], caller.team):
             services.pipeline.ingest(taking, [message for _, message in kept])

@@ -93,14 +93,14 @@ def post_leased_record(
 
     Otherwise the answer is 409, and the record is not in the log. A repeat of one that is gets 200.
     """
-    if len(records := written_records(request.body)) != 1:
+    if len(written := written_records(request.body)) != 1:
         raise InvalidInput("Under a lease, send one record at a time.")
-    [record] = records
+    [(record, _)] = written
     if services.ownership.is_foreign(record.agent_id, caller.team):
         raise taken(record.agent_id)
     with services.leases.fenced(record.agent_id, record.writer) as holds:
         if holds:
-            return take_records(services, caller, records, request.body)
+            return take_records(services, caller, written)
     erased = known_erased(services, {record.agent_id: record.version})
     if erased or _is_stored(services, record):
         return {"accepted": 1, "erased": sorted(erased), "epoch": services.epoch}

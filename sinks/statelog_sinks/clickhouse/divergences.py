@@ -81,7 +81,7 @@ class Divergences:
 
     def note_positions(self, entries: Sequence[Entry]) -> None:
         expected = self._next_positions
-        for _, partition, position, _ in entries:
+        for _, partition, position, _, _ in entries:
             if expected.get(partition) != position:
                 self._known.pop(partition, None)
             expected[partition] = position + 1

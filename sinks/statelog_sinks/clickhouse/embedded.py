@@ -6,7 +6,7 @@ because clickhouse-connect passes each insert to it through a named file in the 
 
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,13 @@ import chdb
 
 from statelog_schemas.errors import SetupError, Unavailable
 from statelog_schemas.limits import MIB
-from statelog_sinks.clickhouse.engine import SETTINGS, Engine, Settings, bind, failure
+from statelog_sinks.clickhouse.engine import SETTINGS, Engine, Settings, bind, failure, insert_target
 
 # When a write fails halfway, chDB keeps the cut part and reports nothing. So inserts stop well before
 # the disk is full.
 FREE_BYTES_MIN = 32 * MIB
 
+_WRITE_BUFFER_BYTES = 120 * 1024
 _IN_MEMORY = ":memory:"
 _lock = threading.RLock()
 _engines: list["EmbeddedEngine"] = []
@@ -56,16 +57,18 @@ class EmbeddedEngine(Engine):
             connection.query(_set(settings))
             return bytes(connection.query(sql, output_format or "TabSeparated").bytes())
 
-    def _insert(self, target: str, lines: bytes) -> None:
+    def insert_formatted(
+        self, table: str, columns: Sequence[str], input_format: str, pieces: Sequence[bytes]
+    ) -> None:
         # send_insert() reports success on a full disk, and rows inside the statement cost twice as much.
         # The file has no name, so a crash leaves no rows behind for an erasure to miss.
         room = f"SETTINGS min_free_disk_bytes_to_perform_insert = {FREE_BYTES_MIN}"
         try:
-            with tempfile.TemporaryFile(dir=self.folder) as file:
-                file.write(lines)
+            with tempfile.TemporaryFile(dir=self.folder, buffering=_WRITE_BUFFER_BYTES) as file:
+                file.writelines(pieces)
                 file.seek(0)
                 source = f"FROM INFILE '/dev/fd/{file.fileno()}'"
-                self.raw(f"INSERT INTO {target} {source} {room} FORMAT JSONCompactEachRow")
+                self.raw(f"INSERT INTO {insert_target(table, columns)} {source} {room} FORMAT {input_format}")
         except OSError as error:
             raise Unavailable(
                 f"ClickHouse cannot write to {self.folder}: {error.strerror}.", reason=""

@@ -91,6 +91,10 @@ def bind(sql: str, parameters: Parameters | None) -> str:
     return bound
 
 
+def insert_target(table: str, columns: Sequence[str]) -> str:
+    return f"{table} ({', '.join(f'`{column}`' for column in columns)})"
+
+
 class Engine(ABC):
     """A connection to one database, safe to share between threads."""
 
@@ -103,7 +107,10 @@ class Engine(ABC):
         """As raw(), with further settings. They may stay, so give the same names for each statement."""
 
     @abstractmethod
-    def _insert(self, target: str, lines: bytes) -> None: ...
+    def insert_formatted(
+        self, table: str, columns: Sequence[str], input_format: str, pieces: Sequence[bytes]
+    ) -> None:
+        """Insert rows in one of ClickHouse's formats. The pieces, joined, are the data."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -124,9 +131,8 @@ class Engine(ABC):
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Any]) -> None:
         """Rows are lists or plain tuples of JSON values."""
         if rows:
-            names = ", ".join(f"`{column}`" for column in columns)
             # Without its outer brackets, an array of rows is in the format JSONCompactEachRow.
-            self._insert(f"{table} ({names})", orjson.dumps(rows)[1:-1])
+            self.insert_formatted(table, columns, "JSONCompactEachRow", [orjson.dumps(rows)[1:-1]])
 
     def _document(self, sql: str, parameters: Parameters | None) -> Any:
         check_cancelled()
@@ -183,10 +189,11 @@ class ServerEngine(Engine):
         statement = f"{sql}\nFORMAT {output_format}" if output_format else sql
         return self._once_in_step(lambda: self._client.raw_query(statement, settings=dict(settings)))
 
-    def _insert(self, target: str, lines: bytes) -> None:
-        self._once_in_step(
-            lambda: self._client.raw_insert(target, insert_block=lines, fmt="JSONCompactEachRow")
-        )
+    def insert_formatted(
+        self, table: str, columns: Sequence[str], input_format: str, pieces: Sequence[bytes]
+    ) -> None:
+        target, data = insert_target(table, columns), b"".join(pieces)
+        self._once_in_step(lambda: self._client.raw_insert(target, insert_block=data, fmt=input_format))
 
     def close(self) -> None:
         self._client.close()

@@ -11,7 +11,7 @@ to that.
 """
 
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -160,8 +160,10 @@ class _LimitedEngine(Engine):
         engine = self._stores.shared_engine(self._settings)
         return engine.raw_under({**settings, "additional_table_filters": self._filters}, sql, output_format)
 
-    def _insert(self, target: str, lines: bytes) -> None:
-        self._stores.whole.engine._insert(target, lines)
+    def insert_formatted(
+        self, table: str, columns: Sequence[str], input_format: str, pieces: Sequence[bytes]
+    ) -> None:
+        self._stores.whole.engine.insert_formatted(table, columns, input_format, pieces)
 
     def close(self) -> None:
         """The connections belong to the whole store."""

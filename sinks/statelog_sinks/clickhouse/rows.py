@@ -1,10 +1,17 @@
-"""Records to and from the rows of the table `records`."""
+"""Records as the table `records` holds them, and reading them back. packing.py writes them."""
 
 from typing import Any, NamedTuple
 
 from statelog_schemas.cancellation import check_cancelled
 from statelog_schemas.record import Anchor, Record, RecordCause, Ref
 from statelog_schemas.state.ops import Op
+
+
+class Packed(NamedTuple):
+    """A record's own columns in Avro. `wrong_hash` is empty, or the hash that its fields really have."""
+
+    columns: bytes
+    wrong_hash: str
 
 
 class Entry(NamedTuple):
@@ -14,6 +21,8 @@ class Entry(NamedTuple):
     partition: int
     position: int
     arrival_us: int
+    # If this is given, the store does not look at the record's ops and anchor.
+    packed: Packed | None = None
 
     def delays(self, stored_us: int) -> dict[str, float]:
         """Seconds from its arrival, and from its mutation, to being stored. An import has no such moment."""
@@ -31,39 +40,15 @@ _COLUMNS = (
     "anchor_previous_hash", "anchor_reason", "anchor_metadata", "anchor_clock", "anchor_resources",
     "prev_hash", "hash", "_partition", "_position", "_arrival", "_principal", "_team",
 )  # fmt: skip
-_HASHES = ("anchor_state_hash", "anchor_previous_hash", "prev_hash", "hash")
-_WRITTEN = {"time": "_time_us", "_arrival": "_arrival_us"} | {name: f"_{name}_hex" for name in _HASHES}
 _READ = {name: f"toUnixTimestamp64Micro({name})" for name in ("time", "_arrival")} | {
-    name: f"hex({name})" for name in _HASHES
+    name: f"hex({name})" for name in ("anchor_state_hash", "anchor_previous_hash", "prev_hash", "hash")
 }
 
-INSERT_COLUMNS = (*(_WRITTEN.get(name, name) for name in _COLUMNS), "_wrong_hash")
 # What to select from `records` or `main_line` for entry_of().
 ENTRY_SQL = ", ".join(_READ.get(name, name) for name in _COLUMNS)
 
-_NO_CAUSE = ("", "", "", "", "")
-_NO_ANCHOR: tuple[Any, ...] = ("", "", 0, 0, "", "", "", {}, {})
-_READ_NO_CAUSE = list(_NO_CAUSE)
+_READ_NO_CAUSE = ["", "", "", "", ""]
 _READ_NO_ANCHOR = ["", "0" * 64, 0, 0, "0" * 64, "", "", {}, {}]
-
-
-def row_of(entry: Entry, wrong_hash: str = "") -> tuple[Any, ...]:
-    record, partition, position, arrival_us = entry
-    cause, anchor = record.cause, record.anchor
-    return (
-        record.format, record.agent_id, record.agent_type, record.version, record.writer, record.time_us,
-        record.imported, record.time_unknown, record.kind, record.intent,
-        cause is not None, *(cause or _NO_CAUSE),
-        record.trace_id, record.span_id, record.tags, record.ext, record.clock,
-        record.parents and [*map(tuple, record.parents)], [*map(tuple, record.ops)],
-        anchor is not None,
-        *(_NO_ANCHOR if anchor is None else (
-            anchor.state, anchor.state_hash.hex(), anchor.schema_version, anchor.previous_version,
-            anchor.previous_hash.hex(), *anchor[5:],
-        )),
-        record.prev_hash.hex(), record.hash.hex(), partition, position, arrival_us, record.principal,
-        record.team, wrong_hash,
-    )  # fmt: skip
 
 
 def entry_of(row: list[Any]) -> Entry:

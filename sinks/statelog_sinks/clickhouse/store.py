@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Self
 
 from statelog_schemas.messages.alerts import Alert
-from statelog_schemas.record import record_hash
 from statelog_sinks.clickhouse.derived import DERIVED
 from statelog_sinks.clickhouse.divergences import Divergences
 from statelog_sinks.clickhouse.engine import SETTINGS, Engine, ServerEngine, Settings
 from statelog_sinks.clickhouse.migrate import create_database, migrate
+from statelog_sinks.clickhouse.packing import insert_packed, pack
 from statelog_sinks.clickhouse.price_table import PriceTable
-from statelog_sinks.clickhouse.rows import ENTRY_SQL, INSERT_COLUMNS, Entry, entry_of, row_of
+from statelog_sinks.clickhouse.rows import ENTRY_SQL, Entry, entry_of
 from statelog_sinks.clickhouse.tombstones import ERASED, Tombstones
 
 __all__ = ["ALERT_COLUMNS", "Entry", "Store"]
@@ -95,19 +95,15 @@ class Store:
         """
         with self.write_lock:
             self._divergences.note_positions(entries)
-            rows, sound = [], []
-            for entry in self._tombstones.filter_entries(entries):
-                if entry.record.kind == "erase":
-                    continue
-                actual = record_hash(entry.record)
-                if actual == entry.record.hash:
-                    rows.append(row_of(entry))
-                    sound.append(entry)
-                else:
-                    rows.append(row_of(entry, actual.hex()))
+            rows = [
+                (entry, entry.packed or pack(entry.record))
+                for entry in self._tombstones.filter_entries(entries)
+                if entry.record.kind != "erase"
+            ]
+            sound = [entry for entry, packed in rows if not packed.wrong_hash]
             try:
                 self.prices.note(entry.record for entry in sound)
-                self.engine.insert("records", INSERT_COLUMNS, rows)
+                insert_packed(self.engine, rows)
                 divergences = self._divergences.update(sound) if sound else []
                 return divergences + self._tombstones.reuse_alerts(entries)
             except BaseException:

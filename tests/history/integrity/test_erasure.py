@@ -11,14 +11,13 @@ from statelog_schemas.messages.alerts import divergence_alert
 from statelog_schemas.proofs.notes import BadProof
 from statelog_schemas.proofs.receipts import Mention
 from statelog_schemas.record import RecordCause, Ref
-from statelog_sinks.clickhouse.rows import INSERT_COLUMNS, row_of
 from statelog_sinks.clickhouse.store import Store
 from tests.support.audited import audited, counting
 from tests.support.chains import START_US, Chain
 from tests.support.clickhouse import ClickHouseServer
 from tests.support.disk import files_holding
 from tests.support.programs import eventually
-from tests.support.stores import entries, put, reopened
+from tests.support.stores import put, put_unseen, reopened
 
 SECRET = "Zq7-Wintermute"
 TABLES = ("records", "timeline", "heads", "divergences", "branch_growth", "sealed_heads", "alert_log")
@@ -232,7 +231,7 @@ def test_an_erasure_that_stops_at_any_step_is_finished_after_a_restart(log, monk
     assert verify_receipt(log.erase(agent_id).receipt, log.public_key()).agents == [agent_id]
 
     # A sink that stalled between its look at the tombstones and its insert.
-    log.store.engine.insert("records", INSERT_COLUMNS, [row_of(entry) for entry in entries(a)])
+    put_unseen(log.store, a)
     log.seal()
     assert tables_holding(log.store, SECRET) == set()
     assert log.verify().ok

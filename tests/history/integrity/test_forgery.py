@@ -18,11 +18,10 @@ from statelog_history.reader import Reader
 from statelog_schemas.errors import StatelogError
 from statelog_schemas.proofs.notes import to_base64
 from statelog_schemas.times import from_us
-from statelog_sinks.clickhouse.rows import INSERT_COLUMNS, row_of
 from statelog_sinks.clickhouse.tombstones import ERASED, Tombstones, digest
 from tests.support.audited import counting
 from tests.support.chains import Chain, stray
-from tests.support.stores import entries, put, tamper
+from tests.support.stores import put, put_unseen, tamper
 
 SEALED_VERSIONS = range(7)
 # Retention keeps what is needed from this version's time on.
@@ -87,7 +86,7 @@ class WithTheTables(WithAToken):
         tamper(self.store, f"ALTER TABLE records UPDATE {edit} WHERE version = {self.chance.randrange(7)}")
 
     def do_insert(self):
-        self.store.engine.insert("records", INSERT_COLUMNS, [*map(row_of, entries(self.forgery()))])
+        put_unseen(self.store, self.forgery())
 
     def do_unpin_and_resolve(self):
         self.store.engine.command("TRUNCATE TABLE sealed_heads")

@@ -238,7 +238,7 @@ def test_an_agent_that_is_written_to_at_the_last_moment_stays(log):
         # The route takes the record, but does not acknowledge it before retention has decided.
         body = join_batch(late.add({"n": 3}).messages[-1:])
         with pytest.raises(Unavailable, match="about to remove"):
-            take_records(log, SimpleNamespace(name="w", team=WHOLE_FLEET), written_records(body), body)
+            take_records(log, SimpleNamespace(name="w", team=WHOLE_FLEET), written_records(body))
         paused.add("paused")
 
     log.in_use = paused.intersection

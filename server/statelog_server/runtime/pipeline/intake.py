@@ -67,20 +67,20 @@ class IntakeFile:
         self,
         position: int,
         arrival_us: int,
-        groups: Sequence[Sequence[bytes]],
+        messages: Sequence[bytes],
         principals: Sequence[tuple[str, str]],
         spare_bytes: int,
     ) -> None:
         """The messages are on disk on return. They are refused unless `spare_bytes` are free beside them."""
-        messages = join_batch(message for group in groups for message in group)
+        batch = join_batch(messages)
         stretches = orjson.dumps([(name, len(list(same))) for name, same in groupby(principals)])
         with self._writing() as db:
             # They pass through the write-ahead log.
-            if (free := shutil.disk_usage(self._path.parent).free) < spare_bytes + 2 * len(messages):
+            if (free := shutil.disk_usage(self._path.parent).free) < spare_bytes + 2 * len(batch):
                 raise Unavailable(
                     f"No space left for more records in {self._path.parent}: {free:,} bytes are free."
                 )
-            db.execute("INSERT INTO batches VALUES (?, ?, ?, ?)", (position, arrival_us, messages, stretches))
+            db.execute("INSERT INTO batches VALUES (?, ?, ?, ?)", (position, arrival_us, batch, stretches))
 
     def drop_until(self, position: int) -> None:
         with self._writing() as db:

@@ -20,9 +20,10 @@ from typing import NamedTuple
 from statelog_schemas.cancellation import check_cancelled
 from statelog_schemas.errors import StatelogError, Unavailable
 from statelog_schemas.limits import MIB
-from statelog_schemas.record import Record, decode_batch
+from statelog_schemas.record import Record, receive_batch
 from statelog_schemas.times import now_us
 from statelog_server.runtime.pipeline.intake import IntakeFile
+from statelog_sinks.clickhouse.packing import pack
 from statelog_sinks.clickhouse.store import Entry, Store
 from statelog_sinks.notify import Dispatcher
 
@@ -99,7 +100,10 @@ class StoreWriter:
         self.taken = self._inserted = self._last_given = max(position, self.taken)
 
     def write(self, records: Sequence[Record], messages: Sequence[bytes]) -> None:
-        """The records are durable on return. Whichever thread comes first commits for all that wait."""
+        """The records are durable on return. Their messages must be plain, as encode_record() makes them.
+
+        Whichever thread comes first commits for all that wait.
+        """
         if self._waiting_bytes > WAITING_BYTES_MAX:
             self._await(lambda: self._waiting_bytes <= WAITING_BYTES_MAX, WAIT_SECONDS_MAX)
         self._requests.append(request := _StoreRequest(records, messages))
@@ -141,17 +145,18 @@ class StoreWriter:
 
     def _commit(self, requests: list[_StoreRequest]) -> None:
         records = [record for request in requests for record in request.records]
-        size = sum(len(message) for request in requests for message in request.messages)
+        messages = [message for request in requests for message in request.messages]
+        size = sum(map(len, messages))
         arrival_us, first = now_us(), self._last_given + 1
         # A failed write may still have landed, so its positions are never given out again.
         self._last_given += len(records)
         refusal: str | None = "The server failed while it took the records."
         try:
             spare = SPARE_BYTES + self._waiting_bytes + size
-            messages = [request.messages for request in requests]
+            entries = _entries(records, messages, first, arrival_us)
             principals = [(record.principal, record.team) for record in records]
             self._file.add(first, arrival_us, messages, principals, spare)
-            self._note_taken(TakenBatch(_entries(records, first, arrival_us), size))
+            self._note_taken(TakenBatch(entries, size))
             refusal = None
         except Unavailable as error:
             refusal, self.refused_at = f"The store refused the last write: {error}", time.monotonic()
@@ -232,14 +237,19 @@ class StoreWriter:
         left_over, self._file.left_over = self._file.left_over, []
         entries = []
         for batch in left_over:
-            records = decode_batch(batch.messages)
+            records, messages = zip(*receive_batch(batch.messages), strict=True)
             for record, principal in zip(records, batch.principals, strict=False):
                 record.principal, record.team = principal
-            entries += _entries(records, batch.position, batch.arrival_us)
+            entries += _entries(records, messages, batch.position, batch.arrival_us)
         if entries:
             self._insert(entries)
         self._file.scrub()
 
 
-def _entries(records: Sequence[Record], first: int, arrival_us: int) -> list[Entry]:
-    return [Entry(record, PARTITION, position, arrival_us) for position, record in enumerate(records, first)]
+def _entries(
+    records: Sequence[Record], messages: Sequence[bytes], first: int, arrival_us: int
+) -> list[Entry]:
+    return [
+        Entry(record, PARTITION, position, arrival_us, pack(record, message))
+        for position, (record, message) in enumerate(zip(records, messages, strict=True), first)
+    ]
