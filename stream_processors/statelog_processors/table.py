@@ -13,7 +13,7 @@ from statelog_processors.core.stage import TableRow
 from statelog_schemas.errors import SetupError
 
 COMPRESSED_BYTES_MIN = 2048
-_ZSTD_LEVEL, _ZSTD_MAGIC = 3, b"\x28\xb5\x2f\xfd"
+_ZSTD_LEVEL, _ZSTD_MAGIC = 1, b"\x28\xb5\x2f\xfd"
 # In release 0.1.0 it was 0: no value was compressed, and the file never shrank.
 _FILE_VERSION = 1
 

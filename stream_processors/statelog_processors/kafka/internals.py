@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any, TypeVar
 
-from aiokafka import TopicPartition
+from aiokafka import TopicPartition, codec
 from aiokafka.errors import BrokerResponseError, CommitFailedError, IllegalStateError
 
 from statelog_infra.assembler import Bookmark
@@ -15,6 +15,8 @@ T = TypeVar("T")
 Fetch = dict[TopicPartition, list[Any]]
 
 FETCH_WAIT_MS = 100
+# The level that librdkafka uses. aiokafka has no setting for it, and its own 9 takes ten times as long.
+LZ4_LEVEL = 0
 
 
 class Internals:
@@ -22,6 +24,7 @@ class Internals:
 
     def __init__(self, app: Any, limits: Mapping[str, int]) -> None:
         self._app, self.limits = app, limits
+        codec.lz4_encode.__defaults__ = (LZ4_LEVEL,)
         # Held from the start of a fetch until its records are dealt with. Take it to seek.
         self.fetching = asyncio.Lock()
         # The partitions that Faust has asked for since this was last cleared.

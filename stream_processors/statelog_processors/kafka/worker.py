@@ -18,7 +18,7 @@ from statelog_infra.topics import message_limits
 from statelog_processors.core.alerting import NEVER, SECOND_US
 from statelog_processors.core.guard import RuleGuard
 from statelog_processors.core.stage import SNAPSHOTS
-from statelog_processors.kafka.app import build_app
+from statelog_processors.kafka.app import FETCH_RECORDS_MAX, build_app
 from statelog_processors.kafka.changelog import Changelogs
 from statelog_processors.kafka.checkpoint import Checkpointer
 from statelog_processors.kafka.cluster import NotOwner
@@ -377,6 +377,8 @@ class Worker:
         )
 
     def _checkpoint_seconds(self) -> float:
+        if self._status.gauges.get("lag", 0) > FETCH_RECORDS_MAX:
+            return CHECKPOINT_SECONDS_MAX  # The backlog will soon change the same agents again.
         wanted = self._checkpoints.encoding_seconds / CHECKPOINT_SHARE
         return min(max(wanted, CHECKPOINT_SECONDS_MIN), CHECKPOINT_SECONDS_MAX)
 

@@ -6,6 +6,7 @@ one new request or one changed result breaks every stretch that holds it.
 """
 
 from dataclasses import dataclass, field
+from operator import attrgetter, countOf
 from typing import Any, Literal, NamedTuple
 
 from statelog_processors.core.alerting import NEVER
@@ -29,6 +30,8 @@ class Action(NamedTuple):
     began: int
     ended: int
 
+
+_request_of = attrgetter("request")
 
 # Each different action of a stretch with its turns, in the order in which they first came.
 Stretch = list[list[Action]]
@@ -57,7 +60,7 @@ class Repetition:
         actions.append(action)
         if len(actions) > REQUESTS_MAX:
             del actions[: -REQUESTS_MAX * repeats]
-            while len({each.request for each in actions}) > REQUESTS_MAX:
+            while len(set(map(_request_of, actions))) > REQUESTS_MAX:
                 del actions[0]
 
     def settle(self, action: Action, repeats: int) -> None:
@@ -83,7 +86,7 @@ class Repetition:
     def stretch(self, repeats: int) -> Stretch:
         """The shortest latest stretch that shows the agent to be stuck, or an empty one."""
         actions = self.actions
-        if not actions or sum(each.request == actions[-1].request for each in actions) < repeats:
+        if not actions or countOf(map(_request_of, actions), actions[-1].request) < repeats:
             return []
         turns: dict[tuple[str, str], list[Action]] = {}
         enough = 0

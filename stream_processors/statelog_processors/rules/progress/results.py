@@ -4,7 +4,8 @@ Outputs must be equal, since any difference may be progress. Failures need only 
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from functools import lru_cache
 
 from statelog_processors.core.rule import digest
 from statelog_schemas.errors import InvalidInput
@@ -60,7 +61,12 @@ def failure_of(call: StoredCall) -> str:
     """The call's error, or an output that plainly reports one. Otherwise empty."""
     if call.error or not call.output:
         return call.error
-    output = parsed(call.output)
+    return _failure_in(call.output)
+
+
+@lru_cache(1)  # Several rules ask about one call in turn.
+def _failure_in(text: str) -> str:
+    output = parsed(text)
     if type(output) is str and output.startswith("{") and len(output) <= FAILURE_CHARACTERS_MAX:
         output = parsed(output)
     if type(output) is str:
@@ -94,16 +100,20 @@ def failure_digest(failure: str, quoted: Iterable[str] = ()) -> str:
 
 def words_of(arguments: Json) -> list[str]:
     """The longest parts of a call's arguments, which an error may quote."""
-    return sorted(_words(arguments, 0), key=len)[-16:]
+    _add_words(arguments, 0, words := list[str]())
+    return sorted(words, key=len)[-16:]
 
 
-def _words(value: Json, depth: int) -> Iterator[str]:
-    if type(value) in (dict, list) and depth < 8:
-        for item in value.values() if type(value) is dict else value:
-            yield from _words(item, depth + 1)
-    elif type(value) in (str, int, float):
-        text = str(value)
-        yield from (word for word in dict.fromkeys([text, *text.split()[:16]]) if 0 < len(word) <= 200)
+def _add_words(value: Json, depth: int, words: list[str]) -> None:
+    kind = type(value)
+    if kind is str:
+        pieces = dict.fromkeys([value, *value.split(None, 16)[:16]])
+        words += [each for each in pieces if 0 < len(each) <= 200]
+    elif kind is int or kind is float:
+        words.append(str(value))
+    elif (kind is dict or kind is list) and depth < 8:
+        for item in value.values() if kind is dict else value:
+            _add_words(item, depth + 1, words)
 
 
 def joins_conversation(record: Record) -> bool:

@@ -6,6 +6,7 @@ plainly over: that has had its result, and the model has spoken since, or the in
 """
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from statelog_processors.core.rule import digest
@@ -37,7 +38,12 @@ class CallNews(NamedTuple):
 
 
 def request_digest(cause: StoredCall) -> str:
-    return short_digest((cause.name, parsed(cause.input)))
+    return _request_digest(cause.name, cause.input)
+
+
+@lru_cache(1)  # Several rules ask about one call in turn.
+def _request_digest(name: str, given: str) -> str:
+    return short_digest((name, parsed(given)))
 
 
 @dataclass(slots=True)
