@@ -19,18 +19,13 @@ from langgraph.graph import MessagesState
 
 import statelog
 from benchmarks import langgraph as chats
+from benchmarks.loads import pages, read
 from statelog.integrations.langgraph import LoggedSaver, logged
 from tests.support.frameworks import FRAMEWORKS, Say, Use, driver
 from tests.support.server import Server
 
 CALLS, ROUNDS = 50, 9
-PIECES = chats.texts()
 names = (f"run-{number}" for number in itertools.count())
-
-
-def read(page: int) -> str:
-    """Read a page."""
-    return PIECES[page]
 
 
 def tool_loop(framework):
@@ -47,7 +42,7 @@ def chat(schema, saver_only):
         def run():
             with SqliteSaver.from_conn_string(":memory:") as saver:
                 wrapped = LoggedSaver(saver, log) if log and saver_only else saver
-                graph = chats.builder_for(PIECES, schema).compile(checkpointer=wrapped)
+                graph = chats.builder_for(pages(), schema).compile(checkpointer=wrapped)
                 graph = logged(graph, log) if log and not saver_only else graph
                 graph.invoke(
                     {"messages": []}, {"configurable": {"thread_id": next(names)}, "recursion_limit": 999}

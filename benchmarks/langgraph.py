@@ -16,9 +16,9 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 
 import statelog
+from benchmarks.loads import pages
 from statelog.integrations.langgraph import logged
 from statelog_sinks.clickhouse.store import Store
-from tests.support import shared
 from tests.support.server import Server
 from tests.support.stores import put
 
@@ -29,13 +29,6 @@ class DeltaState(TypedDict):
     messages: Annotated[
         list, DeltaChannel(lambda old, batches: [*old, *(each for new in batches for each in new)])
     ]
-
-
-def texts():
-    """Distinct messages alone, so that repeated prompts do not flatter compression."""
-    runs = shared.recorded_runs().runs(source="who-and-when")
-    text = "\n".join(dict.fromkeys(step["message"]["content"] for run in runs for step in run["steps"]))
-    return [text[at * 1000 : (at + 1) * 1000] for at in range(STEPS)]
 
 
 def builder_for(pieces, schema):
@@ -73,7 +66,7 @@ def stored_bytes(folder, records):
 
 
 def main(folder):
-    pieces = texts()
+    pieces = pages()
     with Server(folder, quiet=True) as server, statelog.Log(server.url, journal=folder / "journal") as log:
         chat(folder / "logged.db", pieces, wrap=lambda graph: logged(graph, log))
         records = list(log._delivery.past.stored("logged", 0))

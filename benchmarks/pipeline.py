@@ -1,61 +1,77 @@
 """The sink, embedded mode and the delay of an alert: python -m benchmarks.pipeline [sink|embedded|delay]"""
 
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median, quantiles
 
+import psutil
+
 import statelog
-from benchmarks import broker as loads
-from benchmarks.broker import broker, topics
-from statelog_schemas.garbage import collect_seldom
-from statelog_schemas.record import decode_record
+from benchmarks import loads
+from benchmarks.broker import broker, contend, topics
 from statelog_schemas.record.framing import join_batch
-from statelog_sinks.clickhouse.store import Store
-from statelog_sinks.kafka_sink import BATCH_OBJECTS, KafkaSink
 from tests.chaos.stack import WEBHOOK_SECRET
 from tests.support.receivers import Inbox
+from tests.support.release import TODAY, installed_release
 from tests.support.server import Server
 from tests.support.workers import until
 
 MUTATIONS_PER_SECOND = 2000
 DELAY_SECONDS = 30
 FAULT_EVERY = 199
+# Longer than the server waits before it saves its rules' memory, or indexes new records.
+IDLE_SECONDS = 6
 
 
 def sink(bootstrap, folder):
-    """The engine runs in this process, so its time is counted. The floor only decodes the same records."""
-    with Store.open(folder / "store") as store:
-        for name, load in (("small", loads.small(2000, 200)), ("real runs", loads.real(3))):
+    for load in loads.compared():
+        rates = []
+        for installation in (installed_release(), TODAY):
             with topics(bootstrap, load) as settings:
-                collect_seldom(BATCH_OBJECTS)
-                began = time.process_time()
-                assert all(decode_record(message) for _, message in load)
-                floor, began = len(load) / (time.process_time() - began), time.process_time()
-                running, stop = KafkaSink(settings, store), threading.Event()
-                (thread := threading.Thread(target=running.run, args=[stop])).start()
-                until(lambda running=running, load=load: running.stats()["records"] >= len(load), 600)
-                rate = len(load) / (time.process_time() - began)
-                stop.set()
-                thread.join()
-            print(f"Sink, {name}: {rate:,.0f} records per CPU-second, {rate / floor:.2f} x decoding alone")
+                rates.append(contend(installation, "sink", settings, folder, len(load))[0])
+        then, now = rates
+        print(f"  Sink: {now:,.0f} records per CPU-second, {now / then:.2f} x release 0.1's {then:,.0f}")
 
 
 def embedded(_, folder):
-    """Four clients post batches of 2,000. The time runs until the rules have seen the last record."""
-    load = loads.small(2000, 100)
-    shares = [[message for key, message in load if hash(key) % 4 == client] for client in range(4)]
-    batches = [[join_batch(share[at : at + 2000]) for at in range(0, len(share), 2000)] for share in shares]
-    with Server(folder / "embedded", quiet=True) as server, ThreadPoolExecutor(4) as pool:
-        began = time.monotonic()
-        list(
-            pool.map(
-                lambda own: [server.http.request("POST", "/v1/records", body=each) for each in own], batches
-            )
+    for number, load in enumerate(loads.compared()):
+        (then, _), (now, rate) = (
+            _posted(each, folder / f"embedded-{number}-{name}", load)
+            for name, each in (("then", installed_release()), ("now", TODAY))
         )
-        until(lambda: server.http.json("/v1/status")["parts"]["worker"]["records"] >= len(load), 600)
-        print(f"Embedded mode: {len(load) / (time.monotonic() - began):,.0f} records a second")
+        print(f"  Embedded: {now:,.0f} µs of CPU a record, {now / then:.2f} x release 0.1's {then:,.0f}.")
+        print(f"  It takes {rate:,.0f} records a second, from HTTP to the rules.", flush=True)
+
+
+def _posted(installation, folder, load):
+    """Four clients post batches of 500. Returns the server's CPU µs for each record, and records a second.
+
+    The CPU time runs until the server is idle again, so it includes merges and the index for searches.
+    """
+    shares = [[message for key, message in load if hash(key) % 4 == client] for client in range(4)]
+    batches = [[join_batch(share[at : at + 500]) for at in range(0, len(share), 500)] for share in shares]
+    with installation.server(folder, quiet=True) as server, ThreadPoolExecutor(4) as pool:
+
+        def post(bodies):
+            for body in bodies:
+                server.http.request("POST", "/v1/records", body=body, timeout=120)
+
+        before, began = _cpu_seconds_once_idle(server), time.monotonic()
+        list(pool.map(post, batches))
+        while server.http.json("/v1/status")["parts"]["worker"]["records"] < len(load):
+            time.sleep(0.5)
+        rate = len(load) / (time.monotonic() - began)
+        server.settle()
+        return (_cpu_seconds_once_idle(server) - before) * 1e6 / len(load), rate
+
+
+def _cpu_seconds_once_idle(server):
+    process, readings = psutil.Process(server.process.pid), []
+    while len(readings) <= IDLE_SECONDS or readings[-1] - readings[-1 - IDLE_SECONDS] > IDLE_SECONDS / 10:
+        time.sleep(1)
+        readings.append(sum(process.cpu_times()[:4]))
+    return readings[-1 - IDLE_SECONDS]
 
 
 def delay(bootstrap, folder):

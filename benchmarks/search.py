@@ -12,7 +12,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.reads import count, measure, settle
+from benchmarks.reading import settle, timed
 from statelog_history.queries.search import SearchFilter, search
 from statelog_history.queries.word_index import WordIndexer
 from statelog_history.reader import Reader
@@ -37,6 +37,16 @@ PLAIN_SCAN = """SELECT agent_id, version FROM records
 WHERE arrayExists(new -> positionCaseInsensitive(new, %(text)s) > 0, ops.new)
     OR positionCaseInsensitive(cause_input, %(text)s) > 0
 SETTINGS use_query_condition_cache = 0"""
+
+
+def count(store, what="count()"):
+    return store.engine.rows(f"SELECT {what} FROM records")[0][0]
+
+
+def measure(name, read, times):
+    cpu, wall = timed(read, times)
+    print(f"  {name}{cpu:9.1f} ms CPU{wall:9.1f} ms", flush=True)
+    return cpu
 
 
 def real_runs():

@@ -11,7 +11,7 @@ import psutil
 from confluent_kafka import Producer
 
 from benchmarks.broker import broker, send, topics
-from benchmarks.fleet_load import agent
+from benchmarks.loads import agent
 from statelog_schemas.times import now_us
 from tests.support.workers import workers
 

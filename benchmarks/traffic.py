@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 import statelog
-from benchmarks.broker import small
+from benchmarks.loads import small
 from tests.support.audited import counting
 from tests.support.release import TODAY, installed_release
 

@@ -8,35 +8,23 @@ import json
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
-import psutil
-
-from benchmarks import broker as loads
-from benchmarks.broker import broker, topics
+from benchmarks import loads
+from benchmarks.broker import broker, contend, topics
 from statelog_infra.topics import group_lag
-from tests.support.workers import ROOT, read_topic, until, workers
+from tests.support.release import TODAY, installed_release
+from tests.support.workers import ROOT, read_topic
 
 QUIX = ["quixstreams==3.28.*", "fastavro", "orjson", "ruamel.yaml"]
 
 
-def ours(bootstrap, folder, load, per_record=False, changelog=False):
-    with topics(bootstrap, load) as settings, workers(settings, folder, quiet=True) as start:
-        worker = start(per_record=per_record)
-        first, peak = until(lambda: (now := worker.status)["ready"] and now), 0
-        while worker.status["records"] < len(load):
-            peak = max(peak, psutil.Process(worker.process.pid).memory_info().rss)
-            time.sleep(0.1)
-        worker.stop()
-        last = json.loads((worker.folder / "status.json").read_text())
+def ours(bootstrap, folder, load, installation=TODAY, per_record=False):
+    """The rate, the peak memory and the bytes of the changelog."""
+    with topics(bootstrap, load) as settings:
+        rate, peak = contend(installation, "worker", settings, folder, len(load), per_record)
         assert group_lag(settings, "workers", settings.mutations) == 0
-        written = (
-            sum(len(each.value() or b"") for each in read_topic(settings, settings.snapshots))
-            if changelog
-            else 0
-        )
-    return (len(load) - first["records"]) / (last["cpu_seconds"] - first["cpu_seconds"]), peak, written
+        return rate, peak, sum(len(each.value() or b"") for each in read_topic(settings, settings.snapshots))
 
 
 def quix(bootstrap, folder, load, durable):
@@ -55,11 +43,14 @@ def quix(bootstrap, folder, load, durable):
 
 
 def peers(bootstrap, folder):
-    for name, load in (("small", loads.small(2000, 100)), ("real runs", loads.real(3))):
-        print(f"{len(load):,} records, {name}, of {sum(len(each) for _, each in load) // len(load):,} bytes")
+    for load in loads.compared():
         rate = ours(bootstrap, folder, load)[0]
         print(f"  {'statelog':<40}{rate:>9,.0f}", flush=True)
         for peer, run in (
+            (
+                "Release 0.1",
+                lambda load: ours(bootstrap, folder, load, installed_release())[0],
+            ),
             ("Quix Streams, saving at checkpoints", lambda load: quix(bootstrap, folder, load, True)),
             ("Quix Streams, nothing saved", lambda load: quix(bootstrap, folder, load, False)),
             ("Faust, record by record", lambda load: ours(bootstrap, folder, load, per_record=True)[0]),
@@ -69,7 +60,7 @@ def peers(bootstrap, folder):
 
 def large(bootstrap, folder):
     usual, load = ours(bootstrap, folder, loads.small(20, 10_000))[0], loads.large(20, 10_000)
-    rate, _, written = ours(bootstrap, folder, load, changelog=True)
+    rate, _, written = ours(bootstrap, folder, load)
     print(
         f"20 agents with small states: {usual:,.0f}. With 1 MB states: {rate:,.0f}, or {rate / usual:.2f} x."
     )
