@@ -1,44 +1,43 @@
 """One field over time: who held a value, and for how long.
 
-The view `field_spans` answers for every agent that only ever set the field or a parent. It cannot
-see an edit inside the value, an appended string or a list that shifts. Agents that did any of these
-are found in SQL and replayed here, as are all agents when the path holds a `*`.
+SQL answers for every agent that only sets the field or a parent, as field_changes.py explains. Other agents
+are replayed, as are all that have the path when it holds a `*`.
 """
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sized
+from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple
 
 from statelog_history.queries.browse import equal_to, time_sql
+from statelog_history.queries.field_changes import Change, FieldChanges
+from statelog_history.queries.field_replay import Span, one_spelling, replay_each, same_value
 from statelog_history.queries.fleet import FleetRange
 from statelog_history.reader import Reader
 from statelog_schemas.api.fleet import DurationsAnswer, HeldAnswer
-from statelog_schemas.errors import BrokenChain, InvalidInput, NotFound
+from statelog_schemas.errors import InvalidInput
 from statelog_schemas.state import jsontext, pointer
 from statelog_schemas.state.jsontext import Json
-from statelog_schemas.state.ops import Op
-from statelog_schemas.state.pointer import MISSING, Tokens
 from statelog_schemas.times import format_us
 
 TRANSITIONS_MAX = 10_000
 
-_US = "toUnixTimestamp64Micro"
-_SPANS = "field_spans(path = %(path)s)"
+_AGENTS_PER_QUERY = 50_000
+
+# For a value, or a value and the next, the length of each stretch.
+_Seconds = dict[tuple[str | None, ...], list[float]]
 
 
-@dataclass(slots=True)
-class _Span:
+class _Stretch(NamedTuple):
+    """A row of held()."""
+
     agent_id: str
     agent_type: str
-    path: Tokens
-    value: Json
+    path: str
     version: int
     since_us: int
-    timed: bool
-    until_us: int | None = None
-    next_value: Json = MISSING
+    until_us: int | None
 
 
 def held(reader: Reader, path: str, value: Json, scope: FleetRange, limit: int) -> HeldAnswer:
@@ -46,38 +45,103 @@ def held(reader: Reader, path: str, value: Json, scope: FleetRange, limit: int) 
 
     Numbers are compared by value, so 1 finds 1.0. `skipped` names agents whose history is broken.
     """
-    given = {"path": path, "value": jsontext.dumps(value), "agent_type": scope.agent_type}
     # The text of an object depends on the order of its keys, so SQL cannot compare it.
-    replayed = _to_replay(reader, path, {"agent_type": scope.agent_type}, every=type(value) in (dict, list))
-    rows = reader.engine.rows(
-        f"""SELECT agent_id, agent_type, %(path)s, version, {_US}(since), {_US}(until) FROM {_SPANS}
-        WHERE value = JSONExtractRaw(%(value)s) AND {equal_to({"agent_type": scope.agent_type})}
-            AND since <= {time_sql(scope.until_us)}
-            AND ifNull(until > {time_sql(scope.since_us)} OR since = until
-            AND since >= {time_sql(scope.since_us)}, 1) AND agent_id NOT IN %(replayed)s
-        ORDER BY agent_id, version LIMIT 1 BY agent_id LIMIT {limit + 1:d}""",
-        {**given, "replayed": ["", *replayed]},
-    )
+    if type(value) in (dict, list) or "*" in pointer.parse(path):
+        rows, replayed = [], _having(reader, path, replace(scope, since_us=0))
+    else:
+        rows, replayed = _held_in_sql(reader, path, value, scope, limit + 1)
     skipped: list[str] = []
-    for spans in _replay_each(reader, replayed, path, skipped):
-        fitting = [span for span in spans if _equal(span.value, value) and _within(span, scope)]
-        if span := min(fitting, key=lambda span: span.version, default=None):
+    for spans in replay_each(reader, replayed, path, skipped):
+        fitting = [span for span in spans if same_value(span.value, value) and _within(span, scope)]
+        if it := min(fitting, key=lambda span: span.version, default=None):
             rows.append(
-                [
-                    span.agent_id,
-                    span.agent_type,
-                    pointer.join(span.path),
-                    span.version,
-                    span.since_us,
-                    span.until_us,
-                ]
+                _Stretch(
+                    it.agent_id, it.agent_type, pointer.join(it.path), it.version, it.since_us, it.until_us
+                )
             )
-    names = ("agent_id", "agent_type", "path", "version", "since", "until")
     found: list[Any] = [
-        dict(zip(names, (*row[:4], format_us(row[4]), row[5] and format_us(row[5])), strict=True))
+        {
+            "agent_id": row.agent_id,
+            "agent_type": row.agent_type,
+            "path": row.path,
+            "version": row.version,
+            "since": format_us(row.since_us),
+            "until": row.until_us and format_us(row.until_us),
+        }
         for row in sorted(rows)[:limit]
     ]
     return {"rows": found, "more": len(rows) > limit, "skipped": skipped}
+
+
+def _held_in_sql(
+    reader: Reader, path: str, value: Json, scope: FleetRange, wanted: int
+) -> tuple[list[_Stretch], list[str]]:
+    """The stretches of at least the first `wanted` agents, and the agents that must be replayed instead."""
+    field = FieldChanges(reader, path, scope)
+    [[text]] = reader.engine.rows("SELECT JSONExtractRaw(%(value)s)", {"value": jsontext.dumps(value)})
+    rows: list[_Stretch] = []
+    replayed: set[str] = set()
+    for types in _agents(reader, scope, 2 * wanted):
+        rows += _held_among(reader, field, scope, text, types, replayed)
+        if len(rows) >= wanted:
+            break
+    rows = sorted(rows)[:wanted]
+    later = field.next_after_range(row.agent_id for row in rows if row.until_us is None)
+    replayed.update(agent_id for agent_id, change in later.items() if change.unclear)
+    ended = (row._replace(until_us=later[row[0]].time_us) if row[0] in later else row for row in rows)
+    return [row for row in ended if row.agent_id not in replayed], sorted(replayed)
+
+
+def _held_among(
+    reader: Reader,
+    field: FieldChanges,
+    scope: FleetRange,
+    text: str,
+    types: dict[str, str],
+    replayed: set[str],
+) -> Iterator[_Stretch]:
+    """One page of agents. A stretch that outlasts the range has no end yet. Adds to `replayed`."""
+    # For each agent that changed the field: whether it came into the range with the value, the first change
+    # that gave it the value, and the time at which it then lost it.
+    active = reader.engine.rows(
+        f"""WITH changes[1].before = %(text)s AND changes[1].time_us > {scope.since_us:d} AS came_with,
+            if(came_with, 0, arrayFirstIndex(c -> c.after = %(text)s, changes)) AS at
+        SELECT agent_id, doubtful, came_with, if(at > 0, [changes[at].version, changes[at].time_us], []),
+            if(at < length(changes), changes[at + 1].time_us, NULL)
+        FROM ({field.in_range_sql("agent_id BETWEEN %(first)s AND %(last)s")})""",
+        {**field.parameters, "text": text, "first": min(types), "last": max(types)},
+    )
+    path = field.parameters["path"]
+    # The agents that may have had the value before the range, and until when.
+    carried: dict[str, int | None] = dict.fromkeys(types)
+    for agent_id, doubtful, came_with, start, until_us in (row for row in active if row[0] in types):
+        carried[agent_id] = until_us
+        if doubtful or not came_with:
+            del carried[agent_id]
+        if doubtful:
+            replayed.add(agent_id)
+        elif start:
+            yield _Stretch(agent_id, types[agent_id], path, start[0], start[1], until_us)
+    earlier = field.last_before_range(carried)
+    for agent_id, until_us in carried.items():
+        change = earlier.get(agent_id)
+        if change and not change.unclear and change.after == text:
+            yield _Stretch(agent_id, types[agent_id], path, change.version, change.time_us, until_us)
+        elif until_us is not None or (change and change.unclear):
+            replayed.add(agent_id)
+
+
+def _agents(reader: Reader, scope: FleetRange, size: int) -> Iterator[dict[str, str]]:
+    """The type of each agent, in order of id and in pages that grow from a size."""
+    after = ""
+    while page := reader.engine.rows(
+        f"""SELECT agent_id, agent_type FROM heads
+        WHERE agent_id > %(after)s AND {equal_to({"agent_type": scope.agent_type})}
+        ORDER BY agent_id LIMIT {size:d}""",
+        {"after": after, "agent_type": scope.agent_type},
+    ):
+        yield dict(map(tuple, page))
+        after, size = page[-1][0], min(4 * size, _AGENTS_PER_QUERY)
 
 
 def durations(reader: Reader, path: str, scope: FleetRange) -> DurationsAnswer:
@@ -85,140 +149,94 @@ def durations(reader: Reader, path: str, scope: FleetRange) -> DurationsAnswer:
 
     It counts the stretches that began in the range and have ended.
     """
-    filters = {"agent_type": scope.agent_type}
-    replayed = _to_replay(reader, path, filters)
-    rows = reader.engine.rows(
-        f"""SELECT value, next_value, groupArray(seconds) FROM {_SPANS}
-        WHERE value IS NOT NULL AND seconds IS NOT NULL AND {equal_to(filters)}
-            AND agent_id NOT IN %(replayed)s
-            AND since BETWEEN {time_sql(scope.since_us)} AND {time_sql(scope.until_us)}
-        GROUP BY value, next_value LIMIT {TRANSITIONS_MAX + 1}""",
-        {**filters, "path": path, "replayed": ["", *replayed]},
-    )
-    transitions: dict[tuple[str | None, ...], list[float]] = defaultdict(list)
-    for value, following, seconds in rows:
-        transitions[_text(jsontext.loads(value)), following and _text(jsontext.loads(following))] += seconds
+    transitions: _Seconds = defaultdict(list)
+    if "*" in pointer.parse(path):
+        replayed = dict.fromkeys(_having(reader, path, scope), 0)
+    else:
+        replayed = _durations_in_sql(reader, path, scope, transitions)
     skipped: list[str] = []
-    for spans in _replay_each(reader, replayed, path, skipped):
+    for spans in replay_each(reader, sorted(replayed), path, skipped):
         for span in spans:
-            if span.until_us is not None and span.timed and scope.since_us <= span.since_us <= scope.until_us:
-                transitions[_text(span.value), _text(span.next_value)].append(
+            counts = scope.since_us <= span.since_us <= scope.until_us and span.timed
+            if counts and span.until_us is not None and span.version >= replayed[span.agent_id]:
+                transitions[one_spelling(span.value), one_spelling(span.next_value)].append(
                     (span.until_us - span.since_us) / 1e6
                 )
-    if max(len(rows), len(transitions)) > TRANSITIONS_MAX:
-        raise InvalidInput(
-            f"{path!r} has over {TRANSITIONS_MAX:,} different transitions, so it is no status."
-        )
-    statuses: dict[tuple[str | None, ...], list[float]] = defaultdict(list)
+    _refuse_too_many(path, transitions)
+    statuses: _Seconds = defaultdict(list)
     for key, seconds in transitions.items():
         statuses[key[:1]] += seconds
     return {"statuses": _spreads(statuses), "transitions": _spreads(transitions), "skipped": skipped}
 
 
-def _to_replay(reader: Reader, path: str, filters: dict[str, Any], every: bool = False) -> list[str]:
+def _durations_in_sql(reader: Reader, path: str, scope: FleetRange, transitions: _Seconds) -> dict[str, int]:
+    """Adds to `transitions`. Returns the agents to replay, each with the first version not yet counted."""
+    # Most stretches end soon, and it costs less to read a little further at once than to come back.
+    field = FieldChanges(reader, path, replace(scope, until_us=2 * scope.until_us - scope.since_us))
+    # A stretch whose end was read is counted here. Each agent's last is handed out.
+    rows = reader.engine.rows(
+        f"""WITH at = length(changes) AS is_last, began.time_us <= %(until)s AS in_range
+        SELECT if(is_last, '', began.after), if(is_last, '', ended.after),
+            groupArrayIf((ended.time_us - began.time_us) / 1e6, NOT is_last),
+            groupArrayIf((agent_id, doubtful, began), is_last AND (doubtful OR in_range))
+        FROM (SELECT * FROM ({field.in_range_sql()}) WHERE arrayExists(c -> c.time_us <= %(until)s, changes))
+        ARRAY JOIN changes AS began, arrayRotateLeft(changes, 1) AS ended, arrayEnumerate(changes) AS at
+        WHERE is_last
+            OR (in_range AND NOT (doubtful OR began.after = '' OR began.time_unknown OR ended.time_unknown))
+        GROUP BY 1, 2 LIMIT {TRANSITIONS_MAX + 2}""",
+        {**field.parameters, "until": scope.until_us},
+    )
+    _refuse_too_many(path, rows[1:])
+    spelled = cache(lambda text: one_spelling(jsontext.loads(text)) if text else None)
+    replayed, running = {}, {}
+    for value, following, seconds, last_changes in rows:
+        if seconds:
+            transitions[spelled(value), spelled(following)] += seconds
+        for agent_id, doubtful, change in last_changes:
+            if doubtful:
+                replayed[agent_id] = 0
+            elif (began := Change(*change)).after and not began.time_unknown:
+                running[agent_id] = began
+    for agent_id, ended in field.next_after_range(running).items():
+        began = running[agent_id]
+        if ended.unclear or ended.before != began.after:
+            replayed[agent_id] = began.version
+        elif not ended.time_unknown:
+            transitions[spelled(began.after), spelled(ended.after)].append(
+                (ended.time_us - began.time_us) / 1e6
+            )
+    return replayed
+
+
+def _refuse_too_many(path: str, transitions: Sized) -> None:
+    if len(transitions) > TRANSITIONS_MAX:
+        raise InvalidInput(
+            f"{path!r} has over {TRANSITIONS_MAX:,} different transitions, so it is no status."
+        )
+
+
+def _having(reader: Reader, path: str, scope: FleetRange) -> list[str]:
+    """The agents with a record in the range that has the path's first key, in an anchor or in an op."""
     tokens = pointer.parse(path)
-    where = equal_to(filters)
-    if every or "*" in tokens:
-        # Only an agent that has the path's first key in an anchor or in an op can ever have held it.
-        top = tokens[0] if tokens and tokens[0] != "*" and pointer.index(tokens[0]) is None else None
-        touched = "arrayExists(p -> p = '' OR startsWith(p || '/', %(top_path)s), ops.path)"
-        condition = "1" if top is None else f"(has_anchor AND JSONHas(anchor_state, %(top)s)) OR {touched}"
-        given: dict[str, Any] = {"top": top, "top_path": f"/{pointer.escape(top or '')}/"}
-    else:
-        condition = """arrayExists((op, p) -> startsWith(p, %(path)s || '/')
-            OR (p = %(path)s AND op IN ('append', 'trim'))
-            OR (op IN ('add', 'remove') AND has(%(lists)s, replaceRegexpOne(p, '/[0-9]+$', '/'))),
-            ops.op, ops.path)"""
-        lists = [
-            f"{pointer.join(tokens[:at])}/"
-            for at, token in enumerate(tokens)
-            if re.fullmatch("[0-9]+", token)
-        ]
-        given = {"lists": lists or ["-"]}
+    top = tokens[0] if tokens and tokens[0] != "*" and pointer.index(tokens[0]) is None else None
+    touched = "arrayExists(p -> p = '' OR startsWith(p || '/', %(top_path)s), ops.path)"
+    condition = "1" if top is None else f"(has_anchor AND JSONHas(anchor_state, %(top)s)) OR {touched}"
     found = reader.engine.rows(
-        f"SELECT DISTINCT agent_id FROM records WHERE {where} AND ({condition}) ORDER BY agent_id",
-        {**filters, **given, "path": path},
+        f"""SELECT DISTINCT agent_id FROM records
+        WHERE time BETWEEN {time_sql(scope.since_us)} AND {time_sql(scope.until_us)}
+            AND {equal_to({"agent_type": scope.agent_type})} AND ({condition}) ORDER BY agent_id""",
+        {"agent_type": scope.agent_type, "top": top, "top_path": f"/{pointer.escape(top or '')}/"},
     )
     return [agent_id for (agent_id,) in found]
 
 
-def _replay_each(reader: Reader, agents: list[str], path: str, skipped: list[str]) -> Iterator[list[_Span]]:
-    pattern = pointer.parse(path)
-    for agent_id, steps in reader.walk_many(agents):
-        spans: list[_Span] = []
-        running: dict[Tokens, _Span] = {}
-        before: Json = MISSING
-        try:
-            for record, head in steps:
-                values = _touched(before, head.state, record.ops, pattern)
-                before = head.state
-                for tokens, value in values.items():
-                    if (span := running.get(tokens)) and not _equal(span.value, value):
-                        span.until_us, span.next_value = record.time_us, value
-                        span.timed &= not record.time_unknown
-                        del running[tokens]
-                for tokens in sorted(
-                    each for each in values if each not in running and values[each] is not MISSING
-                ):
-                    start = (record.version, record.time_us, not record.time_unknown)
-                    running[tokens] = _Span(agent_id, record.agent_type, tokens, values[tokens], *start)
-                    spans.append(running[tokens])
-        except (BrokenChain, NotFound):
-            skipped.append(agent_id)
-        else:
-            yield spans
-
-
-def _touched(before: Json, after: Json, ops: list[Op], pattern: Tokens) -> dict[Tokens, Json]:
-    """The paths that a pattern names and a record may have changed, each with its new value or MISSING.
-
-    Only the parts that the ops reach are searched, so a record costs its own size and not the state's.
-    """
-    roots: set[Tokens] = {()} if before is MISSING else set()
-    # For each list that gained or lost an item, the first place from which its items may have moved.
-    shifted: dict[Tokens, int] = {}
-    for op in ops:
-        tokens = pointer.parse(op.path)
-        roots.add(tokens[: len(pattern)])
-        moves = op.op in ("add", "remove") and 0 < len(tokens) <= len(pattern)
-        if moves and (place := pointer.index(tokens[-1])) is not None:
-            shifted[tokens[:-1]] = min(place, shifted.get(tokens[:-1], place))
-    for parent, place in shifted.items():
-        lists = [items for state in (before, after) if type(items := pointer.lookup(state, parent)) is list]
-        if pointer.overlaps(pattern, parent):
-            roots.update((*parent, str(each)) for each in range(place, max(map(len, lists), default=0)))
-    values: dict[Tokens, Json] = {}
-    for root in (each for each in roots if pointer.overlaps(pattern, each)):
-        for state in (before, after):
-            found = pointer.expand(pointer.lookup(state, root), pattern[len(root) :], root)
-            values.update((tokens, pointer.lookup(after, tokens)) for tokens, _ in found)
-    return values
-
-
-def _within(span: _Span, scope: FleetRange) -> bool:
+def _within(span: Span, scope: FleetRange) -> bool:
     if span.since_us > scope.until_us:
         return False
     return span.until_us is None or span.until_us > scope.since_us or span.since_us >= scope.since_us
 
 
-def _equal(left: Json, right: Json) -> bool:
-    return left is right or (left == right and _text(left) == _text(right))
-
-
-def _text(value: Json) -> str | None:
-    """One spelling for values that are equal as JSON, whatever their key order or 1.0 for 1."""
-    return None if value is MISSING else jsontext.canonical(_whole(value)).decode()
-
-
-def _whole(value: Json) -> Json:
-    if type(value) is dict:
-        return {key: _whole(item) for key, item in value.items()}
-    if type(value) is list:
-        return [_whole(item) for item in value]
-    return int(value) if type(value) is float and value.is_integer() else value
-
-
-def _spreads(groups: dict[tuple[str | None, ...], list[float]]) -> list[Any]:
+def _spreads(groups: _Seconds) -> list[Any]:
     rows = []
     for key, seconds in sorted(groups.items(), key=lambda group: (-len(group[1]), str(group[0]))):
         seconds.sort()
