@@ -15,6 +15,7 @@ from statelog_sinks.kafka_sink import Entry, Store
 try:
     from statelog_history.queries import blame, fields, fleet
     from statelog_history.queries.fleet import FleetRange
+    from statelog_schemas.record import chain
 except ImportError:
     from statelog_history.fleet import Scope as FleetRange
 
@@ -70,8 +71,8 @@ def agent_reads(reader):
 
     def at_a_time(chance):
         name, time_us = chance.choice(WRITTEN), START_US + chance.randrange(HOUR_US, DAY_US)
-        if hasattr(reader, "head_at"):
-            return reader.head_at(name, time_us)
+        if hasattr(reader, "replay_records_at"):
+            return chain.replay(reader.replay_records_at(name, time_us))
         return reader.head(name, reader.version_at(name, time_us))
 
     return {

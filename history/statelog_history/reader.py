@@ -5,6 +5,7 @@ an error that names the version at fault.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain as concatenated
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ from statelog_sinks.clickhouse.store import Store
 PAGE_RECORDS = 10_000
 PAGE_BYTES = 16 * MIB
 _AGENTS_PER_QUERY = 500
+# What a walk back reads at first. Many walks end within it.
+_NEARBY_RECORDS, _NEARBY_BYTES = 1000, MIB // 2
 
 # These queries go to the table rather than to a view with FINAL, which takes twice as long to plan.
 # Repeats are dropped here instead.
@@ -68,23 +71,23 @@ class Reader:
     def version_at(self, agent_id: str, time_us: int) -> int:
         """The version that the agent had reached at a time."""
         before, after = self.around_time(agent_id, time_us)
-        if before is None:
-            first = self.record(agent_id, self._edge(agent_id, "ASC"))
-            if first.anchor is None:
-                raise missing(agent_id, first.version - 1)
-            raise UnknownVersion(
-                f"The time asked for is before the first stored record of agent {agent_id!r}, "
-                f"which is version {first.version} at {format_us(first.time_us)}.",
-                agent_id=agent_id,
-            )
-        # The answer rests on the time of the next record too, so that one must be there and be true.
-        if after is not None or self.latest(agent_id) > before:
-            self.record(agent_id, before + 1)
-        return int(before)
+        return self._confirmed(agent_id, before, after)
+
+    def replay_records_at(self, agent_id: str, time_us: int) -> list[Record]:
+        """replay_records() of version_at(), in half the queries."""
+        own = self._own(agent_id)
+        before, after, anchor = self._around_time(own, agent_id, time_us)
+        if before is not None and after == before + 1 and anchor <= before:
+            records = self._between(own, agent_id, anchor, after)
+            if len(records) == after - anchor + 1 and records[0].anchor:
+                chain.checked(records.pop())
+                return records
+        return self.replay_records(agent_id, self._confirmed(agent_id, before, after))
 
     def record(self, agent_id: str, version: int) -> Record:
         """One record of the main line, checked against its hash."""
-        found = self._ending_at(agent_id, version, lambda: self._between(agent_id, version, version))
+        own = self._own(agent_id)
+        found = self._ending_at(agent_id, version, lambda: self._between(own, agent_id, version, version))
         return chain.checked(found[0])
 
     def replay_records(self, agent_id: str, version: int, *, has_no_branches: bool = False) -> list[Record]:
@@ -106,20 +109,29 @@ class Reader:
         return chain.replay(self.replay_records(agent_id, version))
 
     def page(
-        self, agent_id: str, first: int, last: int, limit: int = PAGE_RECORDS, *, from_end: bool = False
+        self,
+        agent_id: str,
+        first: int,
+        last: int,
+        limit: int = PAGE_RECORDS,
+        *,
+        from_end: bool = False,
+        size: int | None = None,
     ) -> list[Record]:
         """Stored records of the main line, unchecked and in order: as many as make a fair response.
 
         They are the first ones of the range, or with `from_end` the last.
         """
-        direction = "DESC" if from_end else "ASC"
+        own, direction = self._own(agent_id), "DESC" if from_end else "ASC"
         sizes = self.engine.rows(
             f"""SELECT version, {RECORD_BYTES_SQL} FROM records
-            WHERE {self._own(agent_id)} AND version BETWEEN %(first)s AND %(last)s
+            WHERE {own} AND version BETWEEN %(first)s AND %(last)s
             ORDER BY agent_id {direction}, version {direction} LIMIT 1 BY version LIMIT %(limit)s""",
             {"agent": agent_id, "first": first, "last": last, "limit": limit},
         )
-        return self._between(agent_id, *sorted((sizes[0][0], _page_end(sizes)[0]))) if sizes else []
+        return (
+            self._between(own, agent_id, *sorted((sizes[0][0], _page_end(sizes, size)[0]))) if sizes else []
+        )
 
     def records(self, agent_id: str, first: int = 0, last: int = VERSION_MAX) -> Iterator[Record]:
         """Stream an agent's main line as it is stored: unchecked, and with any gaps.
@@ -150,16 +162,28 @@ class Reader:
             for agent_id, own in groupby(records, lambda record: record.agent_id):
                 yield agent_id, _folded(own)
 
-    def walk_back(self, later: Record) -> Iterator[Record]:
-        """The records before a checked one, newest first and checked, down to where the history begins."""
-        agent_id, limit = later.agent_id, 1000
-        while later.version > 0 and (page := self.page(agent_id, 0, later.version - 1, limit, from_end=True)):
+    def walk_back(self, agent_id: str, version: int) -> tuple[Head, Iterator[Record]]:
+        """The agent after a version, and its records from there to where its history begins, all checked."""
+        nearby = self.page(agent_id, 0, version, _NEARBY_RECORDS, from_end=True, size=_NEARBY_BYTES)
+        anchored = [at for at, record in enumerate(nearby) if record.anchor]
+        if anchored and nearby[-1].version == version:
+            earlier, recent = nearby[: anchored[-1]], nearby[anchored[-1] :]
+        else:
+            earlier, recent = [], self.replay_records(agent_id, version)
+        return chain.replay(recent), concatenated(reversed(recent), self._before(recent[0], earlier))
+
+    def _before(self, later: Record, page: list[Record]) -> Iterator[Record]:
+        """The records before a checked one, newest first. `page` has the nearest, if they have been read."""
+        agent_id, limit = later.agent_id, PAGE_RECORDS if page else _NEARBY_RECORDS
+        while later.version > 0 and (
+            page := page or self.page(agent_id, 0, later.version - 1, limit, from_end=True)
+        ):
             for record in reversed(page):
                 check_cancelled()
                 if problem := link_problem(chain.checked(record), later):
                     raise problem
                 yield (later := record)
-            limit = PAGE_RECORDS
+            page, limit = [], PAGE_RECORDS
         if later.anchor is None:
             raise missing(agent_id, later.version - 1)
 
@@ -218,18 +242,22 @@ class Reader:
         earlier time reads. It passes a record whose clock was surely ahead: one dated well after its own
         arrival, which a later record or the present contradicts. That one counts from its arrival.
         """
+        return self._around_time(self._own(agent_id), agent_id, time_us)[:2]
+
+    def _around_time(self, own: str, agent_id: str, time_us: int) -> tuple[int | None, int | None, int]:
+        """The third item is the last anchored version that is dated by then, or 0."""
         given = {"agent": agent_id, "time": time_us, "soon": now_us() + CLOCK_SKEW_US_MAX}
-        times = f"""SELECT version, toUnixTimestamp64Micro(time) AS dated,
+        times = f"""SELECT version, has_anchor, toUnixTimestamp64Micro(time) AS dated,
             toUnixTimestamp64Micro(_arrival) AS arrived, dated > arrived + {CLOCK_SKEW_US_MAX} AS early
-            FROM records WHERE {self._own(agent_id)} AND _wrong_hash = ''"""
-        [[before, after, doubtful]] = self.engine.rows(
+            FROM records WHERE {own} AND _wrong_hash = ''"""
+        [[before, after, doubtful, anchor]] = self.engine.rows(
             f"""WITH dated <= %(time)s AS made
             SELECT maxIfOrNull(version, made), minIfOrNull(version, NOT made),
-                argMinIf(early, version, NOT made) FROM ({times})""",
+                argMinIf(early, version, NOT made), maxIf(version, made AND has_anchor) FROM ({times})""",
             given,
         )
         if after is None or not (doubtful or (before is not None and before > after)):
-            return before, after
+            return before, after, anchor
         judged = f"""SELECT version,
             early AND (dated > min(dated) OVER (ORDER BY version DESC)
                 OR (dated > %(soon)s AND %(time)s <= %(soon)s)) AS ahead,
@@ -238,7 +266,24 @@ class Reader:
             f"SELECT minIfOrNull(version, NOT made AND NOT ahead) FROM ({judged})", given
         )
         reached = f"made AND version <= {VERSION_MAX if after is None else after - 1}"
-        return self.engine.rows(f"SELECT maxIfOrNull(version, {reached}) FROM ({judged})", given)[0][0], after
+        [[before]] = self.engine.rows(f"SELECT maxIfOrNull(version, {reached}) FROM ({judged})", given)
+        return before, after, anchor
+
+    def _confirmed(self, agent_id: str, before: int | None, after: int | None) -> int:
+        """The version that around_time() found, unless the records that show it are missing or untrue."""
+        if before is None:
+            first = self.record(agent_id, self._edge(agent_id, "ASC"))
+            if first.anchor is None:
+                raise missing(agent_id, first.version - 1)
+            raise UnknownVersion(
+                f"The time asked for is before the first stored record of agent {agent_id!r}, "
+                f"which is version {first.version} at {format_us(first.time_us)}.",
+                agent_id=agent_id,
+            )
+        # The answer rests on the time of the next record too, so that one must be there and be true.
+        if after is not None or self.latest(agent_id) > before:
+            self.record(agent_id, before + 1)
+        return before
 
     def _own(self, agent_id: str) -> str:
         """The SQL condition for this agent's main line.
@@ -250,8 +295,8 @@ class Reader:
         )
         return _OWN if diverged else _AGENT
 
-    def _between(self, agent_id: str, first: int, last: int) -> list[Record]:
-        where = f"{self._own(agent_id)} AND version BETWEEN %(first)s AND %(last)s"
+    def _between(self, own: str, agent_id: str, first: int, last: int) -> list[Record]:
+        where = f"{own} AND version BETWEEN %(first)s AND %(last)s"
         return self._select(where, agent=agent_id, first=first, last=last)
 
     def _select(self, where: str, **parameters: Any) -> list[Record]:
@@ -297,7 +342,10 @@ class Reader:
             return UnknownVersion(
                 f"Version {version} of agent {agent_id!r} is not stored yet. Its latest is {last}.", **facts
             )
-        if version < first and self._between(agent_id, first, first)[0].anchor is not None:
+        if (
+            version < first
+            and self._between(self._own(agent_id), agent_id, first, first)[0].anchor is not None
+        ):
             return UnknownVersion(
                 f"Version {version} of agent {agent_id!r} has expired or has not arrived. "
                 f"Its stored history begins at version {first}.",
@@ -323,12 +371,12 @@ def _after(name: str, leading: str | None) -> str:
     return f"({leading} > {time} OR ({leading} = {time} AND {later}))" if leading else later
 
 
-def _page_end(rows: list[list[Any]]) -> list[Any]:
+def _page_end(rows: list[list[Any]], size: int | None = None) -> list[Any]:
     """The row at which a page is full. Each row ends with its size in bytes."""
     total = 0
     for row in rows:
         total += row[-1]
-        if total >= PAGE_BYTES:
+        if total >= (size or PAGE_BYTES):
             return row
     return rows[-1]
 

@@ -18,12 +18,8 @@ class InMemory:
     def __init__(self, chain):
         self.records = chain.records
 
-    def replay_records(self, _, version):
-        anchored = max(record.version for record in self.records[: version + 1] if record.anchor)
-        return self.records[anchored : version + 1]
-
-    def walk_back(self, later):
-        return reversed(self.records[: later.version])
+    def walk_back(self, _, version):
+        return chains.replay(self.records[: version + 1]), reversed(self.records[: version + 1])
 
     def span(self, _):
         return Span(0, len(self.records) - 1)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain as concatenated
 from typing import Any, NamedTuple
 
 import orjson
@@ -13,7 +12,7 @@ from statelog_schemas.api.reading import AnnotatedField, BlameAnswer
 from statelog_schemas.api.records import AttributionJson
 from statelog_schemas.cancellation import check_cancelled
 from statelog_schemas.errors import BrokenChain, InvalidInput
-from statelog_schemas.record import Record, chain
+from statelog_schemas.record import Record
 from statelog_schemas.state import jsontext, pointer, type_tags
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.ops import Editor, Op, apply_ops, invert
@@ -37,9 +36,9 @@ def changes(reader: Reader, agent_id: str, path: str, version: int) -> Iterator[
     An item of a list is followed as the list shifts, back to the record that added it.
     """
     tokens = pointer.parse(path)
-    recent = reader.replay_records(agent_id, version)
-    trail = _Trail(chain.replay(recent).state, tokens)
-    for record in concatenated(reversed(recent), reader.walk_back(recent[0])):
+    head, records = reader.walk_back(agent_id, version)
+    trail = _Trail(head.state, tokens)
+    for record in records:
         check_cancelled()
         after, new = trail.tokens, trail.value
         trail.step_back(record)
@@ -62,9 +61,9 @@ class Sighting(NamedTuple):
 
 def follow_back(reader: Reader, agent_id: str, tokens: Tokens, version: int) -> Iterator[Sighting]:
     """The value that changes() follows, at a version and at each one before it."""
-    recent = reader.replay_records(agent_id, version)
-    trail = _Trail(chain.replay(recent).state, tokens)
-    for record in concatenated(reversed(recent), reader.walk_back(recent[0])):
+    head, records = reader.walk_back(agent_id, version)
+    trail = _Trail(head.state, tokens)
+    for record in records:
         check_cancelled()
         yield Sighting(record, trail.tokens, trail.value)
         trail.step_back(record)

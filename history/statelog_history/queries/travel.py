@@ -3,6 +3,7 @@
 from statelog_history.queries.points import Point
 from statelog_history.reader import Reader
 from statelog_schemas.errors import InvalidInput, NotFound, UnknownVersion
+from statelog_schemas.record import Record
 from statelog_schemas.record.calls import CALLS
 from statelog_schemas.state import jsontext, pointer
 from statelog_schemas.times import now_us, parse_time
@@ -35,6 +36,13 @@ def locate(reader: Reader, agent_id: str, point: Point) -> int:
         found = _first_change(reader, agent_id, point.before_change)
         return _before(agent_id, _found(reader, agent_id, found, f"never changed {point.before_change!r}"))
     return reader.latest(agent_id)
+
+
+def records_to(reader: Reader, agent_id: str, point: Point) -> list[Record]:
+    """What chain.replay() needs to reach a point."""
+    if point.at is not None:
+        return reader.replay_records_at(agent_id, parse_time(point.at, now_us()))
+    return reader.replay_records(agent_id, locate(reader, agent_id, point))
 
 
 def _first_change(reader: Reader, agent_id: str, path: str) -> int | None:

@@ -11,7 +11,7 @@ from statelog_history.queries.branches import line_of
 from statelog_history.queries.describe import described
 from statelog_history.queries.points import LATEST, Point
 from statelog_history.queries.series import series
-from statelog_history.queries.travel import locate
+from statelog_history.queries.travel import locate, records_to
 from statelog_history.reader import Reader, hash_problem, unknown_agent
 from statelog_schemas.api import reading as api
 from statelog_schemas.errors import NotFound
@@ -59,7 +59,7 @@ def get_replay(
             raise unknown_agent(request.agent)
     else:
         services.make_readable(request.agent)
-        chain.replay(records := reader.replay_records(request.agent, _version(reader, request)))
+        chain.replay(records := records_to(reader, request.agent, _point(request)))
     return join_batch(map(encode_record, records))
 
 
@@ -80,7 +80,7 @@ def get_state(request: api.GetState, reader: ReaderDep) -> api.StateAnswer:
     reader = line_of(reader, request.agent, request.writer)
     agent, path = request.agent, request.path
     tokens = pointer.parse(path)
-    head = reader.head(agent, _version(reader, request))
+    head = chain.replay(records_to(reader, agent, _point(request)))
     if (value := pointer.lookup(head.state, tokens)) is MISSING:
         raise NotFound(f"Version {head.version} of agent {agent!r} has nothing at {path!r}.", path=path)
     return {
@@ -98,7 +98,7 @@ def get_diff(request: api.GetDiff, reader: ReaderDep) -> api.DiffAnswer:
     """The RFC 6902 patch from one point to another."""
     reader = line_of(reader, request.agent, request.writer)
     agent, points = request.agent, (request.start, request.end)
-    before, after = (reader.head(agent, locate(reader, agent, Point.parse(text))) for text in points)
+    before, after = (chain.replay(records_to(reader, agent, Point.parse(text))) for text in points)
     patch: list[Any] = diff_logged(before.state, after.state)
     if request.old:
         for step, op in zip(patch, diff_ops(before.state, after.state, portable=True), strict=True):
