@@ -119,14 +119,16 @@ def test_embedded_mode_stores_while_the_rules_are_stuck_and_they_catch_up_from_t
         (tmp_path / "closed").touch()
         agent, erased = counting("a", 40), counting("erased-agent", 3)
         server.send(agent.messages[:1])
-        server.send(Chain("large", {"text": "x" * 9_000_000}).messages)  # It fills the rules' queue.
+        for number in range(4):  # These fill the rules' queue.
+            server.send(Chain(f"large-{number}", {"text": "x" * 9_000_000}).messages)
+        server.send(counting("bulk", 99).messages)  # It waits for room, but not for ever.
         for message in (*agent.messages[1:], *erased.messages, agent.branch(1).add({"n": -1}).messages[-1]):
             server.send([message])
         assert (history.state("a"), fired(history)) == ({"n": 40}, {("Divergence", "a")})
         eventually(lambda: code(server, "/healthz") == 503)
         assert code(server, "/readyz") == 200
         found = status(server)
-        assert "47 records behind" in found["problems"][0]
+        assert "150 records behind" in found["problems"][0]
         assert found["parts"]["worker"]["behind_seconds"] > 15
 
         (tmp_path / "closed").unlink()

@@ -14,7 +14,7 @@ SHARED = Path(__file__).resolve().parents[3] / "shared"
 def data(name):
     path = SHARED / "data" / name
     if not SHARED.exists():
-        pytest.skip(f"the folder {SHARED} is absent")
+        pytest.skip(f"this needs the public data set {path}, and the folder {SHARED} is absent")
     if not path.exists():
         missing(f"the data set {path} is absent")
     return path

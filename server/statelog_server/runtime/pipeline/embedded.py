@@ -1,8 +1,9 @@
 """Embedded mode: the store writer takes records durably, and a thread runs the rules on them.
 
-The writer never waits for the rules. Each batch is left in memory for them while there is room, and they
-read from the store whatever they do not find there. The fold saves its position with its entries, and after
-a restart reads on from that, so a crash at any point repeats work and loses none.
+Each batch is left in memory for the rules while there is room, and they read from the store whatever they do
+not find there. That costs more, so a large write waits a moment for room, unless they are already behind.
+The fold saves its position with its entries, and after a restart reads on from that, so a crash at any point
+repeats work and loses none.
 
 An agent may be waiting for the rules. So they give directives and verdicts at once, and leave the slow work
 of storing and notifying alerts to another thread. They wait for that only before they save their position.
@@ -40,11 +41,14 @@ from statelog_sinks.clickhouse.store import Entry, Store
 from statelog_sinks.notify import Dispatcher
 
 TICK_SECONDS = 0.1
-SAVE_SECONDS = 5.0
+# A save writes the whole state of each changed agent, so a backlog is saved less often.
+SAVE_SECONDS, BACKLOG_SAVE_SECONDS = 5.0, 30.0
 # The rules read this many records from the store at once, or more where the last ones were small.
 CATCH_UP_RECORDS, CATCH_UP_RECORDS_MAX, CATCH_UP_BYTES = 2_000, 20_000, 4 * MIB
 # Of the records that wait in memory for the rules, counted as they were sent, and a little for each batch.
-FRESH_BYTES_MAX, BATCH_BYTES = 8 * MIB, 1024
+FRESH_BYTES_MAX, BATCH_BYTES = 32 * MIB, 1024
+# A write of this many records waits up to this long for the rules to make room.
+BULK_RECORDS, ROOM_SECONDS = 100, 2.0
 BEHIND_SECONDS_MAX = 15.0
 # With this many batches of alerts not yet stored, the rules wait.
 ALERT_BATCHES_MAX = 1000
@@ -86,6 +90,9 @@ class EmbeddedPipeline:
         # The batches that the rules have not taken, and the bytes of all that were put there and taken out.
         self._fresh: deque[TakenBatch] = deque()
         self._fresh_in = self._fresh_out = 0
+        self._room = threading.Condition()
+        # The last position for which there was no room.
+        self._left_out = -1
         self._catch_up_records = CATCH_UP_RECORDS
         self._news = threading.Event()
         self._erasures: queue.SimpleQueue[_ForgetRequest] = queue.SimpleQueue()
@@ -112,6 +119,9 @@ class EmbeddedPipeline:
         self._background.start("fold", lambda: self._fold(processor))
 
     def ingest(self, records: Sequence[Record], messages: Sequence[bytes]) -> None:
+        if len(records) >= BULK_RECORDS:
+            with self._room:
+                self._room.wait_for(self._is_writable, ROOM_SECONDS)
         self.writer.write(records, messages)
 
     def wait_stored(self, timeout_seconds: float, agent_id: str | None = None) -> None:
@@ -161,12 +171,17 @@ class EmbeddedPipeline:
         behind = {"lag": lag, "behind_seconds": self._behind_seconds() if lag else 0.0}
         return {"sink": self.writer.stats, "worker": {**self._fold_stats, **behind}}
 
+    def _is_writable(self) -> bool:
+        # The rest of the room is for the writes that pass here at the same time, and for small ones.
+        return self._fresh_in - self._fresh_out < FRESH_BYTES_MAX // 4 or self._folded < self._left_out
+
     def _note_taken(self, batch: TakenBatch) -> None:
         self._on_taken([entry.record for entry in batch.entries])
         if self._fresh_in - self._fresh_out < FRESH_BYTES_MAX:
             self._fresh.append(batch)
             self._fresh_in += batch.size_bytes + BATCH_BYTES
         else:
+            self._left_out = batch.entries[-1].position
             fitting = CATCH_UP_BYTES * len(batch.entries) // batch.size_bytes
             self._catch_up_records = min(max(CATCH_UP_RECORDS, fitting), CATCH_UP_RECORDS_MAX)
         self._offered = batch.entries[-1].position
@@ -249,7 +264,9 @@ class EmbeddedPipeline:
                 self._folded = end
         elif fresh:
             entries, size_bytes = fresh.popleft()
-            self._fresh_out += size_bytes + BATCH_BYTES
+            with self._room:
+                self._fresh_out += size_bytes + BATCH_BYTES
+                self._room.notify_all()
         for entry in entries:
             self._folded_until_us = entry.arrival_us
             processor.process(entry.record, entry.position, entry.arrival_us)
@@ -282,7 +299,8 @@ class EmbeddedPipeline:
         # Alerts become durable before the fold's position does. A crash in between raises them again.
         # A save that is merely due waits for a moment at which none is under way, but not for ever.
         unsaved_seconds = time.monotonic() - self._saved_at
-        if erasures or processor.urgent or unsaved_seconds > SAVE_SECONDS * (2 if self._alerts else 1):
+        due_seconds = (SAVE_SECONDS if caught_up else BACKLOG_SAVE_SECONDS) * (2 if self._alerts else 1)
+        if erasures or processor.urgent or unsaved_seconds > due_seconds:
             self._await_alerts(0)
             processor.save()
             self._saved_at = time.monotonic()
