@@ -33,8 +33,9 @@ format: $(DEVELOPING) $(BIOME)
 
 # Both take long: see docs/reference/performance.md and docs/reference/guarantees.md.
 bench: $(DEVELOPING)
-	@for name in $(or $(ONLY),sdk growth_sdk spike rules langgraph adapters worker pipeline traffic guards reads growth_reads contention integrity search teams); do \
-		echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
+	@for name in $(or $(ONLY),sdk growth_sdk spike loops rules langgraph adapters worker pipeline traffic guards reads growth_reads contention integrity search teams); do \
+		echo "== $$name"; $(BIN)/python -m benchmarks.$$name || failed="$$failed $$name"; done; \
+		[ -z "$$failed" ] || { echo "Did not finish:$$failed"; exit 1; }
 
 chaos: $(DEVELOPING)
 	$(BIN)/python -m tests.chaos.run $(or $(SEEDS),1 20)

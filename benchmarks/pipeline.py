@@ -21,7 +21,7 @@ MUTATIONS_PER_SECOND = 2000
 DELAY_SECONDS = 30
 FAULT_EVERY = 199
 # Longer than the server waits before it saves its rules' memory, or indexes new records.
-IDLE_SECONDS = 6
+IDLE_SECONDS = 11
 
 
 def sink(bootstrap, folder):

@@ -23,7 +23,7 @@ import jsonpatch
 
 import statelog
 from statelog_schemas.record import MUTATION
-from tests.support.shared import SHARED
+from tests.support.shared import data
 
 ROUNDS = 15
 CALLS = 1_000
@@ -121,7 +121,7 @@ def whole_documents(log, large):
 
 
 def main():
-    path = Path(sys.argv[1]) if sys.argv[1:] else SHARED / "data" / "large_state.json"
+    path = Path(sys.argv[1]) if sys.argv[1:] else data("large_state.json")
     large = json.loads(path.read_bytes())
     with tempfile.TemporaryDirectory() as folder, statelog.Log(journal=folder) as log:
         mutations(log, Path(folder), large)

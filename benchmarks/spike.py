@@ -20,7 +20,7 @@ import numpy
 from benchmarks.rate_traffic import DAY, SHAPES, rule_alerts, traffic
 from statelog_processors import RateDetector, SpikeDetector
 from statelog_processors.rules.kinds.spikes import INTERVAL_US
-from tests.support.shared import SHARED
+from tests.support.shared import data
 
 FALSE_ALERT_COST = 0.11
 GRID = {
@@ -197,7 +197,7 @@ def report_changes(trials: int = 50) -> None:
 
 
 if __name__ == "__main__":
-    nab = Path(sys.argv[1]) if len(sys.argv) > 1 else SHARED / "data" / "nab"
+    nab = Path(sys.argv[1]) if len(sys.argv) > 1 else data("nab")
     if (nab / "windows.json").exists():
         report_nab(nab)
         for each in (nab, nab / "more"):
