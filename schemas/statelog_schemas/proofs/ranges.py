@@ -19,6 +19,7 @@ from statelog_schemas.record.main_line import Pin
 from statelog_schemas.state import jsontext, pointer
 from statelog_schemas.state.jsontext import Json
 from statelog_schemas.state.ops import apply_ops, invert
+from statelog_schemas.wording import first_few
 
 LISTED_MAX = 100
 PATH_LENGTH_MAX = 200
@@ -60,7 +61,7 @@ class Disclosure:
             )
         for changed, words in ((False, "never changes"), (True, "changes")):
             if fields := [each for each in self.opening_fields if each.changed is changed and each.path]:
-                named = _some([f"{each.path} ({_bytes(each.bytes)})" for each in fields])
+                named = first_few([f"{each.path} ({_bytes(each.bytes)})" for each in fields], _NAMED_MAX)
                 said.append(f"Fields of that state which the range {words}: {named}.")
         if (unlisted := self.opening_field_count - len(self.opening_fields)) > 0:
             said.append(f"Smaller fields of that state: {unlisted:,} more.")
@@ -75,7 +76,8 @@ class Disclosure:
                 "An export that is made without that seal leaves later versions out."
             )
         if self.other_agents:
-            said.append(f"The ids of other agents, in clocks and parents: {_some(self.other_agents)}.")
+            named = first_few(self.other_agents, _NAMED_MAX)
+            said.append(f"The ids of other agents, in clocks and parents: {named}.")
         if self.leaves_outside:
             said.append(
                 "The number, hash and time of sealing of other versions, "
@@ -244,11 +246,6 @@ def _size(value: Json) -> int:
 
 def _bytes(count: int) -> str:
     return "1 byte" if count == 1 else f"{count:,} bytes"
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - _NAMED_MAX
-    return ", ".join(names[:_NAMED_MAX]) + (f" and {more} more" if more > 0 else "")
 
 
 def _versions(first: int, last: int) -> str:

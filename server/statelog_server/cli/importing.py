@@ -15,6 +15,7 @@ from typer import Argument, Option
 from statelog import History
 from statelog.http import Http
 from statelog_schemas.errors import InvalidInput
+from statelog_schemas.wording import first_few
 from statelog_server import terminal
 from statelog_server.cli import common, masking
 from statelog_server.ingest.importing import files
@@ -102,9 +103,8 @@ def import_files(
         if taken := Counter(filter(None, formats.values())):
             listed = (f"{count:,} file{'s' * (count > 1)} as {name}" for name, count in taken.most_common())
             print(f"Read {', '.join(listed)}.")
-        more = f" and {len(agents) - AGENTS_SHOWN:,} more" if len(agents) > AGENTS_SHOWN else ""
         print(f"Added {uploader.added:,} records; {uploader.known:,} were there already.")
-        print(terminal.safe(f"Agents: {', '.join(agents[:AGENTS_SHOWN]) or 'none'}{more}"))
+        print(terminal.safe(f"Agents: {first_few(agents, AGENTS_SHOWN) or 'none'}"))
     if problems:
         raise InvalidInput(f"The import had {len(problems):,} problem{'s' * (len(problems) > 1)}.")
 

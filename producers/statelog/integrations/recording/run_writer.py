@@ -12,7 +12,6 @@ from statelog.agent import Agent
 from statelog.integrations.recording import calls
 from statelog.integrations.recording.calls import CallMention, OpenCall, Unfinished
 from statelog.integrations.recording.open_agent import OpenAgent
-from statelog_schemas.errors import LeaseLost
 from statelog_schemas.record.marks import RunStatus, run_of
 from statelog_schemas.state import jsontext
 from statelog_schemas.state.jsontext import Json
@@ -53,7 +52,6 @@ class RunWriter:
         self.on_resume: Callable[[OpenAgent], object] | None = None
         # By the id of a proposal, why its record could not be written whole, or "".
         self.proposals: dict[str, str] = {}
-        self.lost_lease: LeaseLost | None = None
         self._has_looked_back = self._has_begun = self._has_told_of_loss = False
         _under_way[self.run_id] = self
 
@@ -64,8 +62,6 @@ class RunWriter:
         try:
             self._write(replace(step, unlogged=f"{step.unlogged} {untold}".strip()) if untold else step)
         except Exception as error:
-            if isinstance(error, LeaseLost):
-                self.lost_lease = error
             self._tell_of_loss(step, trouble := faults.warn(error))
         else:
             self._has_begun, self._has_told_of_loss = True, False

@@ -28,6 +28,7 @@ from statelog_schemas.messages.directives import (
 from statelog_schemas.messages.rulings import Subject
 from statelog_schemas.teams import Team
 from statelog_schemas.times import now_us
+from statelog_schemas.wording import first_few
 from statelog_server.control.directives import evidence
 from statelog_server.control.directives.ledger import DirectiveLedger
 from statelog_server.control.directives.patience import Freshness, Patience
@@ -284,15 +285,10 @@ def _nothing_to_release(scope: _Scope, others: Sequence[Directive]) -> str:
 
 
 def _held_apart(holds: Sequence[Directive]) -> str:
-    named = _some({str(each.target) for each in holds})
+    named = first_few(sorted({str(each.target) for each in holds}), NAMED_MAX)
     return f"held by orders on {named}, and each of those needs its own release."
 
 
 def _exemption(target: Target, wider: Sequence[Directive]) -> str:
-    named = _some({f"the {each.action} of {each.target}" for each in wider})
+    named = first_few(sorted({f"the {each.action} of {each.target}" for each in wider}), NAMED_MAX)
     return f"This also exempts {target} from {named}, by which the others stay held."
-
-
-def _some(names: set[str]) -> str:
-    more = f", and {len(names) - NAMED_MAX:,} more" if len(names) > NAMED_MAX else ""
-    return ", ".join(sorted(names)[:NAMED_MAX]) + more
