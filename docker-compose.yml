@@ -2,7 +2,7 @@
 name: statelog
 
 x-statelog: &statelog
-  image: statelog:0.1.0
+  image: statelog:0.2.0
   # The server's service builds it. Several builds of one tag at once can fail.
   pull_policy: never
   restart: unless-stopped
