@@ -17,7 +17,7 @@ from tests.support.programs import free_port, require
 from tests.support.server import environment
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -84,6 +84,12 @@ def test_commands_parse_and_links_lead_somewhere(page):
         target = page.parent / name if name else page
         assert target.exists(), name
         assert not heading or heading in headings(target), f"{name}#{heading}"
+
+
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs/README.md").read_text()
+    names = (page.relative_to(ROOT / "docs") for page in PAGES[2:] if page.name != "README.md")
+    assert [name for name in names if f"({name})" not in index] == []
 
 
 def test_every_command_and_rule_kind_is_in_the_manual():

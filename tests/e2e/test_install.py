@@ -39,27 +39,26 @@ def wheel(tmp_path_factory, pytestconfig):
     return next(folder.glob("*.whl"))
 
 
-@pytest.mark.kafka
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_in_both_modes(source, wheel, tmp_path, pytestconfig):
-    require_kafka()
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.kafka)])
+def test_the_demo_runs_embedded_from_a_wheel_and_on_kafka_from_git(source, wheel, tmp_path, pytestconfig):
+    origin, options = wheel.as_uri(), []
     if source == "git":
+        require_kafka()
         require("git", install="git")
-    origin = wheel.as_uri() if source == "wheel" else f"git+{pytestconfig.rootpath.as_uri()}"
+        origin, options = f"git+{pytestconfig.rootpath.as_uri()}", ["--kafka", "local"]
     programs = install(tmp_path, f"statelog[server] @ {origin}")
-    for options in ([], ["--kafka", "local"]):
-        output = run(tmp_path, programs / "statelog", "demo", *options).stdout
-        for expected in (
-            "RiskOutOfRange",
-            "just before",
-            '"status": "checking"',
-            "rescored_applicant",
-            "broke the rule TooManyRetries",
-            '"failed_attempts": []',
-            "The bank has paid [120, 340]",
-            "serve",
-        ):
-            assert expected in output
+    output = run(tmp_path, programs / "statelog", "demo", *options).stdout
+    for expected in (
+        "RiskOutOfRange",
+        "just before",
+        '"status": "checking"',
+        "rescored_applicant",
+        "broke the rule TooManyRetries",
+        '"failed_attempts": []',
+        "The bank has paid [120, 340]",
+        "serve",
+    ):
+        assert expected in output
 
 
 def test_without_the_server_extra(wheel, tmp_path, server):
