@@ -89,13 +89,15 @@ def install(
     services: Services,
     groups: Iterable[Routes],
     read_seconds: float = lanes.READ_SECONDS_DEFAULT,
+    *,
+    describes_answers: bool = False,
 ) -> None:
     app.state.lanes = Lanes(read_seconds)
     app.state.services = services
     handle_errors(app)
     for group in groups:
         for route in group.listed:
-            _add(app, route, group.tag)
+            _add(app, route, group.tag, describes_answers)
 
 
 def refuse_unguarded_routes(app: FastAPI, public_paths: Collection[str]) -> None:
@@ -106,7 +108,7 @@ def refuse_unguarded_routes(app: FastAPI, public_paths: Collection[str]) -> None
             raise SetupError(f"The route {path} names no role. Add it with @routes.add(ROLE).")
 
 
-def _add(app: FastAPI, route: Route, tag: str) -> None:
+def _add(app: FastAPI, route: Route, tag: str, describes_answers: bool) -> None:
     handler, access, lane, reads_store = route
     server_lanes: Lanes = app.state.lanes
     first, *others = inspect.signature(handler).parameters.values()
@@ -137,6 +139,7 @@ def _add(app: FastAPI, route: Route, tag: str) -> None:
     connection = first.replace(name="connection", annotation=Request)
     signature = inspect.Signature([connection, first.replace(annotation=binding.parsed(kind)), *others])
     vars(endpoint).update(__signature__=signature, access=access)
+    described = binding.described(kind, tells_lag=any(each.annotation is ReaderDep for each in others))
     app.add_api_route(
         endpoint=endpoint,
         name=handler.__name__,
@@ -144,7 +147,7 @@ def _add(app: FastAPI, route: Route, tag: str) -> None:
         tags=[tag],
         dependencies=[] if access.public else [Depends(attendant.admit, scope="function")],
         response_class=JSONResponse if JSON_MEDIA_TYPE in kind.media_types else Response,
-        **binding.described(kind, tells_lag=any(each.annotation is ReaderDep for each in others)),
+        **(described if describes_answers else described | {"response_model": None}),
     )
 
 
