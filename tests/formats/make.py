@@ -1,6 +1,6 @@
 """Writes a sample of each stored format: python -m tests.formats.make FOLDER
 
-When a format changes, add a folder and keep the old ones: every later release must open them all.
+For each release, add a folder and keep the old ones: every later release must open them all.
 The signing key inside a sample guards nothing else.
 """
 
@@ -69,6 +69,9 @@ def main(folder, scratch):
     with Server(scratch, quiet=True) as server:
         server.send(messages)
         for command in (
+            ["stop", "west", "--reason", "It miscounts."],
+            ["silence", "add", "--rule", "Loop", "--for", "1h", "--reason", "It is known."],
+            ["token", "create", "agents", "--role", "write"],
             ["erase", "erased", "--yes", "--receipt", folder / "erasure.receipt"],
             ["seal", "--output", folder / "log.seal"],
             ["export", "east", "--output", folder / "east.statelog"],

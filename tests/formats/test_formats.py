@@ -60,3 +60,8 @@ def test_a_data_folder_a_seal_an_export_and_a_receipt(sample, tmp_path):
         assert history.state("east", checkpoint="merged") == STATE
         result = history.verify(seal=seal, key=key)
         assert (result.problems, result.agents, result.erased_agents) == ([], 2, 1)
+        if sample.name != "1":
+            assert [(each["action"], each["target"]) for each in history.directives()] == [("stop", "west")]
+            assert history.sql("SELECT rule FROM silences") == [{"rule": "Loop"}]
+            assert history.sql("SELECT count() AS n FROM access WHERE action = 'export'") == [{"n": 1}]
+            assert [each["name"] for each in history.tokens()] == ["agents"]
