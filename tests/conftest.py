@@ -13,7 +13,19 @@ pytest_plugins = [
 ]
 
 # These take longest. They go first, so that no worker is left alone with one at the end.
-SLOW_FOLDERS = ("chaos", "e2e", "release", "infra", "sdk", "console", "server", "adapters")
+SLOW_FOLDERS = (
+    "chaos",
+    "e2e",
+    "release",
+    "infra",
+    "teams",
+    "sdk",
+    "console",
+    "processors",
+    "history",
+    "server",
+    "adapters",
+)
 
 
 def pytest_configure():

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import re
 import signal
 import socket
 import subprocess
@@ -99,17 +100,21 @@ def test_400_overlapping_turns_with_kills_and_freezes_lose_and_double_nothing(se
 
     def stop_in_a_turn():
         """Freeze the process that has just begun one."""
-        count = len(lines("began"))
-        while len(began := lines("began")) == count:
-            assert all(each.poll() is None for each in takers)
-        os.kill(pid := int(began[-1][1]), signal.SIGSTOP)
+        with ledger.open() as added:
+            added.seek(0, os.SEEK_END)
+            while not (began := re.findall(r"(?m)^began \S+ (\d+)\n", added.read())):
+                assert all(each.poll() is None for each in takers)
+                time.sleep(0.001)
+        os.kill(pid := int(began[-1]), signal.SIGSTOP)
         return [each.pid for each in takers].index(pid)
 
     takers = [start(number) for number in range(4)]
     try:
         faults = 0
         while len(lines("done")) < 400 or not lines("refused"):
-            time.sleep(chance.uniform(0.1, 0.4))
+            # By progress and not by time, or a slow machine would spend its time on restarts.
+            due = len(lines("done")) + chance.randrange(5, 25)
+            eventually(lambda due=due: len(lines("done")) >= due, timeout=120)
             number, faults = stop_in_a_turn(), faults + 1
             if faults % 2:
                 takers[number].kill()

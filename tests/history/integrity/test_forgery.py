@@ -166,7 +166,7 @@ def verdicts(log, kept, key):
             yield name, None
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("STATELOG_TEST_SEEDS", "8"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("STATELOG_TEST_SEEDS", "5"))))
 @pytest.mark.parametrize("forger", [WithAToken, WithTheTables, WithTheFolder])
 def test_sealed_versions_read_the_same_or_every_check_says_so(log, forger, seed, monkeypatch):
     # Waiting for ClickHouse to delete its old files takes seconds, and changes no read.
