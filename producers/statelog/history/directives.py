@@ -150,7 +150,10 @@ def _pair(tag: str | Mapping[str, str]) -> str:
 def _not_obeyed(status: api.DirectiveStatus, seconds: float) -> str:
     first = next(each for each in status["agents"] if each["status"] not in ("obeyed", "ended"))
     if first["status"] == "refused":
-        return f"Agent {first['agent']!r} has refused, so nothing has changed: {first['detail']}"
+        return (
+            f"Agent {first['agent']!r} has refused, so nothing has changed: {first['detail']} "
+            "If it was paused or stopped, it still is. A release without a rollback lets it go on."
+        )
     why = {
         "heard": "has heard, and has not reached a guard",
         "not_listening": "goes on writing, and does not listen. Does it call guard()?",

@@ -87,6 +87,7 @@ def build() -> Any:
         help="A state mutation log for AI agents.",
         no_args_is_help=True,
         add_completion=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )

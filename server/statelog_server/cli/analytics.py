@@ -295,7 +295,7 @@ def held(
     token: TokenOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List every agent whose field held a value at some time."""
+    """List every agent whose field held a value at some time, with the first such stretch of each."""
     try:
         jsontext.loads(value)
     except InvalidInput:
@@ -316,7 +316,11 @@ def durations(
     token: TokenOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show the time spent in each status, and before each transition."""
+    """Show the time spent in each status, and before each transition.
+
+    It counts the stretches that began in the range and have ended. For agents that are still in a status,
+    use: statelog fleet held PATH VALUE --at now
+    """
     found = connect(url, token).fleet.durations(path, since, until, type=agent_type)
     if as_json:
         print_json(found)
