@@ -45,9 +45,10 @@ def held(reader: Reader, path: str, value: Json, scope: FleetRange, limit: int) 
 
     Numbers are compared by value, so 1 finds 1.0. `skipped` names agents whose history is broken.
     """
+    rows: list[_Stretch] = []
     # The text of an object depends on the order of its keys, so SQL cannot compare it.
     if type(value) in (dict, list) or "*" in pointer.parse(path):
-        rows, replayed = [], _having(reader, path, replace(scope, since_us=0))
+        replayed = _having(reader, path, replace(scope, since_us=0))
     else:
         rows, replayed = _held_in_sql(reader, path, value, scope, limit + 1)
     skipped: list[str] = []
