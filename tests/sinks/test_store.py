@@ -6,13 +6,13 @@ import pytest
 
 from statelog_history.reader import Reader
 from statelog_schemas.errors import SetupError
-from statelog_schemas.record import RecordCause, Ref, receive_record
+from statelog_schemas.record import RecordCause, Ref, encode_record, receive_record
 from statelog_schemas.record.framing import confluent_framed
 from statelog_sinks.clickhouse import migrate
 from statelog_sinks.clickhouse.packing import pack
 from statelog_sinks.clickhouse.rows import RECORD_HASH_SQL, Entry
 from tests.support.audited import counting
-from tests.support.chains import START_US, Chain
+from tests.support.chains import START_US, Chain, stray
 from tests.support.receivers import make_alert
 from tests.support.stores import put, reopened
 
@@ -52,6 +52,13 @@ def test_records_of_each_shape_are_stored_from_their_own_messages(store):
         (record, "é", 3, 2**40 + place, START_US) for place, record in enumerate(chain.records)
     ]
     assert store.engine.rows(f"SELECT countIf(hash = {RECORD_HASH_SQL}) FROM records") == [[4]]
+
+
+def test_the_longest_numbers_are_stored(chdb_store):
+    chain = Chain("far", {}, clock={"low": -(2**63), "high": 2**63 - 1})
+    record = stray(chain, 2**63 - 1, parents=[Ref("other", 2**63 - 1)])
+    chdb_store.insert([received(encode_record(record), 0)])
+    assert [each.record for each in Reader(chdb_store).entries(branches=True)] == [record]
 
 
 @pytest.mark.parametrize(

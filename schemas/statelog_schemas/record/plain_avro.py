@@ -94,13 +94,12 @@ def _record(body: bytes, at: int) -> Record:
 
 def _long(body: bytes, at: int) -> tuple[int, int]:
     value = shift = 0
-    while (byte := body[at]) > 127 and shift < 56:
+    while (byte := body[at]) > 127 and shift < 63:
         value |= (byte & 127) << shift
         shift += 7
         at += 1
-    if byte > 127:
+    if (value := value | byte << shift) >> 64:
         raise ValueError
-    value |= byte << shift
     return ~(value >> 1) if value & 1 else value >> 1, at + 1
 
 
