@@ -12,7 +12,7 @@ from statelog_schemas.state.pointer import MISSING, Tokens
 
 
 @dataclass(slots=True)
-class Span:
+class FieldSpan:
     agent_id: str
     agent_type: str
     path: Tokens
@@ -24,12 +24,14 @@ class Span:
     next_value: Json = MISSING
 
 
-def replay_each(reader: Reader, agents: list[str], path: str, skipped: list[str]) -> Iterator[list[Span]]:
+def replay_each(
+    reader: Reader, agents: list[str], path: str, skipped: list[str]
+) -> Iterator[list[FieldSpan]]:
     """Each agent's spans. One whose history is broken is added to `skipped` instead."""
     pattern = pointer.parse(path)
     for agent_id, steps in reader.walk_many(agents):
-        spans: list[Span] = []
-        running: dict[Tokens, Span] = {}
+        spans: list[FieldSpan] = []
+        running: dict[Tokens, FieldSpan] = {}
         before: Json = MISSING
         try:
             for record, head in steps:
@@ -46,7 +48,7 @@ def replay_each(reader: Reader, agents: list[str], path: str, skipped: list[str]
                     each for each in values if each not in running and values[each] is not MISSING
                 ):
                     start = (record.version, record.time_us, timed)
-                    running[tokens] = Span(agent_id, record.agent_type, tokens, values[tokens], *start)
+                    running[tokens] = FieldSpan(agent_id, record.agent_type, tokens, values[tokens], *start)
                     spans.append(running[tokens])
         except (BrokenChain, NotFound):
             skipped.append(agent_id)

@@ -11,8 +11,8 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from statelog_history.queries.browse import equal_to, time_sql
-from statelog_history.queries.field_changes import Change, FieldChanges
-from statelog_history.queries.field_replay import Span, one_spelling, replay_each, same_value
+from statelog_history.queries.field_changes import FieldChange, FieldChanges
+from statelog_history.queries.field_replay import FieldSpan, one_spelling, replay_each, same_value
 from statelog_history.queries.fleet import FleetRange
 from statelog_history.reader import Reader
 from statelog_schemas.api.fleet import DurationsAnswer, HeldAnswer
@@ -196,7 +196,7 @@ def _durations_in_sql(reader: Reader, path: str, scope: FleetRange, transitions:
         for agent_id, doubtful, change in last_changes:
             if doubtful:
                 replayed[agent_id] = 0
-            elif (began := Change(*change)).after and not began.time_unknown:
+            elif (began := FieldChange(*change)).after and not began.time_unknown:
                 running[agent_id] = began
     for agent_id, ended in field.next_after_range(running).items():
         began = running[agent_id]
@@ -231,7 +231,7 @@ def _having(reader: Reader, path: str, scope: FleetRange) -> list[str]:
     return [agent_id for (agent_id,) in found]
 
 
-def _within(span: Span, scope: FleetRange) -> bool:
+def _within(span: FieldSpan, scope: FleetRange) -> bool:
     if span.since_us > scope.until_us:
         return False
     return span.until_us is None or span.until_us > scope.since_us or span.since_us >= scope.since_us
