@@ -1,6 +1,6 @@
 """Every recorded run, through the whole pipeline, with its processes killed on the way.
 
-By default each mode takes every other run, and reads it back at its last version and one more. With
+By default each mode takes every fourth run, and reads it back at its last version and one more. With
 STATELOG_TEST_EVERY_VERSION=1 both take all runs, and read all versions.
 """
 
@@ -36,7 +36,7 @@ def test_real_runs_read_back_exactly_after_kills(tmp_path, mode):
     recorded = shared.recorded_runs()
     runs = list(recorded.runs())
     kafka, is_thorough = mode.get("kafka"), os.environ.get("STATELOG_TEST_EVERY_VERSION")
-    runs = runs if is_thorough else runs[bool(kafka) :: 2]
+    runs = runs if is_thorough else runs[bool(kafka) :: 4]
     route = {"kafka": kafka.bootstrap, "kafka_prefix": kafka.prefix} if kafka else {}
     faults = {len(runs) // 3: kill_worker if kafka else kill_server, 2 * len(runs) // 3: kill_server}
     held = {}

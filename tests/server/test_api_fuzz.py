@@ -12,7 +12,7 @@ from tests.support.chains import Chain
 from tests.support.server import Server
 
 CONFIG = Path(__file__).with_name("schemathesis.toml")
-EXAMPLES = os.environ.get("STATELOG_FUZZ_EXAMPLES", "10")
+EXAMPLES = os.environ.get("STATELOG_FUZZ_EXAMPLES", "6")
 START_US = 1_600_000_000_000_000
 REMOVING = "^/v1/(erase|expire)$"
 

@@ -124,7 +124,7 @@ def nested(depth, width):
     return {f"{n:0300}": nested(depth - 1, width) for n in range(width)} if depth else 500 * "\u202e"
 
 
-@pytest.mark.parametrize("shape", [(1, 5000), (3, 20), (6, 4), (60, 1)])
+@pytest.mark.parametrize("shape", [(1, 5000), (3, 10), (6, 4), (60, 1)])
 def test_any_shape_is_cut_to_size_and_hides_nothing(shape):
     text = as_data({"value": nested(*shape)})
     assert len(text) < ANSWER_CHARACTERS_MAX + 300

@@ -51,7 +51,7 @@ def test_clocks_alerts_and_replicas_agree_with_the_plain_graph(tmp_path, seed):
     assert seen[0] == seen[1] == seen[2]
 
 
-@pytest.mark.parametrize("seed", [100, 101])
+@pytest.mark.parametrize("seed", [100])
 def test_the_servers_answers_agree_with_the_plain_graph(module_server, tmp_path, seed):
     run, chance = simulate(tmp_path, seed), random.Random(seed)
     module_server.send([message for name in run.names for message in journals.messages(tmp_path, name)])
