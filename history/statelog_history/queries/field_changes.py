@@ -30,7 +30,7 @@ _CHANGE = """CAST((version, toUnixTimestamp64Micro(time), time_unknown, before, 
     'Tuple(version Int64, time_us Int64, time_unknown Bool, before String, after String, unclear Bool)')"""
 
 
-class FieldChange(NamedTuple):
+class FieldEdit(NamedTuple):
     version: int
     time_us: int
     time_unknown: bool
@@ -65,12 +65,12 @@ class FieldChanges:
                 (a, b) -> a.after != b.before, arrayPopBack(changes), arrayPopFront(changes)) AS doubtful
             FROM ({self._changes_sql(within, agents)}) GROUP BY agent_id"""
 
-    def next_after_range(self, agents: Iterable[str]) -> dict[str, FieldChange]:
+    def next_after_range(self, agents: Iterable[str]) -> dict[str, FieldEdit]:
         end = self._scope.until_us
         windows = (_between(end + near + 1, end + far) for near, far in self._reaches())
         return self._nearest(agents, windows, "argMin(change, change.version)")
 
-    def last_before_range(self, agents: Iterable[str]) -> dict[str, FieldChange]:
+    def last_before_range(self, agents: Iterable[str]) -> dict[str, FieldEdit]:
         """For a history that was cut since the field's last change, its first record stands in."""
         start, agents = self._scope.since_us, set(agents)
         windows = (_between(start - far, start - near - 1) for near, far in self._reaches())
@@ -89,8 +89,8 @@ class FieldChanges:
         length = self._scope.until_us - self._scope.since_us + 1
         return pairwise([0, *(times * length for times in _REACHES), sys.maxsize])
 
-    def _nearest(self, agents: Iterable[str], windows: Iterable[str], pick: str) -> dict[str, FieldChange]:
-        found: dict[str, FieldChange] = {}
+    def _nearest(self, agents: Iterable[str], windows: Iterable[str], pick: str) -> dict[str, FieldEdit]:
+        found: dict[str, FieldEdit] = {}
         wanted = set(agents)
         for window in windows:
             if not (wanted := wanted - found.keys()):
@@ -99,9 +99,9 @@ class FieldChanges:
             found |= self._by_agent(f"SELECT agent_id, {pick} FROM ({changes}) GROUP BY agent_id", wanted)
         return found
 
-    def _by_agent(self, sql: str, agents: Iterable[str]) -> dict[str, FieldChange]:
+    def _by_agent(self, sql: str, agents: Iterable[str]) -> dict[str, FieldEdit]:
         rows = self._reader.engine.rows(sql, self.parameters | bulk.packed(agents=agents))
-        return {agent_id: FieldChange(*change) for agent_id, change in rows}
+        return {agent_id: FieldEdit(*change) for agent_id, change in rows}
 
     def _changes_sql(self, window: str, agents: str) -> str:
         unclear = _UNCLEAR.format(shifts=_SHIFTS if self.parameters["lists"] else "")

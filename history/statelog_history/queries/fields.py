@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from statelog_history.queries.browse import equal_to, time_sql
-from statelog_history.queries.field_changes import FieldChange, FieldChanges
+from statelog_history.queries.field_changes import FieldChanges, FieldEdit
 from statelog_history.queries.field_replay import FieldSpan, one_spelling, replay_each, same_value
 from statelog_history.queries.fleet import FleetRange
 from statelog_history.reader import Reader
@@ -196,7 +196,7 @@ def _durations_in_sql(reader: Reader, path: str, scope: FleetRange, transitions:
         for agent_id, doubtful, change in last_changes:
             if doubtful:
                 replayed[agent_id] = 0
-            elif (began := FieldChange(*change)).after and not began.time_unknown:
+            elif (began := FieldEdit(*change)).after and not began.time_unknown:
                 running[agent_id] = began
     for agent_id, ended in field.next_after_range(running).items():
         began = running[agent_id]
