@@ -6,7 +6,7 @@ CPU-second, without the time that the part takes to start, and the process's pea
 
 import json
 import os
-import resource
+import re
 import signal
 import sys
 import threading
@@ -22,6 +22,11 @@ from statelog_sinks.kafka_sink import BATCH_OBJECTS, KafkaSink, Store
 def wait_for(condition, seconds=0.05):
     while not condition():
         time.sleep(seconds)
+
+
+def peak_bytes():
+    """getrusage() would count the memory of the parent too, which holds the whole load."""
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def sink(settings, folder, total):
@@ -65,4 +70,4 @@ def worker(settings, folder, total, per_record=False):
 if __name__ == "__main__":
     part, bootstrap, prefix, folder, *arguments = json.loads(sys.argv[1])
     rate = {"sink": sink, "worker": worker}[part](KafkaSettings(bootstrap, prefix), Path(folder), *arguments)
-    print(json.dumps([rate, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024]))
+    print(json.dumps([rate, peak_bytes()]))
