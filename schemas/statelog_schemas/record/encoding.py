@@ -43,17 +43,23 @@ def encode_record(record: Record) -> bytes:
 
 def decode_record(message: bytes) -> Record:
     """Raises UnreadableRecord for what no reader could use. The hash is not checked here."""
-    return receive_record(message)[0]
+    return _decoded(message)[0]
 
 
 def receive_record(message: bytes) -> tuple[Record, bytes]:
     """As decode_record(), and also a message of the record that is plain, as plain_avro.py defines that."""
+    record, is_plain = _decoded(message)
+    return record, message if is_plain else encode_record(record)
+
+
+def _decoded(message: bytes) -> tuple[Record, bool]:
+    """The record, and whether its message is plain."""
     if len(message) > RECORD_BYTES_MAX:
         raise UnreadableRecord(f"The record has {len(message):,} bytes; the limit is {RECORD_BYTES_MAX:,}.")
     record = (plain := read_plain(message)) or decode_any(message)
     if problem := envelope_problem(record):
         raise UnreadableRecord(problem)
-    return record, message if plain else encode_record(record)
+    return record, plain is not None
 
 
 def decode_any(message: bytes) -> Record:
