@@ -199,7 +199,7 @@ def _following(head: Head, record: Record, state: Json) -> Head:
     growth = 0
     for name, path, old, new in record.ops:
         weight += _OP_WEIGHT + len(path) + len(old) + len(new)
-        growth += (len(new) if new.isascii() else len(new.encode())) - len(old)
+        growth += _byte_length(new) - len(old)
         if name == "add":
             growth += jsontext.size(path.rpartition("/")[2]) + 2
         elif name == "trim":
