@@ -23,6 +23,7 @@ from statelog_schemas.state import pointer
 # A search beyond the range looks this many times the range's length away, and then without a limit.
 _REACHES = (1, 30)
 
+_NEVER = "false"
 _UNCLEAR = """arrayExists((op, p) -> startsWith(p, %(path)s || '/')
     OR (p = %(path)s AND op IN ('append', 'trim')) {shifts}, ops.op, ops.path)"""
 _SHIFTS = "OR (op IN ('add', 'remove') AND has(%(lists)s, replaceRegexpOne(p, '/[0-9]+$', '/')))"
@@ -67,13 +68,13 @@ class FieldChanges:
 
     def next_after_range(self, agents: Iterable[str]) -> dict[str, FieldEdit]:
         end = self._scope.until_us
-        windows = (_between(end + near + 1, end + far) for near, far in self._reaches())
+        windows = ((end + near + 1, end + far) for near, far in self._reaches())
         return self._nearest(agents, windows, "argMin(change, change.version)")
 
     def last_before_range(self, agents: Iterable[str]) -> dict[str, FieldEdit]:
         """For a history that was cut since the field's last change, its first record stands in."""
         start, agents = self._scope.since_us, set(agents)
-        windows = (_between(start - far, start - near - 1) for near, far in self._reaches())
+        windows = ((start - far, start - near - 1) for near, far in self._reaches())
         found = self._nearest(agents, windows, "argMax(change, change.version)")
         if not (unchanged := agents - found.keys()):
             return found
@@ -89,11 +90,13 @@ class FieldChanges:
         length = self._scope.until_us - self._scope.since_us + 1
         return pairwise([0, *(times * length for times in _REACHES), sys.maxsize])
 
-    def _nearest(self, agents: Iterable[str], windows: Iterable[str], pick: str) -> dict[str, FieldEdit]:
+    def _nearest(
+        self, agents: Iterable[str], windows: Iterable[tuple[int, int]], pick: str
+    ) -> dict[str, FieldEdit]:
         found: dict[str, FieldEdit] = {}
         wanted = set(agents)
-        for window in windows:
-            if not (wanted := wanted - found.keys()):
+        for first_us, last_us in windows:
+            if not (wanted := wanted - found.keys()) or (window := _between(first_us, last_us)) == _NEVER:
                 break
             changes = self._changes_sql(window, f"agent_id IN {bulk.AGENTS}")
             found |= self._by_agent(f"SELECT agent_id, {pick} FROM ({changes}) GROUP BY agent_id", wanted)
@@ -121,7 +124,7 @@ class FieldChanges:
 
 def _between(first_us: int, last_us: int) -> str:
     is_empty = last_us < 0 or first_us > TIME_US_MAX
-    return "false" if is_empty else f"time BETWEEN {time_sql(first_us)} AND {time_sql(last_us)}"
+    return _NEVER if is_empty else f"time BETWEEN {time_sql(first_us)} AND {time_sql(last_us)}"
 
 
 def _value_sql(text: str, its_path: str) -> str:
