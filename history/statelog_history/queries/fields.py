@@ -116,9 +116,10 @@ def _held_among(
     # The agents that may have had the value before the range, and until when.
     carried: dict[str, int | None] = dict.fromkeys(types)
     for agent_id, doubtful, came_with, start, until_us in (row for row in active if row[0] in types):
-        carried[agent_id] = until_us
-        if doubtful or not came_with:
-            del carried[agent_id]
+        if came_with and not doubtful:
+            carried[agent_id] = until_us
+            continue
+        del carried[agent_id]
         if doubtful:
             replayed.add(agent_id)
         elif start:
