@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
-from statelog_infra.local_kafka import LocalKafka, free_ports, new_cluster_id, node_properties
+from statelog_infra.local_kafka import LocalKafka, new_cluster_id, node_properties
+from statelog_infra.ports import reserve_port
 
 NODES = 3
 REPLICATED: dict[str, str | int] = {
@@ -26,7 +27,7 @@ class LocalCluster:
     def __init__(
         self, folder: Path, *, properties: Mapping[str, str | int] | None = None, heap_mib: int = 512
     ) -> None:
-        ports = free_ports(2 * NODES)
+        ports = [reserve_port() for _ in range(2 * NODES)]
         cluster_id = new_cluster_id()
         self.brokers = [
             LocalKafka(

@@ -17,11 +17,11 @@ from filelock import FileLock, Timeout
 
 from statelog_infra.clients import admin_client
 from statelog_infra.java import find_java, kafka_jars
+from statelog_infra.ports import HOST, reserve_port
 from statelog_schemas.errors import SetupError
 from statelog_schemas.limits import MESSAGE_BYTES_MAX, MIB
 from statelog_schemas.topics import KafkaSettings
 
-HOST = "127.0.0.1"
 START_TIMEOUT_SECONDS = 180
 STOP_TIMEOUT_SECONDS = 30
 JVM_FLAGS = (
@@ -75,6 +75,7 @@ class LocalKafka:
         self.heap_mib = heap_mib
         self.log_file = self.folder / "broker.log"
         self._cluster_id = cluster_id or new_cluster_id()
+        self._controller_port = reserve_port()
         self._config_file = self.folder / "server.properties"
         self._pid_file = self.folder / "broker.pid"
         self._lock = FileLock(self.folder / "statelog.lock", thread_local=False)
@@ -202,7 +203,8 @@ class LocalKafka:
                 time.sleep(0.1)
 
     def _write_config(self) -> None:
-        properties = {**PROPERTIES, **node_properties(1, self.port, free_ports(1)), **self.properties}
+        addresses = node_properties(1, self.port, [self._controller_port])
+        properties = {**PROPERTIES, **addresses, **self.properties}
         self._config_file.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))
 
     def _format(self, java: list[str]) -> None:
@@ -229,6 +231,7 @@ def new_cluster_id() -> str:
 
 
 def free_ports(count: int) -> list[int]:
+    """Ports that are free now. Unlike with reserve_port(), any program may be given them next."""
     with contextlib.ExitStack() as stack:
         return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
 

@@ -16,7 +16,8 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from statelog_infra.java import kafka_jars
-from statelog_infra.local_kafka import LocalKafka, free_ports
+from statelog_infra.local_kafka import LocalKafka
+from statelog_infra.ports import reserve_port
 from tests.support.kafka import NO_FSYNC, require_kafka
 from tests.support.programs import require
 
@@ -103,7 +104,7 @@ def hosted_kafka(folder):
     broker, client = _identity(folder, "broker"), _identity(folder, "client")
     (folder / "both.pem").write_text(broker.key + broker.certificate)
     protocols = {"PLAINTEXT": "PLAINTEXT", **LISTENERS, "CONTROLLER": "PLAINTEXT"}
-    ports = dict(zip(protocols, free_ports(len(protocols)), strict=True))
+    ports = {name: reserve_port() for name in protocols}
     addresses = {name: f"127.0.0.1:{port}" for name, port in ports.items()}
     listeners = [f"{name}://{address}" for name, address in addresses.items()]
     oauth = f"{SECURITY}.oauthbearer.OAuthBearer"

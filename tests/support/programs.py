@@ -2,10 +2,11 @@
 
 import os
 import shutil
-import socket
 import time
 
 import pytest
+
+from statelog_infra.ports import reserve_port
 
 
 def missing(what):
@@ -24,9 +25,8 @@ def require(*names, install):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port for a server to come, or for one that is down. Tests that run alongside never get it."""
+    return reserve_port()
 
 
 def eventually(check, timeout=90, ignoring=()):

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from statelog.http import Http
+from statelog_infra.ports import HOST, reserve_port
 from statelog_schemas.errors import SetupError, Unavailable
 from statelog_server.runtime.folders import owned_folder
 
@@ -20,12 +21,11 @@ START_SECONDS_MAX = 900
 
 
 def free_port(preferred: int = 0) -> int:
-    with socket.socket() as probe:
-        try:
-            probe.bind(("127.0.0.1", preferred))
-        except OSError:
-            probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    if preferred:
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind((HOST, preferred))
+            return preferred
+    return reserve_port()
 
 
 def fresh_folder(folder: Path) -> None:
