@@ -123,7 +123,11 @@ class LocalKafka:
                 if any(broker.port == self.port for broker in brokers):
                     return
             time.sleep(0.1)
-        raise SetupError(f"The local Kafka did not start: see {self.log_file} for the reason.")
+        if self.running:
+            raise SetupError(
+                f"The local Kafka did not start within {START_TIMEOUT_SECONDS} seconds: see {self.log_file}."
+            )
+        raise self._failure("The local Kafka did not start")
 
     def stop(self) -> None:
         """Shut down cleanly, keeping the data."""
@@ -212,7 +216,13 @@ class LocalKafka:
         with self.log_file.open("ab") as log:
             command = [*java, "kafka.tools.StorageTool", *arguments]
             if subprocess.run(command, cwd=self.folder, stdout=log, stderr=log).returncode:
-                raise SetupError(f"Kafka could not prepare its folder: see {self.log_file} for the reason.")
+                raise self._failure("Kafka could not prepare its folder")
+
+    def _failure(self, what: str) -> SetupError:
+        # Java indents the frames of a stack trace, and names the deepest cause last.
+        lines = [line for line in self.log_file.read_text(errors="replace").splitlines() if line[:1].strip()]
+        last_words = f", which ends with {lines[-1]!r}" if lines else ""
+        return SetupError(f"{what}: see {self.log_file}{last_words}.")
 
 
 def node_properties(node_id: int, port: int, controller_ports: list[int]) -> dict[str, str | int]:

@@ -150,8 +150,16 @@ def test_a_file_in_place_of_the_folder_is_named(tmp_path):
         LocalKafka(tmp_path / "file", free_port()).start()
 
 
-def test_a_wrong_property_points_to_the_log(tmp_path):
-    broker = LocalKafka(tmp_path, free_port(), properties={"num.io.threads": "many"})
-    with pytest.raises(SetupError, match="broker.log"):
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("num.io.threads", "wrong for configuration num.io.threads"),
+        ("authorizer.class.name", "Exception: wrong"),
+    ],
+    ids=["while formatting", "while starting"],
+)
+def test_a_broker_that_ends_gives_its_reason_and_points_to_the_log(tmp_path, name, cause):
+    broker = LocalKafka(tmp_path, free_port(), properties={name: "wrong"})
+    with pytest.raises(SetupError, match=f"broker.log.*{cause}"):
         broker.start()
-    assert "num.io.threads" in broker.log_file.read_text()
+    assert cause in broker.log_file.read_text()
