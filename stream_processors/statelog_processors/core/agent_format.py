@@ -48,7 +48,7 @@ def encode_agent(agent: TrackedAgent, memories: Callable[[Watch], SavedMemories]
     } | _present(
         others=[_segment_fields(each) | {"state": _state_fields(each.head)} for each in fold.others],
         handovers=[(*each[:2], each.hash.hex(), _state_fields(each.head)) for each in fold.handovers],
-        recent_ops=fold.recent_ops.records,
+        recent_ops=fold.recent_ops.saved(),
         damaged=fold.damaged,
         excused=fold.excused + 1,
         missing=fold.missing,
@@ -136,11 +136,10 @@ def _read_format_2(agent: TrackedAgent, snapshot: AgentSnapshot, kept: Saved) ->
             **{flag: flag in fields["flags"] for flag in _SEGMENT_FLAGS},
         )  # fmt: skip
 
-    recent = [(int(size), list(texts)) for size, texts in kept.get("recent_ops", ())]
     agent.fold = Fold(
         main=segment(kept["main"], _completed(agent.fold.head, kept)),
         others=[segment(each, _read_state(each["state"])) for each in kept.get("others", ())],
-        recent_ops=RecentOps(recent, sum(size for size, _ in recent)),
+        recent_ops=RecentOps.restored(kept.get("recent_ops", ())),
         handovers=[
             Handover(name, writer, bytes.fromhex(digest), _read_state(state))
             for name, writer, digest, state in kept.get("handovers", ())

@@ -7,7 +7,9 @@ records, and the state at which each of the last writers was replaced.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
+
+import orjson
 
 from statelog_processors.core.segment import MARKS_MAX
 from statelog_schemas.errors import InvalidInput
@@ -36,23 +38,30 @@ class Handover(NamedTuple):
 class RecentOps:
     """The ops of the records up to the head, oldest first, each with their size.
 
-    A record's ops are one flat list of their fields, which is saved as it is.
+    A record's ops are one flat JSON list of their fields. As text, it takes a third of the memory.
     """
 
-    records: list[tuple[int, list[str]]] = field(default_factory=list)
+    records: list[tuple[int, str]] = field(default_factory=list)
     size_bytes: int = 0
+
+    @classmethod
+    def restored(cls, saved: Iterable[tuple[int, list[str]]]) -> Self:
+        records = [(int(size), jsontext.dumps(list(texts))) for size, texts in saved]
+        return cls(records, sum(size for size, _ in records))
+
+    def saved(self) -> list[tuple[int, orjson.Fragment]]:
+        return [(size, orjson.Fragment(text)) for size, text in self.records]
 
     def add(self, ops: list[Op], state_bytes: int) -> None:
         texts: list[str] = []
         for op in ops:
             texts += op
         size, records = sum(map(len, texts)), self.records
-        records.append((size, texts))
+        room = max(RECENT_OPS_BYTES_MIN, min(state_bytes // 2, RECENT_OPS_BYTES_MAX))
+        # Ops that do not fit even alone are dropped below, so they need no text.
+        records.append((size, jsontext.dumps(texts) if size <= room else ""))
         self.size_bytes += size
-        while len(records) >= MARKS_MAX or (
-            self.size_bytes > RECENT_OPS_BYTES_MIN
-            and self.size_bytes > min(state_bytes // 2, RECENT_OPS_BYTES_MAX)
-        ):
+        while len(records) >= MARKS_MAX or self.size_bytes > room:
             self.size_bytes -= records.pop(0)[0]
 
     def rewind(self, head: Head, version: int, digest: bytes) -> Head | None:
@@ -60,7 +69,7 @@ class RecentOps:
         count = head.version - version
         if not 0 < count <= len(self.records):
             return None
-        texts = [text for _, each in self.records[-count:] for text in each]
+        texts = [text for _, each in self.records[-count:] for text in jsontext.loads(each)]
         earlier = rewound(head, (Op._make(texts[at : at + 4]) for at in range(0, len(texts), 4)), version)
         return earlier and replace(earlier, hash=digest)
 
