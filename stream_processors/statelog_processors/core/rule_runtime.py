@@ -10,7 +10,7 @@ from statelog_processors.core.guard import CUT_OFF, PAUSED, RULE_FAILED, TIMER_R
 from statelog_processors.core.rewinding import rewound
 from statelog_processors.core.rule import RELEASED, AgentStep, Rule, RuleSet, RuleTimedOut, touches
 from statelog_processors.core.tracked_agent import TrackedAgent
-from statelog_processors.core.watch import SavedMemories, Watch
+from statelog_processors.core.watch import NO_RULES, SavedMemories, Watch
 from statelog_schemas.messages.rulings import Denial
 from statelog_schemas.state import jsontext
 
@@ -53,7 +53,7 @@ class RuleRuntime:
             step.review()
         unchecked, memories, guard = watch.unchecked, watch.memories, self.guard
         if unchecked:
-            watch.unchecked, watch.owed, watch.owed_record = frozenset(), frozenset(), None
+            watch.unchecked, watch.owed, watch.owed_record = NO_RULES, NO_RULES, None
         plain = record.kind == "mutate" and not watch.alerts and not step.head.base.resources
         wary, started = bool(unchecked or agent.cut_off or guard.slow), guard.clock()
         for rule in watch.rules:
@@ -145,7 +145,7 @@ class RuleRuntime:
                 continue
             if watch.chosen_from is not self.rules:
                 self.choose(agent, watch)
-            owed, watch.owed, watch.owed_record, tried = watch.owed, frozenset(), None, True
+            owed, watch.owed, watch.owed_record, tried = watch.owed, NO_RULES, None, True
             if head is None or head.hash != record.hash:
                 continue
             step.record, step.head, step.branch, step.on_timer = record, head, name, False

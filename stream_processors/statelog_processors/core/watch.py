@@ -7,6 +7,9 @@ from statelog_processors.core.alerting import CLOCK_JUMP_US, NEVER, PAUSE_US_MAX
 from statelog_processors.core.rule import Rule, RuleSet
 from statelog_schemas.record import Record
 
+# Shared, since each new empty set takes 216 bytes.
+NO_RULES: frozenset[str] = frozenset()
+
 
 @dataclass(slots=True)
 class SavedMemories:
@@ -29,9 +32,9 @@ class Watch:
     # Set instead of `memories` after a load or a copy, until the rules are chosen.
     saved: SavedMemories | None = None
     # The keys of the rules that must run on the next record, whatever it touches.
-    unchecked: frozenset[str] = frozenset()
+    unchecked: frozenset[str] = NO_RULES
     # The keys of the rules that were paused when the latest record came, and that record.
-    owed: frozenset[str] = frozenset()
+    owed: frozenset[str] = NO_RULES
     owed_record: Record | None = None
     # When the latest record arrived.
     moved_us: int = 0
