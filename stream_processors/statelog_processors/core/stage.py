@@ -21,9 +21,8 @@ SNAPSHOTS, GROUPS = 0, 1
 WRITE_BYTES_PER_SECOND = 100_000
 WRITE_DELAY_US_MAX = 30 * SECOND_US
 IDLE_US_MAX = 600 * SECOND_US
-# Counted as JSON text, with a fixed part for each entry. Python's objects take a few times that.
+# Entries are counted by the size of their rows. Python's objects take a few times that.
 MEMORY_BYTES_MAX = 256 * 1024 * 1024
-ENTRY_BYTES = 1000
 TIMERS_PER_TICK_MAX = 2000
 
 log = logging.getLogger(__name__)
@@ -133,7 +132,7 @@ class Stage(Generic[E]):
                 log.warning("A saved entry is unreadable, and starts anew. %s", error)
                 self.unreadable[key] = self.table.revision(self.space, key)
                 return None
-            self._rest(entry, self.step.now_us)
+            self._rest(entry, len(value), self.step.now_us)
         return entry
 
     def touch(self, key: str, position: int, now_us: int) -> None:
@@ -199,8 +198,9 @@ class Stage(Generic[E]):
         del self._dirty[key]
         if (entry := self.live.get(key)) is None:
             return [TableRow(self.space, key, None)]
-        self._rest(entry, now_us)
-        return [self.encode(entry)._replace(due_us=self._due.get(key, NEVER))]
+        row = self.encode(entry)
+        self._rest(entry, len(row.value or b""), now_us)
+        return [row._replace(due_us=self._due.get(key, NEVER))]
 
     def evict(self, now_us: int, bytes_max: int = MEMORY_BYTES_MAX) -> None:
         """Drop ended, idle and surplus entries. Call it only while all rows taken are in the table."""
@@ -214,8 +214,7 @@ class Stage(Generic[E]):
                 break
             self._drop(key)
 
-    def _rest(self, entry: E, now_us: int) -> None:
-        size = ENTRY_BYTES + entry.size_bytes
+    def _rest(self, entry: E, size: int, now_us: int) -> None:
         self._saved_bytes += size - self._saved.pop(entry.key, (0, 0))[1]
         self._saved[entry.key] = now_us, size
         if entry.ended:
