@@ -54,6 +54,8 @@ def worker(settings, folder, total, per_record=False):
     except ImportError:
         from statelog_processors.worker import WorkerStatus, run_worker
 
+    # With a whole large fleet unsaved, a slow machine needs longer for it than a stopping worker allows.
+    sys.modules[run_worker.__module__].LAST_CHECKPOINT_SECONDS_MAX = 600
     status, first = WorkerStatus(), {}
 
     def watch():
