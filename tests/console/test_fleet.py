@@ -98,13 +98,18 @@ def test_a_search_finds_what_the_console_prints_and_agrees_with_its_box(page, co
 
 
 def test_the_list_keeps_the_place_and_the_focus(page, console):
+    # The cards above the list are still loading when it is left, and are taller on the way back.
+    page.route("**/v1/fleet/**", lambda route: None)
     open_as(page, console.reader, address("", type="chat"))
     agents = card(page, "Agents")
     expect(rows(agents)).to_have_count(25)
     last = agents.get_by_role("link", name=agents.get_by_role("link").last.inner_text(), exact=True)
     last.click()
+    page.unroute("**/v1/fleet/**")
     expect(card(page, "Directives")).to_be_visible()
     page.go_back()
+    expect(last).to_be_attached()
+    expect(page.locator(".loading")).to_have_count(0)
     expect(last).to_be_in_viewport()
     last.focus()
     console.send(written("chat-new", "chat", {}))

@@ -5,7 +5,7 @@ import { current } from "./route.js";
 
 const RESTORE_MS_MAX = 10_000;
 
-// By history entry: a Map from a box's name to its offset.
+// By history entry: a Map from a box's name to a function that gives its offset.
 const offsets = new Map();
 let entry;
 let subject;
@@ -45,10 +45,24 @@ function boxes() {
   return found;
 }
 
-function remember() {
+const cardNamed = (name) => [...document.querySelectorAll("section")].find((each) => each.ariaLabel === name);
+
+// A clicked card returns to its place in the window, since those above it may not have loaded yet.
+function pageOffset(clicked) {
+  const [offset, name] = [scrollY, clicked?.ariaLabel];
+  if (!offset || !name || cardNamed(name) !== clicked) return () => offset;
+  const { top } = clicked.getBoundingClientRect();
+  return () => {
+    const card = cardNamed(name);
+    return card ? Math.max(0, scrollY + card.getBoundingClientRect().top - top) : offset;
+  };
+}
+
+function remember({ type, target }) {
   if (isRestoringScroll() || history.state?.entry !== entry) return;
-  const scrolled = [...boxes()].filter(([name, box]) => name === "page" || box.scrollTop);
-  offsets.set(entry, new Map(scrolled.map(([name, box]) => [name, box.scrollTop])));
+  const scrolled = new Map();
+  for (const [name, { scrollTop }] of boxes()) if (scrollTop) scrolled.set(name, () => scrollTop);
+  offsets.set(entry, scrolled.set("page", pageOffset(type === "click" ? target.closest("section") : null)));
 }
 
 function arrive() {
@@ -63,7 +77,7 @@ function arrive() {
 }
 
 // Tries in each frame until the page has grown enough, or the user takes over.
-function restore(wanted) {
+function restore(scrolled) {
   const stop = new AbortController();
   const signal = AbortSignal.any([stop.signal, AbortSignal.timeout(RESTORE_MS_MAX)]);
   restoring = signal;
@@ -73,8 +87,9 @@ function restore(wanted) {
   requestAnimationFrame(function attempt() {
     if (signal.aborted || restoring !== signal) return;
     const found = boxes();
+    const wanted = [...scrolled].map(([name, offset]) => [name, offset()]);
     for (const [name, top] of wanted) found.get(name)?.scrollTo({ top });
-    const reached = [...wanted].every(([name, top]) => Math.abs(found.get(name)?.scrollTop - top) < 1);
+    const reached = wanted.every(([name, top]) => Math.abs(found.get(name)?.scrollTop - top) < 1);
     if (reached && !document.querySelector(".loading")) stop.abort();
     else requestAnimationFrame(attempt);
   });
