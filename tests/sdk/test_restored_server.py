@@ -1,5 +1,6 @@
 """The server is restored from a backup, or has erased or expired what a journal delivered."""
 
+import json
 import shutil
 from contextlib import ExitStack
 
@@ -104,7 +105,12 @@ def test_the_gap_after_a_restore_refills_from_the_journals(tmp_path, mode):
         assert log.flush(60) and is_whole(history, "resumes", 25)
 
         flags = ["--kafka", direct["kafka"], "--kafka-prefix", direct["kafka_prefix"]] if mode else []
-        assert "Shipped 15 records" in server.cli("ship", tmp_path / "is_gone", *flags).stdout
+        # The Log's own check may find the same 15 records missing. The server drops what comes twice.
+        assert (
+            15
+            <= json.loads(server.cli("ship", tmp_path / "is_gone", "--json", *flags).stdout)["shipped"]
+            <= 30
+        )
         assert is_whole(history, "is_gone", 25)
         assert opened("ended").flush(60) and is_whole(history, "ended", 25)
 
